@@ -1,0 +1,39 @@
+/* Everything that differs between operating systems and processors. */
+#ifndef FB_PLATFORM_H
+#define FB_PLATFORM_H
+
+#include "status.h"
+
+#if defined(__x86_64__)
+#define FB_X86 1
+#define FB_AVX2 __attribute__((target("avx2,bmi,bmi2,popcnt")))
+#define FB_AVX512 __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx2,bmi,bmi2,popcnt")))
+#else
+#define FB_X86 0
+#endif
+
+typedef enum { FB_SIMD_NONE, FB_SIMD_AVX2, FB_SIMD_AVX512 } fb_simd;
+
+/* The widest vector instructions that this processor has. */
+fb_simd fb_detect_simd(void);
+
+/* The processors that this process may run on, within its container's quota. */
+int fb_usable_cpus(void);
+
+int64_t fb_now_ns(void);
+
+/* Maps `bytes` > 0 of an open file, read-only. The map outlives the descriptor. NULL with errno
+ * set on failure. */
+void *fb_map_file(int descriptor, int64_t bytes);
+void fb_unmap_file(void *data, int64_t bytes);
+
+/* One turn of a spin loop. */
+static inline void fb_relax(void) {
+#if FB_X86
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+#endif

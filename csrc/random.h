@@ -1,0 +1,43 @@
+/* The generator behind every seeded order. What a seed gives is a promise to users: nothing in
+ * this file may change its results. */
+#ifndef FB_RANDOM_H
+#define FB_RANDOM_H
+
+#include "status.h"
+
+#define FB_GOLDEN UINT64_C(0x9e3779b97f4a7c15)
+
+/* The SplitMix64 finalizer: a bijection in which every bit of the input moves every bit. */
+static inline uint64_t fb_mix(uint64_t x) {
+    x = (x ^ (x >> 30)) * UINT64_C(0xbf58476d1ce4e5b9);
+    x = (x ^ (x >> 27)) * UINT64_C(0x94d049bb133111eb);
+    return x ^ (x >> 31);
+}
+
+/* An independent key for one part of a job: an epoch of a seed, a bucket of a shuffle. */
+static inline uint64_t fb_subkey(uint64_t key, uint64_t part) {
+    return fb_mix(fb_mix(key + FB_GOLDEN) + (part + 1) * FB_GOLDEN);
+}
+
+/* wyrand: a counter and one multiplication, so that successive words do not wait for each other.
+ * The state starts as a key. */
+typedef struct {
+    uint64_t state;
+} fb_rng;
+
+static inline uint64_t fb_next(fb_rng *rng) {
+    rng->state += UINT64_C(0x2d358dccaa6c78a5);
+    __uint128_t product = (__uint128_t)rng->state * (rng->state ^ UINT64_C(0x8bb84b93962eacc9));
+    return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
+/* Uniform in [0, bound), without bias, by multiplying and rejecting (Lemire 2019). */
+static inline uint64_t fb_below(fb_rng *rng, uint64_t bound) {
+    __uint128_t product = (__uint128_t)fb_next(rng) * bound;
+    if (FB_UNLIKELY((uint64_t)product < bound))
+        for (uint64_t least = -bound % bound; (uint64_t)product < least;)
+            product = (__uint128_t)fb_next(rng) * bound;
+    return (uint64_t)(product >> 64);
+}
+
+#endif

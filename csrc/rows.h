@@ -1,0 +1,89 @@
+/* Rows of different lengths on one or many blocks of memory: what every gather reads. */
+#ifndef FB_ROWS_H
+#define FB_ROWS_H
+
+#include <string.h>
+
+#include "threads.h"
+
+/* A step is one item of a row with all its features. Its bytes are contiguous, but may be
+ * unaligned, and steps lie `stride` bytes apart. */
+typedef struct {
+    const char *values;
+    /* Row i is steps [offsets[i], offsets[i + 1]) of `steps`. Where this is NULL, every row has
+     * `steps` steps and row i starts i * row_stride bytes in. */
+    const int64_t *offsets;
+    int64_t steps, stride, row_stride;
+} fb_block;
+
+typedef struct {
+    int64_t count, step_bytes, block_count;
+    const fb_block *blocks;   /* none without rows */
+    const int64_t *first_row; /* of each block, then `count` */
+} fb_rows;
+
+typedef struct {
+    const char *data;
+    int64_t length, stride;
+} fb_span;
+
+/* The last of `count` > 0 ascending `starts` that is at most `position`, without branches. */
+FB_INLINE int64_t fb_last_at_most(const int64_t *starts, int64_t count, int64_t position) {
+    int64_t low = 0;
+    for (int64_t half; (half = count / 2) > 0; count -= half)
+        low += starts[low + half] <= position ? half : 0;
+    return low;
+}
+
+/* The block of a row in range. */
+FB_INLINE int64_t fb_block_of(const fb_rows *rows, int64_t row) {
+    if (rows->block_count == rows->count)
+        return row;
+    return fb_last_at_most(rows->first_row, rows->block_count, row);
+}
+
+/* Finds a row, counting from the end if negative. Offsets belong to the user, or to a file, so
+ * they are checked at every use. FB_BAD_INDEX, FB_BAD_OFFSETS. */
+FB_INLINE fb_code fb_find_row(const fb_rows *rows, int64_t row, fb_span *span) {
+    row += row < 0 ? rows->count : 0;
+    if (FB_UNLIKELY((uint64_t)row >= (uint64_t)rows->count))
+        return FB_BAD_INDEX;
+    int64_t number = fb_block_of(rows, row);
+    const fb_block *block = &rows->blocks[number];
+    row -= rows->first_row[number];
+    if (!block->offsets) {
+        *span = (fb_span){block->values + row * block->row_stride, block->steps, block->stride};
+        return FB_OK;
+    }
+    uint64_t start = (uint64_t)block->offsets[row], stop = (uint64_t)block->offsets[row + 1];
+    if (FB_UNLIKELY(start > stop || stop > (uint64_t)block->steps))
+        return FB_BAD_OFFSETS;
+    *span = (fb_span){block->values + (int64_t)start * block->stride, (int64_t)(stop - start),
+                      block->stride};
+    return FB_OK;
+}
+
+/* Copies `count` steps that lie `stride` bytes apart to contiguous memory. */
+FB_INLINE void fb_copy_steps(char *to, const char *from, int64_t count, int64_t stride,
+                             int64_t step_bytes) {
+    if (stride == step_bytes)
+        memcpy(to, from, (size_t)(count * step_bytes));
+    else
+        for (int64_t i = 0; i < count; i++)
+            memcpy(to + i * step_bytes, from + i * stride, (size_t)step_bytes);
+}
+
+/* In these, NULL `indices` stand for 0..count-1, and a fault's position is one in `indices`. */
+
+fb_status fb_row_lengths(const fb_rows *rows, const int64_t *indices, int64_t count,
+                         int64_t *lengths);
+
+/* offsets[0..count] of those rows laid end to end. Also FB_OVERFLOW. */
+fb_status fb_row_offsets(const fb_rows *rows, const int64_t *indices, int64_t count,
+                         int64_t *offsets);
+
+/* Lays the rows end to end, at the offsets from fb_row_offsets. Also FB_CHANGED. */
+fb_status fb_take_rows(const fb_rows *rows, const int64_t *indices, int64_t count,
+                       const int64_t *offsets, char *values, fb_threads threads);
+
+#endif

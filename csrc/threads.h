@@ -1,0 +1,29 @@
+/* One pool of POSIX threads, shared by all kernels. */
+#ifndef FB_THREADS_H
+#define FB_THREADS_H
+
+#include "status.h"
+
+#define FB_MAX_THREADS 1024
+
+typedef struct fb_pool fb_pool;
+
+/* What a kernel may use: `count` threads of `pool`, the caller's own included. */
+typedef struct {
+    fb_pool *pool;
+    int count;
+} fb_threads;
+
+/* `worker` is below the thread count and is never used by two tasks at once: it indexes scratch
+ * space. Which worker runs which task must not show in the result. */
+typedef fb_status (*fb_task)(void *context, int64_t task, int worker);
+
+/* The pool, ready for use after fork too. Each module links its own copy of this file, so only
+ * one of them may call this; the others are handed the pointer. */
+fb_pool *fb_create_pool(void);
+
+/* Runs tasks 0..count-1 and returns the status of the lowest that failed. The caller works too,
+ * and alone if the pool is busy with another call. */
+fb_status fb_parallel_for(fb_threads threads, int64_t count, fb_task task, void *context);
+
+#endif

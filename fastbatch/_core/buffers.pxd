@@ -1,0 +1,11 @@
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+
+
+cdef cnp.ndarray new_array(int ndim, const cnp.npy_intp *shape, cnp.dtype dtype)
+cdef cnp.ndarray new_int64(int64_t count)
+cdef cnp.ndarray view_of(
+    object owner, const void *data, int ndim, const cnp.npy_intp *shape,
+    const cnp.npy_intp *strides, cnp.dtype dtype, bint writeable,
+)
+cdef int64_t *int64_data(cnp.ndarray array) except? NULL

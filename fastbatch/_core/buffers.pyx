@@ -1,0 +1,87 @@
+"""Arrays for kernels to write into, and views of memory that another object owns."""
+
+cimport numpy as cnp
+from cpython.object cimport PyObject, PyTypeObject
+from cpython.ref cimport Py_INCREF
+from libc.stdint cimport int64_t, uintptr_t
+
+cnp.import_array()
+
+
+cdef extern from "numpy/arrayobject.h":
+    PyTypeObject PyArray_Type
+    object PyArray_NewFromDescr(
+        PyTypeObject *kind, cnp.dtype dtype, int ndim, const cnp.npy_intp *shape,
+        const cnp.npy_intp *strides, void *data, int flags, PyObject *prototype,
+    )
+
+
+cdef extern from *:
+    bint __builtin_mul_overflow(cnp.npy_intp a, cnp.npy_intp b, cnp.npy_intp *product)
+    bint __builtin_add_overflow(cnp.npy_intp a, cnp.npy_intp b, cnp.npy_intp *total)
+
+
+cdef cnp.npy_intp ALIGNMENT = 64
+
+
+cdef cnp.ndarray view_of(
+    object owner, const void *data, int ndim, const cnp.npy_intp *shape,
+    const cnp.npy_intp *strides, cnp.dtype dtype, bint writeable,
+):
+    """An array over `data` that keeps `owner` alive. NULL `strides` mean C order."""
+    Py_INCREF(dtype)  # the call steals a reference
+    cdef cnp.ndarray view = PyArray_NewFromDescr(
+        &PyArray_Type, dtype, ndim, shape, strides, <void *>data,
+        cnp.NPY_ARRAY_WRITEABLE if writeable else 0, NULL,
+    )
+    cnp.set_array_base(view, owner)
+    return view
+
+
+cdef cnp.ndarray new_array(int ndim, const cnp.npy_intp *shape, cnp.dtype dtype):
+    """`np.empty`, aligned to 64 bytes so that frameworks adopt it without a copy."""
+    cdef cnp.npy_intp size = dtype.itemsize
+    cdef bint overflow = False
+    cdef int axis
+    if cnp.PyDataType_FLAGS(dtype) & 1:  # NPY_ITEM_REFCOUNT
+        raise TypeError(f"dtype {dtype} holds Python objects, which cannot be copied as bytes")
+    for axis in range(ndim):
+        overflow |= shape[axis] < 0 or __builtin_mul_overflow(size, shape[axis], &size)
+    if overflow or __builtin_add_overflow(size, ALIGNMENT, &size):
+        wanted = tuple([shape[axis] for axis in range(ndim)])
+        raise ValueError(f"an array of shape {wanted} and dtype {dtype} is too large to exist")
+    cdef cnp.ndarray memory = cnp.PyArray_EMPTY(1, &size, cnp.NPY_UINT8, 0)
+    cdef char *start = cnp.PyArray_BYTES(memory)
+    start += -<uintptr_t>start & (ALIGNMENT - 1)
+    return view_of(memory, start, ndim, shape, NULL, dtype, True)
+
+
+cdef cnp.ndarray new_int64(int64_t count):
+    """`np.empty(count, np.int64)`, for index results and scratch space."""
+    cdef cnp.npy_intp size = count
+    if not 0 <= count < (<int64_t>1) << 60:
+        raise ValueError(f"an array of {count} row numbers is too large to exist")
+    return cnp.PyArray_EMPTY(1, &size, cnp.NPY_INT64, 0)
+
+
+cdef int64_t *int64_data(cnp.ndarray array) except? NULL:
+    """The items of a plain 1-D int64 array, or NULL for None."""
+    if array is None:
+        return NULL
+    if not (
+        cnp.PyArray_NDIM(array) == 1 and cnp.PyArray_ISCARRAY_RO(array)
+        and cnp.PyArray_ISSIGNED(array) and cnp.PyArray_ITEMSIZE(array) == 8
+    ):
+        raise TypeError("expected a contiguous 1-D int64 array")
+    return <int64_t *>cnp.PyArray_DATA(array)
+
+
+def empty(shape, cnp.dtype dtype not None):
+    """`np.empty(shape, dtype)`, aligned to 64 bytes."""
+    cdef cnp.npy_intp[64] sizes
+    cdef int ndim = len(shape)
+    if ndim > 64:
+        raise ValueError(f"an array cannot have {ndim} axes")
+    for axis in range(ndim):
+        sizes[axis] = shape[axis]
+    return new_array(ndim, sizes, dtype)

@@ -1,0 +1,200 @@
+"""The table that tells kernels where each row of a `Ragged` lies."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.stdint cimport int64_t
+
+from fastbatch._core.buffers cimport int64_data, new_array, new_int64, view_of
+from fastbatch._core.runtime cimport fb_threads, regain_gil, release_gil, threads_for
+from fastbatch._core.status cimport FB_BAD_INDEX, FB_BAD_OFFSETS, FB_OK, check, fb_status
+
+cnp.import_array()
+
+
+cdef extern from "rows.h" nogil:
+    fb_status fb_row_lengths(
+        const fb_rows *rows, const int64_t *indices, int64_t count, int64_t *lengths
+    )
+    fb_status fb_row_offsets(
+        const fb_rows *rows, const int64_t *indices, int64_t count, int64_t *offsets
+    )
+    fb_status fb_take_rows(
+        const fb_rows *rows, const int64_t *indices, int64_t count, const int64_t *offsets,
+        char *values, fb_threads threads,
+    )
+
+
+cdef enum:
+    MAX_STEP_AXES = 28  # with a batch's own axes, within the 32 of NumPy 1
+    MAX_AXES = 32
+
+
+cdef bint has_contiguous_steps(cnp.ndarray array, int step_axis) noexcept:
+    cdef cnp.npy_intp expected = cnp.PyArray_ITEMSIZE(array)
+    cdef int axis
+    for axis in range(cnp.PyArray_NDIM(array) - 1, step_axis, -1):
+        if cnp.PyArray_DIM(array, axis) > 1 and cnp.PyArray_STRIDE(array, axis) != expected:
+            return False
+        expected *= cnp.PyArray_DIM(array, axis)
+    return True
+
+
+@cython.final
+cdef class RowTable:
+    """Rows on blocks of memory, which it borrows.
+
+    `values[b]` is block b. With `offsets[b]`, an int64 array, it holds rows end to end. Without
+    (None there, or no `offsets` at all) it is one row, or with one more axis a stack of rows.
+    A block is copied only if it is not of `dtype`, or if the features of a step lie apart.
+    """
+
+    def __cinit__(self, values, offsets, cnp.dtype dtype not None, tuple step_shape not None):
+        cdef list kept_values = [], kept_offsets = []
+        cdef tuple blocks = tuple(values)
+        cdef Py_ssize_t b, count = len(blocks), step_ndim = len(step_shape)
+        cdef cnp.ndarray array
+        cdef cnp.npy_intp[MAX_STEP_AXES] sizes
+        cdef int axis, step_axis
+        cdef int64_t rows
+        if dtype.hasobject:
+            raise TypeError(f"rows must hold numbers or other fixed-size items, not dtype {dtype}")
+        if step_ndim > MAX_STEP_AXES:
+            raise ValueError(f"rows may have {MAX_STEP_AXES} feature axes, not {step_ndim}")
+        self.dtype, self.step_shape = dtype, step_shape
+        step_bytes = <object>dtype.itemsize
+        for axis in range(step_ndim):
+            sizes[axis] = step_shape[axis]
+            step_bytes *= step_shape[axis]
+        self.rows.step_bytes = step_bytes
+
+        cdef fb_block *block = <fb_block *>PyMem_Malloc((count + 1) * sizeof(fb_block))
+        cdef int64_t *first_row = <int64_t *>PyMem_Malloc((count + 1) * sizeof(int64_t))
+        self.rows.blocks, self.rows.first_row = block, first_row
+        if block == NULL or first_row == NULL:
+            raise MemoryError()
+        first_row[0] = 0
+
+        for b in range(count):
+            if not cnp.PyArray_Check(blocks[b]):
+                raise TypeError(f"block {b} must be an array, not {type(blocks[b]).__name__}")
+            array = <cnp.ndarray>blocks[b]
+            bounds = None if offsets is None else offsets[b]
+            step_axis = cnp.PyArray_NDIM(array) - step_ndim - 1
+            fits = 0 <= step_axis <= (bounds is None)
+            for axis in range(step_ndim):
+                fits = fits and cnp.PyArray_DIM(array, step_axis + 1 + axis) == sizes[axis]
+            if not fits:
+                raise ValueError(
+                    f"block {b} has shape {blocks[b].shape}, but steps have shape {step_shape}"
+                )
+            if not (
+                cnp.PyArray_EquivTypes(array.descr, dtype)
+                and has_contiguous_steps(array, step_axis)
+            ):
+                array = array.astype(dtype, order="C", casting="equiv", subok=False)
+            block.offsets = int64_data(bounds)
+            if bounds is not None:
+                rows = len(bounds) - 1
+            else:
+                rows = cnp.PyArray_DIM(array, 0) if step_axis else 1
+            if rows <= 0:
+                continue
+            block.values = cnp.PyArray_BYTES(array)
+            block.steps = cnp.PyArray_DIM(array, step_axis)
+            block.stride = (
+                cnp.PyArray_STRIDE(array, step_axis) if block.steps > 1 else self.rows.step_bytes
+            )
+            block.row_stride = cnp.PyArray_STRIDE(array, 0) if step_axis else 0
+            if rows > 0x7FFFFFFFFFFFFFFF - self.rows.count:
+                raise ValueError("the blocks hold more than 2**63 - 1 rows")
+            kept_values.append(array)
+            kept_offsets.append(bounds)
+            block += 1
+            self.rows.block_count += 1
+            self.rows.count += rows
+            first_row[self.rows.block_count] = self.rows.count
+        self.values, self.offsets = tuple(kept_values), tuple(kept_offsets)
+
+    def __dealloc__(self):
+        PyMem_Free(<void *>self.rows.blocks)
+        PyMem_Free(<void *>self.rows.first_row)
+
+    def __len__(self):
+        return self.rows.count
+
+    def __reduce__(self):
+        return RowTable, (self.values, self.offsets, self.dtype, self.step_shape)
+
+    cdef int check(self, fb_status status, const int64_t *indices) except -1:
+        """Raises for the fault of a kernel that read rows `indices` (NULL for all)."""
+        if status.code != FB_BAD_INDEX and status.code != FB_BAD_OFFSETS:
+            return check(status)
+        cdef int64_t row = indices[status.at] if indices != NULL else status.at
+        if status.code == FB_BAD_INDEX:
+            raise IndexError(f"row {row} is out of range for {self.rows.count} rows")
+        raise ValueError(f"the offsets of row {row} go backwards or lie outside its values")
+
+    cdef cnp.ndarray new_steps(self, int ndim, const cnp.npy_intp *shape):
+        """A fresh array of `(*shape, *step_shape)`, for `ndim` up to 4."""
+        cdef cnp.npy_intp[MAX_AXES] sizes
+        cdef int axis
+        for axis in range(ndim):
+            sizes[axis] = shape[axis]
+        for axis in range(len(self.step_shape)):
+            sizes[ndim + axis] = self.step_shape[axis]
+        return new_array(ndim + len(self.step_shape), sizes, self.dtype)
+
+    cdef cnp.ndarray view_row(self, int64_t row):
+        cdef fb_span span
+        cdef cnp.npy_intp[MAX_AXES] shape, strides
+        cdef cnp.npy_intp stride = self.dtype.itemsize
+        cdef int axis
+        self.check(fb_status(fb_find_row(&self.rows, row, &span), 0), &row)
+        shape[0], strides[0] = span.length, span.stride
+        for axis in range(len(self.step_shape), 0, -1):
+            shape[axis], strides[axis] = self.step_shape[axis - 1], stride
+            stride *= shape[axis]
+        owner = self.values[fb_block_of(&self.rows, row + self.rows.count if row < 0 else row)]
+        return view_of(
+            owner, span.data, 1 + len(self.step_shape), shape, strides, self.dtype,
+            cnp.PyArray_ISWRITEABLE(owner),
+        )
+
+    def row(self, int64_t row):
+        """A view of one row."""
+        return self.view_row(row)
+
+    def lengths(self, cnp.ndarray indices=None):
+        """The lengths of rows `indices`, or of all."""
+        cdef const int64_t *numbers = int64_data(indices)
+        cdef int64_t count = self.rows.count if indices is None else len(indices)
+        cdef cnp.ndarray lengths = new_int64(count)
+        cdef int64_t *data = int64_data(lengths)
+        state = release_gil(count * 8)
+        cdef fb_status status = fb_row_lengths(&self.rows, numbers, count, data)
+        regain_gil(state)
+        self.check(status, numbers)
+        return lengths
+
+    def take(self, cnp.ndarray indices=None):
+        """Fresh `(values, offsets)` of rows `indices`, or of all, laid end to end."""
+        cdef const int64_t *numbers = int64_data(indices)
+        cdef int64_t count = self.rows.count if indices is None else len(indices)
+        cdef cnp.ndarray offsets = new_int64(count + 1)
+        cdef int64_t *bounds = int64_data(offsets)
+        state = release_gil(count * 8)
+        cdef fb_status status = fb_row_offsets(&self.rows, numbers, count, bounds)
+        regain_gil(state)
+        if status.code != FB_OK:
+            self.check(status, numbers)
+
+        cdef cnp.npy_intp steps = bounds[count]
+        cdef cnp.ndarray values = self.new_steps(1, &steps)
+        cdef char *data = cnp.PyArray_BYTES(values)
+        cdef fb_threads threads = threads_for(cnp.PyArray_NBYTES(values))
+        state = release_gil(cnp.PyArray_NBYTES(values))
+        status = fb_take_rows(&self.rows, numbers, count, bounds, data, threads)
+        regain_gil(state)
+        self.check(status, numbers)
+        return values, offsets

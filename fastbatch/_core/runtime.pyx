@@ -1,0 +1,108 @@
+"""What the kernels may use of the machine: how many threads, and which vector instructions."""
+
+import os
+import sys
+
+from libc.stdint cimport int64_t
+
+
+cdef extern from "threads.h" nogil:
+    int FB_MAX_THREADS
+    fb_pool *fb_create_pool()
+
+
+cdef extern from "platform.h" nogil:
+    fb_simd fb_detect_simd()
+    int fb_usable_cpus()
+
+
+cdef extern from *:
+    """static _Thread_local int fb_in_worker;"""
+    bint fb_in_worker
+
+
+MAX_THREADS = FB_MAX_THREADS
+SIMD_NAMES = ("none", "avx2", "avx512")
+
+# Each thread needs this much to move before it repays the hand-over.
+cdef int64_t BYTES_PER_THREAD = 256 * 1024
+
+cdef fb_pool *pool = fb_create_pool()
+cdef int chosen_count = 0
+cdef int default_count = 0
+cdef fb_simd simd_level = fb_detect_simd()
+
+
+cdef int count_from_environment() except -1:
+    text = os.environ.get("FASTBATCH_NUM_THREADS", "").strip()
+    if not text:
+        return min(fb_usable_cpus(), FB_MAX_THREADS)
+    if not (text.isdecimal() and 1 <= int(text) <= MAX_THREADS):
+        raise ValueError(
+            f"FASTBATCH_NUM_THREADS must be an integer from 1 to {MAX_THREADS}, not {text!r}"
+        )
+    return int(text)
+
+
+cdef bint in_loader_worker() except -1:
+    if fb_in_worker:
+        return True
+    worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
+    return worker_info is not None and worker_info() is not None
+
+
+cdef int count_threads() except -1:
+    global default_count
+    if in_loader_worker():
+        return 1
+    if chosen_count:
+        return chosen_count
+    if not default_count:
+        default_count = count_from_environment()
+    return default_count
+
+
+cdef fb_threads threads_for(int64_t work_bytes) except *:
+    """The threads for a kernel that moves about this many bytes."""
+    cdef int64_t useful = work_bytes // BYTES_PER_THREAD
+    return fb_threads(pool, 1 if useful < 2 else <int>min(useful, count_threads()))
+
+
+cdef fb_simd simd() noexcept nogil:
+    return simd_level
+
+
+def thread_count():
+    return count_threads()
+
+
+def choose_thread_count(int count):
+    """Fixes the count; 0 goes back to the environment's."""
+    global chosen_count, default_count
+    chosen_count, default_count = count, 0
+
+
+def enter_worker():
+    """Marks the calling thread as a loader's worker, whose kernels run on it alone."""
+    global fb_in_worker
+    fb_in_worker = True
+
+
+def simd_paths():
+    """The names of the vector paths that this processor can run, narrowest first."""
+    return SIMD_NAMES[:fb_detect_simd() + 1]
+
+
+def simd_path():
+    return SIMD_NAMES[simd_level]
+
+
+def limit_simd(name):
+    """Uses no vector path wider than `name`."""
+    global simd_level
+    if name not in SIMD_NAMES:
+        raise ValueError(f"FASTBATCH_SIMD must be one of {', '.join(SIMD_NAMES)}, not {name!r}")
+    simd_level = <fb_simd><int>min(SIMD_NAMES.index(name), <int>fb_detect_simd())
+
+
+limit_simd(os.environ.get("FASTBATCH_SIMD") or "avx512")

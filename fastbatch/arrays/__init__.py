@@ -1,0 +1,1 @@
+"""The array layer: checks arguments, and calls the kernels. NumPy in, NumPy out."""

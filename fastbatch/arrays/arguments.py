@@ -1,0 +1,36 @@
+"""Checks of arguments that are not integers; those are in `_core.integers`."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from fastbatch._core.integers import as_int
+
+
+def as_flag(value: object, name: str) -> bool:
+    """`value` as a bool, refusing what is merely truthy, such as the string "false"."""
+    if value is True or value is False:
+        return value
+    if isinstance(value, (int, np.bool_, np.integer)) and value in (0, 1):
+        return bool(value)
+    raise TypeError(f"{name} must be True or False, not {type(value).__name__}")
+
+
+def check_choice(value: object, name: str, choices: Collection[str]) -> None:
+    """Refuses a `value` that is not one of the strings `choices`."""
+    if isinstance(value, str) and value in choices:
+        return
+    listed = ", ".join(f'"{choice}"' for choice in choices)
+    if isinstance(value, str):
+        raise ValueError(f'{name} must be one of {listed}, not "{value}"')
+    raise TypeError(f"{name} must be one of {listed}, not {type(value).__name__}")
+
+
+def as_position(value: object, count: int, item: str) -> int:
+    """The position of one of `count` items, from the end if negative."""
+    try:
+        position = as_int(value, f"a {item} number", -count, count - 1)
+    except ValueError:
+        shown = f" {value}" if abs(int(value)) < 1 << 128 else ""  # type: ignore[call-overload]
+        raise IndexError(f"{item}{shown} is out of range: there are {count}") from None
+    return position + count if position < 0 else position

@@ -1,0 +1,264 @@
+"""`Plan`: which rows form each batch."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple, overload
+
+import numpy as np
+
+from fastbatch._core.integers import as_int, as_int64, check_offsets, seed_key
+from fastbatch._core.rows import RowTable
+from fastbatch.arrays.arguments import as_flag, as_position
+from fastbatch.arrays.types import Int64Array, Integers
+
+
+class PlanStats(NamedTuple):
+    """What a plan costs: `tokens` of data in `slots` of batch, the rest being padding."""
+
+    batches: int
+    rows: int
+    tokens: int
+    slots: int
+
+    @property
+    def efficiency(self) -> float:
+        """`tokens / slots`; 1.0 where there are no slots."""
+        return self.tokens / self.slots if self.slots else 1.0
+
+
+class Plan:
+    """Which rows form each batch: batch `b` is `indices[offsets[b]:offsets[b + 1]]`.
+
+    Attributes:
+        widths: Each batch's bucket bound or pack capacity, else None.
+        packed: Whether the batches are packs, whose rows lie end to end.
+        dropped: The rows left out on request.
+        lower_bound: For a plan from `pack`, a proven least number of packs, else None.
+        costs: Each batch's size in tokens as its planner saw it, else None. `shard` reads it.
+        shuffled: Whether the batches are in random order, which leaves `shard` free to bring
+            those of like cost into the same step.
+
+    Plans are equal if their batches, `widths`, `packed` and `dropped` are.
+
+    >>> plan = Plan([2, 0, 1], [0, 2, 3])
+    >>> plan.tolist(), plan.sizes.tolist()
+    ([[2, 0], [1]], [2, 1])
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "costs",
+        "dropped",
+        "indices",
+        "lower_bound",
+        "offsets",
+        "packed",
+        "shuffled",
+        "widths",
+    )
+    indices: Int64Array
+    offsets: Int64Array
+    widths: Int64Array | None
+    packed: bool
+    dropped: Int64Array
+    lower_bound: int | None
+    costs: Int64Array | None
+    shuffled: bool
+
+    def __new__(
+        cls,
+        indices: Integers,
+        offsets: Integers,
+        *,
+        widths: Integers | None = None,
+        packed: bool = False,
+        dropped: Integers | None = None,
+        lower_bound: int | None = None,
+        costs: Integers | None = None,
+        shuffled: bool = False,
+    ) -> Plan:
+        indices, offsets = as_int64(indices, "indices"), as_int64(offsets, "offsets")
+        check_offsets(offsets, len(indices), "batch", "indices")
+        if offsets[0] != 0 or offsets[-1] != len(indices):
+            raise ValueError(
+                f"offsets must run from 0 to the number of indices, {len(indices)}, "
+                f"not from {offsets[0]} to {offsets[-1]}"
+            )
+        return cls._of(
+            indices,
+            offsets,
+            widths=_one_per_batch(widths, "widths", len(offsets) - 1),
+            packed=as_flag(packed, "packed"),
+            dropped=None if dropped is None else as_int64(dropped, "dropped"),
+            lower_bound=None if lower_bound is None else as_int(lower_bound, "lower_bound"),
+            costs=_one_per_batch(costs, "costs", len(offsets) - 1),
+            shuffled=as_flag(shuffled, "shuffled"),
+        )
+
+    @classmethod
+    def _of(
+        cls,
+        indices: Int64Array,
+        offsets: Int64Array,
+        *,
+        widths: Int64Array | None = None,
+        packed: bool = False,
+        dropped: Int64Array | None = None,
+        lower_bound: int | None = None,
+        costs: Int64Array | None = None,
+        shuffled: bool = False,
+    ) -> Plan:
+        """The constructor without its checks, for what a kernel made."""
+        plan = object.__new__(cls)
+        plan.indices, plan.offsets, plan.widths, plan.packed = indices, offsets, widths, packed
+        plan.dropped = _NO_ROWS if dropped is None else dropped
+        plan.lower_bound, plan.costs, plan.shuffled = lower_bound, costs, shuffled
+        return plan
+
+    def __getnewargs__(self) -> tuple[Int64Array, Int64Array]:
+        return self.indices, self.offsets
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @overload
+    def __getitem__(self, batch: int | np.integer[Any]) -> Int64Array: ...
+    @overload
+    def __getitem__(self, batch: slice) -> Plan: ...
+    def __getitem__(self, batch: int | np.integer[Any] | slice) -> Int64Array | Plan:
+        """The row numbers of one batch, or for a slice the plan of those batches."""
+        if isinstance(batch, slice):
+            return self._select(as_int64(range(len(self))[batch], "batches"))
+        position = as_position(batch, len(self), "batch")
+        return self.indices[self.offsets[position] : self.offsets[position + 1]]
+
+    def __iter__(self) -> Iterator[Int64Array]:
+        return map(self._batches().row, range(len(self)))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Plan):
+            return NotImplemented
+        return self.packed == other.packed and all(
+            np.array_equal(getattr(self, name), getattr(other, name))
+            for name in ("offsets", "widths", "dropped", "indices")
+        )
+
+    def __repr__(self) -> str:
+        dropped = f", {len(self.dropped):,} dropped" if len(self.dropped) else ""
+        kind = "packs" if self.packed else "batches"
+        return f"Plan({len(self):,} {kind}, {len(self.indices):,} rows{dropped})"
+
+    @property
+    def sizes(self) -> Int64Array:
+        """The number of rows in each batch."""
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def tolist(self) -> list[list[int]]:
+        """The batches as lists of `int`."""
+        rows = self.indices.tolist()
+        return [rows[start:stop] for start, stop in itertools.pairwise(self.offsets.tolist())]
+
+    def shuffle(self, seed: int | None, epoch: int = 0) -> Plan:
+        """The same batches, in the order of `permutation(len(self), seed, epoch)`."""
+        return self._shuffled_by(seed_key(seed, epoch))
+
+    def shard(
+        self, rank: int, world_size: int, tail: Literal["split", "drop", "repeat"] = "split"
+    ) -> Plan:
+        """The batches of one rank. Every rank gets the same number of them.
+
+        Where they do not divide evenly, `tail="split"` halves the batches with most rows until
+        they do, `"drop"` leaves batches out and lists their rows in `dropped`, and `"repeat"`
+        repeats some. In an unshuffled plan, rank `r` takes batches `r, r + world_size, ...`; in a
+        shuffled one, batches of like cost are brought into the same step.
+
+        >>> plan = Plan([0, 1, 2, 3], [0, 2, 3, 4])
+        >>> [plan.shard(rank, 2).tolist() for rank in (0, 1)]
+        [[[0], [2]], [[1], [3]]]
+        """
+        from fastbatch.arrays.sharding import shard_plan
+
+        return shard_plan(self, rank, world_size, tail)
+
+    def stats(self, lengths: Integers) -> PlanStats:
+        """Counts the tokens, and the slots that hold them.
+
+        A batch has rows x width slots, the width being its longest row's where the plan has none.
+        A pack has its width alone. For `(n, k)` lengths, the columns are summed.
+
+        >>> stats = Plan([0, 1, 2], [0, 2, 3]).stats([1, 3, 4])
+        >>> stats, stats.efficiency
+        (PlanStats(batches=2, rows=3, tokens=8, slots=10), 0.8)
+        """
+        from fastbatch.arrays.plan_results import count_slots
+
+        return PlanStats(len(self), len(self.indices), *count_slots(self, lengths))
+
+    def restore(self, outputs: Any) -> Any:
+        """Puts results that came in plan order back in row order.
+
+        `outputs` has one entry for each of `indices`: an array, a tensor, a `Ragged` or a list,
+        and so is the result. Or it is a list with one such sequence for each batch. Dropped rows
+        have no entry in the result, and a repeated row has its first.
+
+        >>> Plan([2, 0, 1], [0, 2, 3]).restore(["c", "a", "b"])
+        ['a', 'b', 'c']
+        """
+        from fastbatch.arrays.plan_results import restore_order
+
+        return restore_order(self, outputs)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the plan to one file, atomically and without pickle."""
+        from fastbatch.arrays.plan_file import save_plan
+
+        save_plan(self, path)
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> Plan:
+        """Reads a plan that `save` wrote. A damaged file is a `ValueError`."""
+        from fastbatch.arrays.plan_file import load_plan
+
+        return load_plan(path)
+
+    def _batches(self) -> RowTable:
+        return RowTable((self.indices,), (self.offsets,), self.indices.dtype, ())
+
+    def _select(self, batches: Int64Array) -> Plan:
+        """The plan of `batches`, in that order. A part of a plan has no `lower_bound`."""
+        return Plan._of(
+            *self._batches().take(batches),
+            widths=None if self.widths is None else self.widths[batches],
+            packed=self.packed,
+            dropped=self.dropped,
+            costs=None if self.costs is None else self.costs[batches],
+            shuffled=self.shuffled,
+        )
+
+    def _shuffled_by(self, key: int | None) -> Plan:
+        if key is None:
+            return self
+        from fastbatch._core.order import shuffled_range
+
+        plan = self._select(shuffled_range(len(self), key))
+        plan.lower_bound, plan.shuffled = self.lower_bound, True
+        return plan
+
+
+_NO_ROWS = np.empty(0, np.int64)
+
+
+def _one_per_batch(values: Integers | None, name: str, batches: int) -> Int64Array | None:
+    if values is None:
+        return None
+    array = as_int64(values, name)
+    if len(array) != batches:
+        raise ValueError(
+            f"{name} must have one entry for each of {batches} batches, not {len(array)}"
+        )
+    if batches and array.min() < 0:
+        raise ValueError(f"{name}[{array.argmin()}] must be at least 0, not {array.min()}")
+    return array

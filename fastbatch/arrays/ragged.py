@@ -1,0 +1,198 @@
+"""`Ragged`: rows of different lengths."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+
+from fastbatch._core.integers import (
+    as_int,
+    as_int64,
+    as_integers,
+    check_offsets,
+    offsets_from_lengths,
+)
+from fastbatch._core.rows import RowTable
+from fastbatch.arrays.arguments import as_flag, as_position
+from fastbatch.arrays.conversion import table_from_rows
+from fastbatch.arrays.types import Array, Int64Array, Integers
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
+
+
+class Ragged:
+    """Rows of different lengths: row `i` is `values[offsets[i]:offsets[i + 1]]`.
+
+    `values` may have trailing feature axes. It is borrowed, unless it is byte-swapped or the
+    features of a step lie apart in memory. A `Ragged` may stand on many blocks of memory (separate
+    arrays, Arrow chunks, the shards of a corpus), and only `values` joins them.
+
+    >>> r = Ragged([1, 2, 3, 4], [0, 3, 3, 4])
+    >>> r.tolist()
+    [[1, 2, 3], [], [4]]
+    >>> r.lengths.tolist(), r[-1].tolist()
+    ([3, 0, 1], [4])
+    """
+
+    __slots__ = ("__weakref__", "_table")
+    _table: RowTable
+
+    def __init__(self, values: ArrayLike, offsets: Integers) -> None:
+        values, offsets = _as_values(values), as_int64(offsets, "offsets")
+        check_offsets(offsets, len(values), "row", "values")
+        self._table = _one_block(values, offsets)
+
+    @staticmethod
+    def _of(table: RowTable) -> Ragged:
+        ragged = object.__new__(Ragged)
+        ragged._table = table
+        return ragged
+
+    @staticmethod
+    def from_lengths(values: ArrayLike, lengths: Integers) -> Ragged:
+        """Cuts `values` into rows of `lengths`, which must sum to `len(values)`. No copy.
+
+        >>> Ragged.from_lengths([1, 2, 3], [2, 1]).tolist()
+        [[1, 2], [3]]
+        """
+        values = _as_values(values)
+        offsets = offsets_from_lengths(as_integers(lengths, "lengths"))
+        if offsets[-1] != len(values):
+            raise ValueError(f"lengths sum to {offsets[-1]}, but there are {len(values)} values")
+        return Ragged._of(_one_block(values, offsets))
+
+    @staticmethod
+    def from_rows(
+        rows: Ragged | Iterable[Any], dtype: DTypeLike | None = None, *, copy: bool = False
+    ) -> Ragged:
+        """A `Ragged` of a sequence of rows.
+
+        NumPy rows of one dtype are borrowed, unless `copy`; others are converted once. An array's
+        trailing axes are features, and so are inner lists of equal length.
+
+        >>> Ragged.from_rows([[1, 2], [3]], "int32")
+        Ragged(2 rows, int32)
+        """
+        copy = as_flag(copy, "copy")
+        source = rows._table if isinstance(rows, Ragged) else rows
+        table = table_from_rows(source, None if dtype is None else np.dtype(dtype))
+        if copy:
+            return Ragged._of(_one_block(*table.take()))
+        return rows if isinstance(rows, Ragged) and table is source else Ragged._of(table)
+
+    @staticmethod
+    def from_arrow(array: Any) -> Ragged:
+        """The rows of an Arrow list or large-list array, chunked or sliced, without a copy.
+
+        Takes anything with the Arrow PyCapsule protocol. A null row or value is an error.
+        """
+        from fastbatch.arrays.arrow import table_from_arrow
+
+        return Ragged._of(table_from_arrow(array))
+
+    def __arrow_array__(self, type: Any = None) -> Any:
+        from fastbatch.arrays.arrow import table_to_arrow
+
+        return table_to_arrow(self._table, type)
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    @overload
+    def __getitem__(self, row: int | np.integer[Any]) -> Array: ...
+    @overload
+    def __getitem__(self, row: slice) -> Ragged: ...
+    def __getitem__(self, row: int | np.integer[Any] | slice) -> Array | Ragged:
+        """A view of one row, or for a slice a copy of those rows."""
+        if isinstance(row, slice):
+            return self.take(range(len(self))[row])
+        return self._table.row(as_position(row, len(self._table), "row"))
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(self._table.row, range(len(self)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Ragged._of, (self._table,)
+
+    def __repr__(self) -> str:
+        features = f", steps of shape {self.step_shape}" if self.step_shape else ""
+        blocks = len(self._table.values)
+        on_blocks = f", on {blocks:,} blocks" if blocks > 1 else ""
+        return f"Ragged({len(self):,} rows, {self.dtype}{features}{on_blocks})"
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The dtype of the values."""
+        return self._table.dtype
+
+    @property
+    def step_shape(self) -> tuple[int, ...]:
+        """The shape of the features of one step: `()` for rows of tokens."""
+        return self._table.step_shape
+
+    @property
+    def lengths(self) -> Int64Array:
+        """The length of each row, in a fresh array."""
+        return self._table.lengths()
+
+    @property
+    def offsets(self) -> Int64Array:
+        """Where each row starts in `values`, and then where the last ends. Starts at 0."""
+        return offsets_from_lengths(self.lengths)
+
+    @property
+    def values(self) -> Array:
+        """All rows end to end: a view on one block, but **a copy that joins them** on several."""
+        table = self._table
+        if len(table.values) != 1:
+            return table.take()[0]
+        values, offsets = table.values[0], table.offsets[0]
+        if offsets is not None:
+            return values[offsets[0] : offsets[-1]]
+        if values.ndim == len(self.step_shape) + 1:
+            return values
+        return values.reshape(values.shape[0] * values.shape[1], *self.step_shape)
+
+    def take(self, indices: Integers) -> Ragged:
+        """A copy of rows `indices`, in that order.
+
+        >>> Ragged.from_rows([[1, 2], [3], [4]]).take([-1, 0]).tolist()
+        [[4], [1, 2]]
+        """
+        values, offsets = self._table.take(as_int64(indices, "indices"))
+        return Ragged._of(RowTable((values,), (offsets,), values.dtype, self._table.step_shape))
+
+    def tolist(self) -> list[Any]:
+        """The rows as nested Python lists."""
+        return list(map(np.ndarray.tolist, self))
+
+    def split(self, max_length: int) -> tuple[Ragged, Int64Array]:
+        """Cuts rows into pieces of at most `max_length`, without a copy.
+
+        Returns the pieces, and the row that each came from. An empty row stays one empty piece.
+
+        >>> pieces, origin = Ragged.from_rows([[1, 2, 3], [4]]).split(2)
+        >>> pieces.tolist(), origin.tolist()
+        ([[1, 2], [3], [4]], [0, 0, 1])
+        """
+        from fastbatch.arrays.pieces import split_rows
+
+        table, origin = split_rows(self._table, as_int(max_length, "max_length", 1))
+        return Ragged._of(table), origin
+
+
+def _as_values(values: ArrayLike) -> Array:
+    if isinstance(values, (list, tuple)):
+        return Ragged.from_rows([values]).values
+    array = np.asarray(values)
+    if array.ndim == 0:
+        raise TypeError(f"values must be an array or a sequence, not {type(values).__name__}")
+    return array
+
+
+def _one_block(values: Array, offsets: Int64Array) -> RowTable:
+    dtype = values.dtype if values.dtype.isnative else values.dtype.newbyteorder("=")
+    return RowTable((values,), (offsets,), dtype, values.shape[1:])

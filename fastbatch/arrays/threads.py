@@ -1,0 +1,26 @@
+"""The number of threads that the kernels use."""
+
+from fastbatch._core import runtime
+from fastbatch._core.integers import as_int
+
+
+def set_num_threads(n: int | None) -> None:
+    """Lets the kernels use up to `n` threads, from 1 to 1024; None restores the default.
+
+    Results never depend on the number of threads.
+
+    >>> set_num_threads(3)
+    >>> get_num_threads()
+    3
+    >>> set_num_threads(None)
+    """
+    runtime.choose_thread_count(0 if n is None else as_int(n, "n", 1, runtime.MAX_THREADS))
+
+
+def get_num_threads() -> int:
+    """The most threads that a kernel called from here would use.
+
+    That is what `set_num_threads` set, else the environment's `FASTBATCH_NUM_THREADS`, else the
+    CPUs that this process may use. Inside a loader's worker it is always 1.
+    """
+    return runtime.thread_count()

@@ -1,0 +1,64 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import fastbatch as fb
+from fastbatch._core import runtime
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also the framework and large tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--all"):
+        return
+    heavy = {
+        item for item in items if {"frameworks", "large"} & {m.name for m in item.iter_markers()}
+    }
+    config.hook.pytest_deselected(items=list(heavy))
+    items[:] = [item for item in items if item not in heavy]
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """The folder of real public data, which is not part of the repository."""
+    folder = Path(os.environ.get("FASTBATCH_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the real data sets are not here; set FASTBATCH_DATA to their folder")
+    return folder
+
+
+@pytest.fixture(params=[1, 3], ids="{} threads".format)
+def threads(request):
+    fb.set_num_threads(request.param)
+    yield request.param
+    fb.set_num_threads(None)
+
+
+@pytest.fixture(params=runtime.simd_paths())
+def simd(request):
+    before = runtime.simd_path()
+    runtime.limit_simd(request.param)
+    yield request.param
+    runtime.limit_simd(before)
+
+
+@pytest.fixture(autouse=True)
+def _default_thread_count():
+    yield
+    fb.set_num_threads(None)
