@@ -1,0 +1,118 @@
+"""Files that appear whole or not at all, and are read through memory maps."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from fastbatch._core.filemap import map_file
+from fastbatch.arrays.types import Array
+
+PathLike: TypeAlias = "str | os.PathLike[str]"
+
+
+def as_path(value: object, name: str) -> Path:
+    """`value` as an absolute path, which a later change of directory does not move."""
+    if not isinstance(value, (str, os.PathLike)):
+        raise TypeError(f"{name} must be a path, not {type(value).__name__}")
+    if not os.fspath(value):
+        raise ValueError(f"{name} must be a path, not an empty string")
+    return Path(os.fsdecode(value)).absolute()
+
+
+def map_bytes(path: PathLike, *, follow_links: bool = True) -> Array:
+    """A whole file as a read-only uint8 array. No descriptor stays open."""
+    # Without O_NONBLOCK, opening a named pipe would wait for ever.
+    flags = os.O_RDONLY | os.O_NONBLOCK | (0 if follow_links else os.O_NOFOLLOW)
+    descriptor = os.open(path, flags)
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise ValueError(f"{path} is not a plain file")
+        if status.st_size == 0:
+            return np.frombuffer(b"", np.uint8)
+        return map_file(descriptor, status.st_size)
+    except OSError as error:
+        hint = "; raise the limit on address space (ulimit -v) or on maps (vm.max_map_count)"
+        reason = f"{error.strerror}{hint if error.errno == errno.ENOMEM else ''}"
+        raise OSError(error.errno, f"cannot map the file: {reason}", os.fspath(path)) from None
+    finally:
+        os.close(descriptor)
+
+
+class NewFile:
+    """A file under a unique temporary name in `folder`, until `commit` gives it its own.
+
+    As a context manager, it removes the file on leaving unless it was committed.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / f".{os.urandom(8).hex()}.tmp"
+        with self._naming_the_folder():
+            self._file = open(self.path, "xb")  # noqa: SIM115
+
+    def __enter__(self) -> NewFile:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.discard()
+
+    def write(self, data: bytes | Array) -> None:
+        with self._naming_the_folder():
+            self._file.write(data if isinstance(data, bytes) else data.data)
+
+    def rewind(self) -> None:
+        """Flushes what was written, and goes back to the start."""
+        with self._naming_the_folder():
+            self._file.seek(0)
+            self._file.flush()
+
+    def sync(self) -> None:
+        """Closes the file once it is on disk: a full disk shows here at the latest."""
+        if not self._file.closed:
+            with self._naming_the_folder():
+                self._file.flush()
+                os.fsync(self._file.fileno())
+                self._file.close()
+
+    def commit(self, path: Path) -> None:
+        self.sync()
+        os.replace(self.path, path)
+
+    def discard(self) -> None:
+        with contextlib.suppress(OSError):  # closing flushes, which fails again on a full disk
+            self._file.close()
+        self.path.unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def _naming_the_folder(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self.path.parent)) from None
+
+
+def write_whole(path: Path, data: bytes, scratch: Path) -> None:
+    """Writes `path` atomically, through the folder `scratch` on the same file system."""
+    with NewFile(scratch) as file:
+        file.write(data)
+        file.commit(path)
+
+
+def sync_folder(folder: Path) -> None:
+    """Makes the renames into `folder` survive a power cut, where the file system can."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,236 @@
+"""A corpus under construction, and the step that makes it appear.
+
+Shards go straight to their final names, which depend on their content, so they never disturb an
+older corpus in the folder. Nothing refers to them until one rename puts the manifest in place.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fastbatch.arrays.arguments import as_flag
+from fastbatch.corpus.disk import NewFile, PathLike, as_path, sync_folder, write_whole
+from fastbatch.corpus.dtypes import as_column_dtype, smallest_dtype
+from fastbatch.corpus.locking import locked
+from fastbatch.corpus.manifest import (
+    FILE_NAME,
+    MANIFEST,
+    SHARDS,
+    UNFINISHED,
+    Column,
+    Manifest,
+    Shard,
+    Stored,
+    checksum_of,
+    encode_manifest,
+    read_manifest,
+)
+from fastbatch.corpus.npy import ArrayWriter, check_content, link_error, map_array, stored_name
+from fastbatch.corpus.shards import Receipt, Site, check_step_shape
+
+_JOB = "job.json"  # makes a scratch folder's work worth keeping
+_PUBLISHED = "published"  # a copy of the manifest, made just before the real one
+
+
+class Draft:
+    """Locks the folder `path` for writing, until `close` or the end of the `with` block.
+
+    `dtypes` gives each column's dtype, or None for the smallest that holds its ids. `job` is a
+    JSON dict of all that the shards depend on: finished shards are kept for a later draft with an
+    equal one, and another is refused unless `overwrite`. Without a `job`, nothing is kept.
+
+    Attributes:
+        site: What a task needs to write a shard.
+        complete: Whether this job was killed after it had published, so nothing is left to do.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        dtypes: Mapping[str, Any],
+        *,
+        job: Mapping[str, Any] | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        self.path, overwrite = as_path(path, "path"), as_flag(overwrite, "overwrite")
+        if not dtypes:
+            raise ValueError("a corpus needs at least one column")
+        if not all(isinstance(name, str) for name in dtypes):
+            raise TypeError(f"the names of columns must be strings, not {list(dtypes)}")
+        checked = {name: as_column_dtype(dtype, name) for name, dtype in dtypes.items()}
+        if self.path.exists() and not self.path.is_dir():
+            raise NotADirectoryError(f"{self.path} is a file, and a corpus is a folder")
+        for folder in (self.path / SHARDS, self.path / UNFINISHED):
+            if folder.is_symlink():
+                raise link_error(folder)
+
+        columns = [(name, str(dtype)) for name, dtype in checked.items()]
+        self._job = None if job is None else json.loads(json.dumps({**job, "dtypes": columns}))
+        scratch = self.path / UNFINISHED / checksum_of(self._job)[:16]
+        self.site = Site(self.path / SHARDS, scratch, checked)
+        with contextlib.ExitStack() as stack:
+            if not self.path.exists():
+                stack.callback(_remove_if_empty, self.path)
+            stack.enter_context(locked(scratch.parent))
+            self._begin(overwrite)
+            self._lock: contextlib.ExitStack | None = stack.pop_all()
+
+    def __enter__(self) -> Draft:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def publish(
+        self,
+        names: Sequence[str],
+        *,
+        options: Mapping[str, Any] | None = None,
+        skipped: Iterable[Mapping[str, Any]] = (),
+    ) -> None:
+        """Makes the shards `names`, in that order, the corpus, and removes what it replaces."""
+        receipts = [self._receipt(name) for name in names]
+        columns = tuple(self._settle(number, receipts) for number in range(len(self.site.dtypes)))
+        shards = tuple(self._conform(r, columns) for r in receipts if r.shard.rows)
+        manifest = Manifest(columns, shards, dict(options or {}), self._store_skipped(skipped))
+        data = encode_manifest(manifest)
+        sync_folder(self.site.shards)
+        write_whole(self.site.scratch / _PUBLISHED, data, self.site.scratch)
+        write_whole(self.path / MANIFEST, data, self.site.scratch)
+        sync_folder(self.path)
+        self._clear()
+
+    def close(self) -> None:
+        """Unlocks the folder. A job's finished shards stay, for the next draft."""
+        if self._lock is None:
+            return
+        with self._lock:
+            self._lock = None
+            if self.site.scratch.exists() and not _has_work(self.site.scratch):
+                self._clear()
+
+    def _begin(self, overwrite: bool) -> None:
+        scratch, manifest = self.site.scratch, self.path / MANIFEST
+        self.complete = False
+        for folder in self._scratch_folders():
+            with contextlib.suppress(FileNotFoundError):
+                if (folder / _PUBLISHED).read_bytes() == manifest.read_bytes():
+                    self.complete = folder == scratch and self._job is not None
+                    self._clear()
+        if self.complete:
+            return
+        resumable = [folder for folder in self._scratch_folders() if _has_work(folder)]
+        if self._scratch_folders() and not resumable:
+            self._clear()
+        if os.path.lexists(manifest) and not overwrite:
+            raise FileExistsError(
+                f"{self.path} already holds a corpus; choose another folder, or pass "
+                "overwrite=True (--overwrite) to replace it"
+            )
+        if resumable and scratch not in resumable:
+            if not overwrite:
+                raise ValueError(
+                    f"{self.path} holds unfinished work with {self._changes(resumable[0])}; run "
+                    "it again as it was, or pass overwrite=True (--overwrite) to start afresh"
+                )
+            self._clear()
+        self.site.shards.mkdir(exist_ok=True)
+        scratch.mkdir(exist_ok=True)
+        for leftover in scratch.glob(".*.tmp"):
+            leftover.unlink(missing_ok=True)
+        if self._job is not None:
+            write_whole(scratch / _JOB, json.dumps(self._job).encode(), scratch)
+
+    def _changes(self, folder: Path) -> str:
+        with contextlib.suppress(ValueError, TypeError):
+            before, now = dict(json.loads((folder / _JOB).read_bytes())), self._job
+            if now is not None:
+                keys = [key for key in {**before, **now} if before.get(key) != now.get(key)]
+                return f"other {', '.join(keys)}"
+        return "other inputs or options"
+
+    def _scratch_folders(self) -> list[Path]:
+        return sorted(path for path in self.site.scratch.parent.iterdir() if path.is_dir())
+
+    def _clear(self) -> None:
+        """Removes all unfinished work, and every shard that the manifest does not name."""
+        for folder in self._scratch_folders():
+            # First, so that a killed run's workers can bring no more files among the shards.
+            for leftover in folder.glob(".*.tmp"):
+                leftover.unlink(missing_ok=True)
+        # An unreadable manifest may yet be mended, so its shards stay.
+        with contextlib.suppress(ValueError, FileNotFoundError):
+            published = os.path.lexists(self.path / MANIFEST)
+            kept = read_manifest(self.path)[0].file_names() if published else set()
+            for name in os.listdir(self.site.shards):
+                if name not in kept and FILE_NAME.fullmatch(name):
+                    (self.site.shards / name).unlink(missing_ok=True)
+            if not published:
+                _remove_if_empty(self.site.shards)
+        for folder in self._scratch_folders():
+            (folder / _JOB).unlink(missing_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _receipt(self, name: str) -> Receipt:
+        receipt = self.site.finished(name)
+        if receipt is None:
+            raise FileNotFoundError(
+                f"shard {name} of {self.path} is missing or cut short; run the job again"
+            )
+        return receipt
+
+    def _settle(self, number: int, receipts: list[Receipt]) -> Column:
+        """The dtype and step shape that a column has in all shards together."""
+        name, dtype = list(self.site.dtypes.items())[number]
+        if dtype is None:
+            ids = [0, *(bound for receipt in receipts for bound in receipt.ranges[number])]
+            dtype = smallest_dtype(min(ids), max(ids))
+        shapes = [r.columns[number].step_shape for r in receipts if r.shard.values[number].count]
+        for shape in shapes:
+            check_step_shape(name, shapes[0], shape)
+        return Column(name, dtype, shapes[0] if shapes else ())
+
+    def _conform(self, receipt: Receipt, columns: tuple[Column, ...]) -> Shard:
+        """The shard, with each column that it holds narrower than the corpus written again."""
+        folder, values = self.site.shards, list(receipt.shard.values)
+        for number, (own, wanted) in enumerate(zip(receipt.columns, columns)):
+            if own == wanted:
+                continue
+            steps = map_array(folder, values[number], own.dtype, own.step_shape)
+            check_content(folder, values[number], steps)
+            file = ArrayWriter(self.site.scratch, wanted.dtype, wanted.step_shape)
+            with contextlib.ExitStack() as stack:
+                stack.callback(file.discard)
+                file.append(steps)
+                values[number] = file.commit(folder, values[number].file.partition(".")[0])
+        return receipt.shard._replace(values=tuple(values))
+
+    def _store_skipped(self, skipped: Iterable[Mapping[str, Any]]) -> Stored | None:
+        digest, count = hashlib.sha256(), 0
+        with NewFile(self.site.scratch) as file:
+            for record in skipped:
+                line = json.dumps(dict(record)).encode() + b"\n"
+                digest.update(line)
+                file.write(line)
+                count += 1
+            if not count:
+                return None
+            name = stored_name("skipped", digest.digest(), "jsonl")
+            file.commit(self.site.shards / name)
+        return Stored(name, count, digest.hexdigest())
+
+
+def _has_work(scratch: Path) -> bool:
+    return (scratch / _JOB).exists() and any(scratch.glob("*.receipt"))
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()

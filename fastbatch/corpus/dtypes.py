@@ -1,0 +1,83 @@
+"""Which dtype a column gets, and whether rows fit it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastbatch.arrays.ragged import Ragged
+from fastbatch.arrays.types import Array, Int64Array
+from fastbatch.corpus.manifest import DTYPES
+from fastbatch.corpus.npy import CHUNK_BYTES
+
+# int32 comes before uint32, which Megatron and most of PyTorch cannot read.
+_BY_SIZE = ("uint8", "int8", "uint16", "int16", "int32", "uint32", "int64", "uint64")
+_RANGES = {np.dtype(name): (np.iinfo(name).min, np.iinfo(name).max) for name in _BY_SIZE}
+
+
+def smallest_dtype(least: int, most: int) -> np.dtype[Any]:
+    """The smallest integer dtype that holds `least` and `most`.
+
+    >>> smallest_dtype(0, 50256), smallest_dtype(-100, 50256)
+    (dtype('uint16'), dtype('int32'))
+    """
+    for dtype, (low, high) in _RANGES.items():
+        if low <= least and most <= high:
+            return dtype
+    raise ValueError(f"no integer dtype holds both {least} and {most}")
+
+
+def as_column_dtype(dtype: Any, column: str) -> np.dtype[Any] | None:
+    """`dtype` as one that a corpus stores. None stands for the smallest that holds the ids."""
+    if dtype is None:
+        return None
+    allowed = f'the dtype of column "{column}" must be one of {", ".join(DTYPES)}'
+    try:
+        name = np.dtype(dtype).name
+    except (TypeError, ValueError, SyntaxError, OverflowError):
+        raise TypeError(f"{allowed}, not this {type(dtype).__name__}") from None
+    if name not in DTYPES:
+        raise ValueError(f"{allowed}, not {name}")
+    return np.dtype(name)
+
+
+def row_chunks(rows: Ragged, start: int, stop: int) -> Iterator[tuple[int, Array, Int64Array]]:
+    """Rows `start` to `stop`, a few megabytes at a time: first row, values, offsets from 0."""
+    steps = max(1, CHUNK_BYTES // (rows.dtype.itemsize * math.prod(rows.step_shape)))
+    for base in range(start, stop, CHUNK_BYTES // 8):
+        numbers = np.arange(base, min(base + CHUNK_BYTES // 8, stop), dtype=np.int64)
+        ends = rows._table.lengths(numbers).cumsum()
+        first = 0
+        while first < len(numbers):
+            last = int(ends.searchsorted(ends[first] + steps, "right"))
+            yield base + first, *rows._table.take(numbers[first:last])
+            first = last
+
+
+def check_fit(rows: Ragged, dtype: np.dtype[Any] | None, column: str, first_row: int) -> None:
+    """Refuses rows that `dtype` would change, other than by rounding to a float."""
+    kinds = "biuf" if dtype is not None and dtype.kind == "f" else "biu"
+    if rows.dtype.kind not in kinds:
+        if rows.lengths.any():
+            wanted = "integers" if dtype is None else dtype
+            raise TypeError(f'column "{column}" holds {wanted}, but the rows are {rows.dtype}')
+        return
+    if dtype is None or np.can_cast(rows.dtype, dtype):
+        return
+    for first, values, offsets in row_chunks(rows, 0, len(rows)):
+        with np.errstate(over="ignore"):
+            cast = values.astype(dtype)
+        if dtype.kind == "f":
+            unfit = np.isinf(cast) & np.isfinite(values)
+        else:
+            unfit = (cast.astype(values.dtype) != values) | ((cast < 0) != (values < 0))
+        if unfit.any():
+            place = tuple(np.argwhere(unfit)[0])
+            row = first_row + first + int(offsets.searchsorted(place[0], "right")) - 1
+            raise ValueError(
+                f'row {row} of column "{column}" holds {values[place]}, which does not fit '
+                f"{dtype}; choose a wider dtype"
+            )

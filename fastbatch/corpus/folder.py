@@ -1,0 +1,85 @@
+"""Reading a corpus in fastbatch's own format."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from fastbatch._core.integers import check_offsets
+from fastbatch._core.rows import RowTable
+from fastbatch.corpus.manifest import MANIFEST, SHARDS, UNFINISHED, read_manifest
+from fastbatch.corpus.npy import OFFSETS, check_content, link_error, map_array, map_stored
+
+
+class CorpusFolder:
+    """The manifest in `path`, and a table of rows over the memory maps of each column."""
+
+    format = "fastbatch"
+    documents = None
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._shards = path, path / SHARDS
+        if not (path / MANIFEST).exists():
+            unfinished = (path / UNFINISHED).exists()
+            why = "it is unfinished; run its job again" if unfinished else f"it has no {MANIFEST}"
+            raise FileNotFoundError(f"{path} is not a corpus: {why}")
+        if self._shards.is_symlink():
+            raise link_error(self._shards)
+        self._manifest, self.fingerprint = read_manifest(path)
+        while True:
+            try:
+                self.tables = self._map_columns()
+                break
+            except FileNotFoundError:
+                # A writer may have replaced the corpus since we read its manifest.
+                stale = self.fingerprint
+                self._manifest, self.fingerprint = read_manifest(path)
+                if self.fingerprint == stale:
+                    raise
+        self.options = self._manifest.options
+        self.shard_count = len(self._manifest.shards)
+        self.skipped_count = self._manifest.skipped.count if self._manifest.skipped else 0
+
+    def skipped(self) -> list[dict[str, Any]]:
+        stored = self._manifest.skipped
+        if stored is None:
+            return []
+        data = map_stored(self._shards, stored)
+        check_content(self._shards, stored, data)
+        try:
+            records = list(map(json.loads, data.tobytes().splitlines()))
+            if len(records) == stored.count and all(isinstance(r, dict) for r in records):
+                return records
+        except (ValueError, RecursionError):
+            pass
+        raise ValueError(
+            f"{self._shards / stored.file} is damaged: it does not hold {stored.count:,} records"
+        )
+
+    def verify(self) -> None:
+        for shard in self._manifest.shards:
+            for column, values, offsets in zip(self._manifest.columns, shard.values, shard.offsets):
+                steps = map_array(self._shards, values, column.dtype, column.step_shape)
+                bounds = map_array(self._shards, offsets, OFFSETS)
+                check_content(self._shards, values, steps)
+                check_content(self._shards, offsets, bounds)
+                try:
+                    check_offsets(bounds, len(steps), "row", "values")
+                    if bounds[0] != 0 or bounds[-1] != len(steps):
+                        raise ValueError(f"offsets must run from 0 to {len(steps)}")
+                except ValueError as error:
+                    raise ValueError(f"{self._shards / offsets.file} is damaged: {error}") from None
+        self.skipped()
+
+    def _map_columns(self) -> dict[str, RowTable]:
+        shards = self._manifest.shards
+        return {
+            name: RowTable(
+                [map_array(self._shards, shard.values[n], dtype, step_shape) for shard in shards],
+                [map_array(self._shards, shard.offsets[n], OFFSETS) for shard in shards],
+                dtype,
+                step_shape,
+            )
+            for n, (name, dtype, step_shape) in enumerate(self._manifest.columns)
+        }

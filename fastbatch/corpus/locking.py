@@ -1,0 +1,47 @@
+"""One writer at a time for a corpus's folder."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+# POSIX locks, unlike flock, are not inherited by workers that outlive a killed writer. They do
+# not exclude the threads of one process, hence this set of (process, folder).
+_held: set[tuple[int, Path]] = set()
+_held_guard = threading.RLock()
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Creates `folder` and holds a lock file in it. Removes both if nothing else is left."""
+    busy = BlockingIOError(f"another writer is at work in {folder.parent}; wait for it to end")
+    key, path = (os.getpid(), folder.resolve()), folder / "lock"
+    with _held_guard:
+        if key in _held:
+            raise busy
+        _held.add(key)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with open(path, "ab") as file:
+            try:
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                # The last holder may have removed the file between our opening and locking it.
+                if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                    raise busy
+            except (BlockingIOError, PermissionError, FileNotFoundError):
+                raise busy from None
+            except OSError as error:  # some cluster file systems have no locks
+                if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP):
+                    raise
+            try:
+                yield
+            finally:
+                if os.getpid() == key[0]:
+                    path.unlink(missing_ok=True)
+    finally:
+        _held.discard(key)
+        with contextlib.suppress(OSError):
+            folder.rmdir()

@@ -1,0 +1,186 @@
+"""`manifest.json`: what a corpus holds, and in which files."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastbatch.corpus.disk import map_bytes
+
+MANIFEST = "manifest.json"
+SHARDS = "shards"
+UNFINISHED = ".unfinished"
+DEFAULT_COLUMN = "tokens"
+
+FORMAT = "fastbatch-corpus"
+VERSION = 1
+MAX_BYTES = 256 << 20
+MAX_STEP_AXES = 8
+DTYPES = (
+    "bool",
+    *(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("u", "")),
+    *(f"float{bits}" for bits in (16, 32, 64)),
+)
+# With no separator in it, a name cannot lead out of the folder of shards.
+FILE_NAME = re.compile(r"[\w-]{1,100}\.[0-9a-f]{16}\.(npy|jsonl)", re.ASCII)
+_SHA256 = re.compile(r"[0-9a-f]{64}")
+
+
+class Column(NamedTuple):
+    name: str
+    dtype: np.dtype[Any]
+    step_shape: tuple[int, ...]
+
+
+class Stored(NamedTuple):
+    """A file among the shards: `count` steps, offsets or lines, and their checksum."""
+
+    file: str
+    count: int  # type: ignore[assignment]
+    sha256: str
+
+
+class Shard(NamedTuple):
+    """Consecutive rows: for each column, a file of values and one of offsets."""
+
+    rows: int
+    values: tuple[Stored, ...]
+    offsets: tuple[Stored, ...]
+
+
+class Manifest(NamedTuple):
+    columns: tuple[Column, ...]
+    shards: tuple[Shard, ...]
+    options: dict[str, Any]
+    skipped: Stored | None
+
+    def file_names(self) -> set[str]:
+        names = {stored.file for shard in self.shards for stored in shard.values + shard.offsets}
+        return names | {self.skipped.file} if self.skipped else names
+
+
+def checksum_of(content: object) -> str:
+    """The SHA-256 of JSON content, whatever its spacing and order of keys."""
+    text = json.dumps(content, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def encode_manifest(manifest: Manifest) -> bytes:
+    content = {
+        "format": FORMAT,
+        "version": VERSION,
+        "rows": sum(shard.rows for shard in manifest.shards),
+        "columns": [
+            {"name": name, "dtype": dtype.name, "step_shape": step_shape}
+            for name, dtype, step_shape in manifest.columns
+        ],
+        "options": manifest.options,
+        "skipped": manifest.skipped and manifest.skipped._asdict(),
+        "shards": [
+            {
+                "rows": shard.rows,
+                "values": [stored._asdict() for stored in shard.values],
+                "offsets": [stored._asdict() for stored in shard.offsets],
+            }
+            for shard in manifest.shards
+        ],
+    }
+    content = json.loads(json.dumps(content))  # as a reader will see it: keys become strings
+    data = json.dumps({**content, "sha256": checksum_of(content)}, indent=1).encode() + b"\n"
+    if len(data) > MAX_BYTES:
+        raise ValueError(f"the manifest would pass {MAX_BYTES:,} bytes; use larger shards")
+    return data
+
+
+def read_manifest(folder: Path) -> tuple[Manifest, str]:
+    """The manifest of the corpus in `folder`, and its checksum."""
+    path = folder / MANIFEST
+    data = map_bytes(path)
+    if len(data) > MAX_BYTES:
+        raise ValueError(f"{path} has {len(data):,} bytes, and a manifest at most {MAX_BYTES:,}")
+    try:
+        return decode_manifest(data.tobytes())
+    except ValueError as error:
+        raise ValueError(f"{path} {error}") from None
+
+
+def decode_manifest(data: bytes) -> tuple[Manifest, str]:
+    """As `read_manifest`. The `ValueError` is a sentence that lacks the file's name."""
+    try:
+        content = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise _damaged(f"it is not JSON ({error})") from None
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise ValueError(f'is not the manifest of a corpus: its "format" is not "{FORMAT}"')
+    version = _count(content, "version")
+    if version != VERSION:
+        raise ValueError(
+            f"has format version {version}, and this fastbatch reads version {VERSION}; "
+            "upgrade fastbatch"
+        )
+    checksum = content.pop("sha256", None)
+    try:
+        if checksum != checksum_of(content):
+            raise _damaged("its checksum does not match its content")
+    except RecursionError:
+        raise _damaged("it is nested too deeply") from None
+
+    columns = tuple(map(_column, _field(content, "columns", list)))
+    if not columns or len({column.name for column in columns}) != len(columns):
+        raise _damaged('"columns" must list one or more different names')
+    shards = tuple(_shard(entry, len(columns)) for entry in _field(content, "shards", list))
+    if _count(content, "rows") != sum(shard.rows for shard in shards):
+        raise _damaged('"rows" is not the sum of the shards\' rows')
+    skipped = None if content.get("skipped") is None else _stored(content["skipped"])
+    return Manifest(columns, shards, _field(content, "options", dict), skipped), checksum
+
+
+def _damaged(why: str) -> ValueError:
+    return ValueError(f"is damaged: {why}; restore it from a copy, or write the corpus again")
+
+
+def _field(entry: object, key: str, kind: type) -> Any:
+    if not isinstance(entry, dict) or type(entry.get(key)) is not kind:
+        raise _damaged(f'"{key}" is missing, or is not of type {kind.__name__}')
+    return entry[key]
+
+
+def _count(entry: object, key: str) -> int:
+    count: int = _field(entry, key, int)
+    if not 0 <= count < 1 << 62:
+        raise _damaged(f'"{key}" is out of range')
+    return count
+
+
+def _column(entry: object) -> Column:
+    dtype, shape = _field(entry, "dtype", str), _field(entry, "step_shape", list)
+    if dtype not in DTYPES:
+        raise _damaged(f'"dtype" must be one of {", ".join(DTYPES)}')
+    sizes = len(shape) <= MAX_STEP_AXES and all(type(size) is int and size > 0 for size in shape)
+    if not sizes or math.prod(shape) >= 1 << 48:
+        raise _damaged('"step_shape" is not the shape of an array')
+    return Column(_field(entry, "name", str), np.dtype(dtype), tuple(shape))
+
+
+def _stored(entry: object) -> Stored:
+    file, sha256 = _field(entry, "file", str), _field(entry, "sha256", str)
+    if not FILE_NAME.fullmatch(file):
+        raise _damaged(f"{file[:200]!r} is not the name of a file in its {SHARDS} folder")
+    if not _SHA256.fullmatch(sha256):
+        raise _damaged(f"the checksum of {file} is not a SHA-256")
+    return Stored(file, _count(entry, "count"), sha256)
+
+
+def _shard(entry: object, columns: int) -> Shard:
+    rows = _count(entry, "rows")
+    values = tuple(map(_stored, _field(entry, "values", list)))
+    offsets = tuple(map(_stored, _field(entry, "offsets", list)))
+    if len(values) != columns or [stored.count for stored in offsets] != [rows + 1] * columns:
+        raise _damaged(f"a shard does not have {rows:,} rows in each of {columns} columns")
+    return Shard(rows, values, offsets)
