@@ -31,11 +31,6 @@ const int64_t *fb_widen(fb_ints ints, int64_t start, int64_t count, int64_t *buf
     return buffer;
 }
 
-int64_t fb_int_at(fb_ints ints, int64_t position) {
-    int64_t value;
-    return *fb_widen(ints, position, 1, &value);
-}
-
 typedef struct {
     fb_ints lengths;
     int64_t per_task, least[RANGE_TASKS], most[RANGE_TASKS];

@@ -19,7 +19,16 @@ typedef struct {
  * A uint64 past 2**63 - 1 reads as negative. */
 const int64_t *fb_widen(fb_ints ints, int64_t start, int64_t count, int64_t *buffer);
 
-int64_t fb_int_at(fb_ints ints, int64_t position);
+FB_INLINE int64_t fb_int_at(fb_ints ints, int64_t i) {
+    const void *data = ints.data;
+    if (ints.width == 8)
+        return ((const int64_t *)data)[i];
+    if (ints.width == 4)
+        return ints.is_signed ? (int64_t)((const int32_t *)data)[i] : ((const uint32_t *)data)[i];
+    if (ints.width == 2)
+        return ints.is_signed ? ((const int16_t *)data)[i] : ((const uint16_t *)data)[i];
+    return ints.is_signed ? ((const int8_t *)data)[i] : ((const uint8_t *)data)[i];
+}
 
 /* The shortest and the longest length, both 0 if there are none. FB_NEGATIVE_LENGTH. */
 fb_status fb_length_range(fb_ints lengths, int64_t *least, int64_t *most, fb_threads threads);

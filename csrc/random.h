@@ -25,8 +25,13 @@ typedef struct {
     uint64_t state;
 } fb_rng;
 
+/* The generator as it is after `words` more calls of fb_next. */
+static inline fb_rng fb_skip(fb_rng rng, uint64_t words) {
+    return (fb_rng){rng.state + words * UINT64_C(0x2d358dccaa6c78a5)};
+}
+
 static inline uint64_t fb_next(fb_rng *rng) {
-    rng->state += UINT64_C(0x2d358dccaa6c78a5);
+    *rng = fb_skip(*rng, 1);
     __uint128_t product = (__uint128_t)rng->state * (rng->state ^ UINT64_C(0x8bb84b93962eacc9));
     return (uint64_t)product ^ (uint64_t)(product >> 64);
 }

@@ -10,8 +10,10 @@ from typing import Any, Literal, NamedTuple, overload
 import numpy as np
 
 from fastbatch._core.integers import as_int, as_int64, check_offsets, seed_key
+from fastbatch._core.order import shuffled_range
 from fastbatch._core.rows import RowTable
 from fastbatch.arrays.arguments import as_flag, as_position
+from fastbatch.arrays.plan_results import count_slots, restore_order
 from fastbatch.arrays.types import Int64Array, Integers
 
 
@@ -193,22 +195,19 @@ class Plan:
         >>> stats, stats.efficiency
         (PlanStats(batches=2, rows=3, tokens=8, slots=10), 0.8)
         """
-        from fastbatch.arrays.plan_results import count_slots
-
         return PlanStats(len(self), len(self.indices), *count_slots(self, lengths))
 
     def restore(self, outputs: Any) -> Any:
         """Puts results that came in plan order back in row order.
 
         `outputs` has one entry for each of `indices`: an array, a tensor, a `Ragged` or a list,
-        and so is the result. Or it is a list with one such sequence for each batch. Dropped rows
-        have no entry in the result, and a repeated row has its first.
+        and so is the result. Or it is a list with one such sequence for each batch (unless every
+        batch is one row: a list as long as `indices` is always of rows). Dropped rows have no
+        entry in the result, and a repeated row has its first.
 
         >>> Plan([2, 0, 1], [0, 2, 3]).restore(["c", "a", "b"])
         ['a', 'b', 'c']
         """
-        from fastbatch.arrays.plan_results import restore_order
-
         return restore_order(self, outputs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -241,8 +240,6 @@ class Plan:
     def _shuffled_by(self, key: int | None) -> Plan:
         if key is None:
             return self
-        from fastbatch._core.order import shuffled_range
-
         plan = self._select(shuffled_range(len(self), key))
         plan.lower_bound, plan.shuffled = self.lower_bound, True
         return plan

@@ -1,0 +1,50 @@
+/* A stable, parallel partition into buckets: the step that sorts and shuffles are made of. */
+#ifndef FB_PARTITION_H
+#define FB_PARTITION_H
+
+#include "integers.h"
+
+/* Row numbers, 4 bytes wide where they fit, which halves the memory they move, else 8. */
+typedef struct {
+    void *data;
+    int width;
+} fb_items;
+
+FB_INLINE uint64_t fb_item(const void *data, int width, int64_t i) {
+    return width == 4 ? ((const uint32_t *)data)[i] : ((const uint64_t *)data)[i];
+}
+
+FB_INLINE void fb_set_item(void *data, int width, int64_t i, uint64_t value) {
+    if (width == 4)
+        ((uint32_t *)data)[i] = (uint32_t)value;
+    else
+        ((uint64_t *)data)[i] = value;
+}
+
+static inline fb_items fb_items_from(fb_items items, int64_t start) {
+    return (fb_items){(char *)items.data + start * items.width, items.width};
+}
+
+typedef enum {
+    FB_BY_LENGTH, /* lengths[i] - least */
+    FB_BY_CHANCE, /* the low bits of the i-th 16 bits that `key` generates */
+    FB_BY_DIGIT,  /* the low bits of source[i] >> shift, for 8-byte items */
+} fb_label;
+
+typedef struct {
+    fb_label label;
+    int64_t count, buckets; /* a power of two of them, except by length */
+    bool descending;        /* lay the buckets out from the last to the first */
+    const void *source;     /* NULL for 0..count-1 */
+    fb_items target;
+    fb_ints lengths;
+    int64_t least;
+    uint64_t key;
+    int shift;
+} fb_partition_spec;
+
+/* Writes the source to the target bucket by bucket, and their sizes in that order to `sizes`.
+ * FB_CHANGED where a length is outside the buckets. */
+fb_status fb_partition(const fb_partition_spec *spec, int64_t *sizes, fb_threads threads);
+
+#endif

@@ -1,0 +1,112 @@
+"""Cuts ordered rows into batches, and measures batches."""
+
+cimport numpy as cnp
+from libc.stdint cimport int64_t, uint64_t
+
+from fastbatch._core.buffers cimport int64_data, new_int64
+from fastbatch._core.integers cimport check_lengths, fb_ints, ints_of
+from fastbatch._core.order cimport fb_items, items_of, shuffled_range
+from fastbatch._core.runtime cimport fb_threads, regain_gil, release_gil, threads_for
+from fastbatch._core.status cimport FB_BAD_INDEX, FB_BAD_OFFSETS, fb_status
+
+cnp.import_array()
+
+
+cdef extern from "batches.h" nogil:
+    ctypedef struct fb_runs:
+        const int64_t *lengths
+        const int64_t *ends
+        int64_t count
+        int columns
+
+    ctypedef struct fb_limits:
+        int64_t max_rows
+        int64_t multiple_of
+        const int64_t *max_tokens
+
+    int64_t fb_cut_batches(fb_runs runs, fb_limits limits, int64_t *offsets, int64_t *costs)
+    void fb_gather_batches(
+        fb_items order, const int64_t *offsets, const int64_t *chosen, int64_t count,
+        int64_t *indices, int64_t *new_offsets, fb_threads threads,
+    )
+    void fb_jitter(fb_ints lengths, int64_t scale, double jitter, uint64_t key, int64_t *keys)
+    fb_status fb_measure_batches(
+        fb_ints lengths, const int64_t *indices, int64_t index_count, const int64_t *offsets,
+        int64_t count, int64_t *tokens, int64_t *longest, fb_threads threads,
+    )
+
+
+def cut_batches(
+    cnp.ndarray lengths not None, cnp.ndarray ends, int columns, int64_t max_rows,
+    int64_t multiple_of, cnp.ndarray max_tokens,
+):
+    """The `(offsets, costs)` of greedy batches over runs of rows, each with `columns` lengths.
+
+    The arrays must be the caller's own, as from `sort_rows`, and the limits at least 1.
+    """
+    cdef fb_runs runs = fb_runs(
+        int64_data(lengths), int64_data(ends), len(lengths) // columns, columns
+    )
+    cdef fb_limits limits = fb_limits(max_rows, multiple_of, int64_data(max_tokens))
+    state = release_gil(runs.count * 8)
+    cdef int64_t count = fb_cut_batches(runs, limits, NULL, NULL)
+    regain_gil(state)
+
+    cdef cnp.ndarray offsets = new_int64(count + 1), costs = new_int64(count)
+    cdef int64_t *offsets_data = int64_data(offsets)
+    cdef int64_t *costs_data = int64_data(costs)
+    state = release_gil((runs.count + count) * 8)
+    fb_cut_batches(runs, limits, offsets_data, costs_data)
+    regain_gil(state)
+    return offsets, costs
+
+
+def shuffle_batches(cnp.ndarray order, cnp.ndarray offsets not None, key):
+    """`(indices, offsets, chosen)` of the batches in a random order, from `cut_batches`' offsets."""
+    cdef fb_items items = items_of(order)
+    cdef const int64_t *bounds = int64_data(offsets)
+    cdef int64_t count = len(offsets) - 1, rows = bounds[count]
+    cdef cnp.ndarray chosen = shuffled_range(count, key)
+    cdef cnp.ndarray indices = new_int64(rows), new_offsets = new_int64(count + 1)
+    cdef const int64_t *chosen_data = int64_data(chosen)
+    cdef int64_t *indices_data = int64_data(indices)
+    cdef int64_t *new_bounds = int64_data(new_offsets)
+    cdef fb_threads threads = threads_for(rows * 8)
+    state = release_gil(rows * 8)
+    fb_gather_batches(items, bounds, chosen_data, count, indices_data, new_bounds, threads)
+    regain_gil(state)
+    return indices, new_offsets, chosen
+
+
+def jittered(cnp.ndarray lengths, int64_t scale, double jitter, uint64_t key):
+    """`lengths * scale`, each off by a random share of up to `jitter`, which is at most 1."""
+    cdef fb_ints ints = ints_of(lengths)
+    cdef cnp.ndarray keys = new_int64(ints.count)
+    cdef int64_t *data = int64_data(keys)
+    state = release_gil(ints.count * 8)
+    fb_jitter(ints, scale, jitter, key, data)
+    regain_gil(state)
+    return keys
+
+
+def measure_batches(cnp.ndarray lengths, cnp.ndarray indices not None, cnp.ndarray offsets not None):
+    """`(tokens, longest)`: the sum and the greatest of the lengths in each batch."""
+    cdef fb_ints ints = ints_of(lengths)
+    cdef const int64_t *rows = int64_data(indices)
+    cdef const int64_t *bounds = int64_data(offsets)
+    cdef int64_t row_count = len(indices), count = len(offsets) - 1
+    cdef cnp.ndarray tokens = new_int64(count), longest = new_int64(count)
+    cdef int64_t *tokens_data = int64_data(tokens)
+    cdef int64_t *longest_data = int64_data(longest)
+    cdef fb_threads threads = threads_for(row_count * 8)
+    state = release_gil(row_count * 8)
+    cdef fb_status status = fb_measure_batches(
+        ints, rows, row_count, bounds, count, tokens_data, longest_data, threads
+    )
+    regain_gil(state)
+    if status.code == FB_BAD_INDEX:
+        raise IndexError(f"the plan has row {rows[status.at]}, but there are {ints.count} lengths")
+    if status.code == FB_BAD_OFFSETS:
+        raise ValueError(f"the offsets of batch {status.at} go backwards or lie outside the indices")
+    check_lengths(status, lengths)
+    return tokens, longest

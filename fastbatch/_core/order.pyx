@@ -1,0 +1,236 @@
+"""Orders of rows: shuffled, sorted by length, or computed on demand."""
+
+import numpy as np
+
+cimport cython
+cimport numpy as cnp
+from libc.stdint cimport UINT32_MAX, int64_t, uint64_t
+
+from fastbatch._core.buffers cimport int64_data, new_int64
+from fastbatch._core.integers cimport check_lengths, fb_ints, ints_of
+from fastbatch._core.runtime cimport (
+    fb_simd, fb_threads, regain_gil, release_gil, simd, threads_for,
+)
+from fastbatch._core.status cimport FB_CHANGED, check, fb_status
+
+cnp.import_array()
+
+
+cdef extern from "shuffle.h" nogil:
+    int64_t FB_SHUFFLE_IN_PLACE
+    fb_status fb_shuffled_range(int64_t count, uint64_t key, int64_t *order, fb_threads threads)
+    fb_status fb_shuffle_ties(
+        fb_items order, const int64_t *lengths, const int64_t *ends, int64_t runs, uint64_t key,
+        void *spare, fb_threads threads,
+    )
+
+
+cdef extern from "sort.h" nogil:
+    int64_t FB_COUNTING_SPAN
+    fb_status fb_length_range(fb_ints lengths, int64_t *least, int64_t *most, fb_threads threads)
+    int64_t fb_guess_span(fb_ints lengths)
+    fb_status fb_counting_sort(
+        fb_ints lengths, int64_t least, int64_t span, bint descending, fb_items order,
+        int64_t *distinct, int64_t *ends, int64_t *runs, fb_threads threads,
+    )
+    fb_status fb_radix_sort(
+        fb_ints lengths, int64_t least, int64_t most, bint descending, int64_t *order,
+        int64_t *sorted, bint keep_sorted, fb_threads threads,
+    )
+
+
+cdef extern from "lazy.h" nogil:
+    ctypedef struct fb_lazy:
+        int64_t count
+    void fb_lazy_init(fb_lazy *lazy, int64_t count, uint64_t key)
+    void fb_lazy_apply(const fb_lazy *lazy, int64_t *values, int64_t count, fb_simd simd)
+
+
+# From here on the lengths leave the cache, and a pass to find their range costs a tenth of the sort.
+cdef int64_t GUESS_FROM_ROWS = 1 << 16
+
+
+cdef fb_items items_of(cnp.ndarray order) except *:
+    cdef fb_ints ints = ints_of(order)
+    if ints.width < 4:
+        raise TypeError("expected row numbers of 32 or 64 bits")
+    return fb_items(<void *>ints.data, ints.width)
+
+
+cpdef cnp.ndarray shuffled_range(count, key):
+    """`0..count-1` in the order that `key` gives."""
+    cdef int64_t size = count
+    cdef uint64_t bits = key
+    cdef cnp.ndarray order = new_int64(size)
+    cdef int64_t *data = int64_data(order)
+    cdef fb_threads threads = threads_for(size * 8)
+    state = release_gil(size * 8)
+    cdef fb_status status = fb_shuffled_range(size, bits, data, threads)
+    regain_gil(state)
+    check(status)
+    return order
+
+
+@cython.final
+cdef class Sorted:
+    """Rows sorted by length, in runs: those up to `order[ends[r]]` have `lengths[r]`.
+
+    Where `ends` is None, each run is one row.
+    """
+
+
+cdef bint sort_by_counting(
+    Sorted result, fb_ints lengths, int64_t least, int64_t span, bint descending, bint narrow,
+    fb_threads threads,
+) except -1:
+    """False if a length is outside the span."""
+    cdef cnp.npy_intp count = lengths.count
+    result.order = cnp.PyArray_EMPTY(1, &count, cnp.NPY_UINT32 if narrow else cnp.NPY_INT64, 0)
+    result.lengths, result.ends = new_int64(span), new_int64(span)
+    cdef fb_items order = items_of(result.order)
+    cdef int64_t *distinct = int64_data(result.lengths)
+    cdef int64_t *ends = int64_data(result.ends)
+    cdef int64_t runs = 0
+    state = release_gil(count * 8)
+    cdef fb_status status = fb_counting_sort(
+        lengths, least, span, descending, order, distinct, ends, &runs, threads
+    )
+    regain_gil(state)
+    if status.code == FB_CHANGED:
+        result.order = result.lengths = result.ends = None
+        return False
+    check(status)
+    # Fresh arrays that nothing else has seen, so they can be shortened in place.
+    cnp.PyArray_DIMS(result.lengths)[0] = cnp.PyArray_DIMS(result.ends)[0] = runs
+    return True
+
+
+cdef int sort_by_radix(
+    Sorted result, fb_ints lengths, int64_t least, int64_t most, bint descending, bint keep_sorted,
+    fb_threads threads,
+) except -1:
+    result.order, result.lengths = new_int64(lengths.count), new_int64(lengths.count)
+    cdef int64_t *order = int64_data(result.order)
+    cdef int64_t *in_order = int64_data(result.lengths)
+    state = release_gil(lengths.count * 8)
+    cdef fb_status status = fb_radix_sort(
+        lengths, least, most, descending, order, in_order, keep_sorted, threads
+    )
+    regain_gil(state)
+    return check(status)
+
+
+cdef int64_t longest_run(Sorted result) except -1:
+    cdef const int64_t *lengths = int64_data(result.lengths)
+    cdef const int64_t *ends = int64_data(result.ends)
+    cdef int64_t run, runs = len(result.lengths), start = 0, end, longest = 0
+    for run in range(runs):
+        if ends != NULL or run + 1 == runs or lengths[run] != lengths[run + 1]:
+            end = ends[run] if ends != NULL else run + 1
+            longest, start = max(longest, end - start), end
+    return longest
+
+
+cdef int shuffle_ties(Sorted result, uint64_t key, fb_threads threads) except -1:
+    cdef fb_items order = items_of(result.order)
+    cdef const int64_t *lengths = int64_data(result.lengths)
+    cdef const int64_t *ends = int64_data(result.ends)
+    cdef int64_t runs = len(result.lengths), count = len(result.order)
+    cdef cnp.ndarray spare = None
+    if count > FB_SHUFFLE_IN_PLACE:
+        spare = new_int64((longest_run(result) * order.width + 7) // 8)
+    cdef void *room = int64_data(spare)
+    state = release_gil(count * 8)
+    cdef fb_status status = fb_shuffle_ties(order, lengths, ends, runs, key, room, threads)
+    regain_gil(state)
+    return check(status)
+
+
+cdef Sorted sort(cnp.ndarray array, bint descending, key, bint narrow, bint keep_sorted):
+    cdef Sorted result = Sorted.__new__(Sorted)
+    cdef fb_ints lengths = ints_of(array)
+    cdef fb_threads threads = threads_for(lengths.count * 8)
+    cdef fb_status status
+    cdef int64_t least = 0, most = 0, span = 0
+    narrow = narrow and lengths.count <= UINT32_MAX
+    if lengths.count >= GUESS_FROM_ROWS:
+        span = fb_guess_span(lengths)
+    if not (span and sort_by_counting(result, lengths, 0, span, descending, narrow, threads)):
+        state = release_gil(lengths.count * 8)
+        status = fb_length_range(lengths, &least, &most, threads)
+        regain_gil(state)
+        check_lengths(status, array)
+        span = min(most - least, FB_COUNTING_SPAN) + 1
+        if span > min(FB_COUNTING_SPAN, 4 * lengths.count):
+            keep_sorted = keep_sorted or key is not None
+            sort_by_radix(result, lengths, least, most, descending, keep_sorted, threads)
+        elif not sort_by_counting(result, lengths, least, span, descending, narrow, threads):
+            check(fb_status(FB_CHANGED, 0))
+    if key is not None:
+        shuffle_ties(result, key, threads)
+    return result
+
+
+def sorted_order(cnp.ndarray lengths, bint descending, key):
+    """`np.argsort(lengths, kind="stable")`, and with a `key` each run of ties shuffled."""
+    return sort(lengths, descending, key, False, False).order
+
+
+def sort_rows(cnp.ndarray lengths, key, bint narrow):
+    """Sorts ascending. With `narrow`, the order may come as uint32."""
+    return sort(lengths, False, key, narrow, True)
+
+
+def sort_runs(cnp.ndarray lengths, key):
+    """`(order, the distinct lengths ascending, where the run of each ends in the order)`."""
+    cdef Sorted result = sort(lengths, False, key, False, True)
+    if result.ends is not None:
+        return result.order, result.lengths, result.ends
+    ends = np.flatnonzero(np.diff(result.lengths, append=-1))
+    return result.order, result.lengths[ends], ends + 1
+
+
+@cython.final
+cdef class Lazy:
+    """A permutation of `0..count-1`, computed at each position. A `key` of None is the identity."""
+
+    cdef fb_lazy lazy
+    cdef bint is_identity
+
+    def __cinit__(self, int64_t count, key):
+        if count < 0:
+            raise ValueError("count must be at least 0")
+        self.is_identity, self.lazy.count = key is None, count
+        if key is not None:
+            fb_lazy_init(&self.lazy, count, key)
+
+    cdef void apply(self, int64_t *values, int64_t count) noexcept:
+        if not self.is_identity:
+            state = release_gil(count * 8)
+            fb_lazy_apply(&self.lazy, values, count, simd())
+            regain_gil(state)
+
+    def take(self, cnp.ndarray positions not None):
+        """The values at `positions`, which count from the end if negative."""
+        cdef const int64_t *wanted = int64_data(positions)
+        cdef int64_t i, position, count = len(positions), limit = self.lazy.count
+        cdef cnp.ndarray result = new_int64(count)
+        cdef int64_t *values = int64_data(result)
+        for i in range(count):
+            position = wanted[i]
+            if not -limit <= position < limit:
+                raise IndexError(f"position {position} is out of range: there are {limit}")
+            values[i] = position + limit if position < 0 else position
+        self.apply(values, count)
+        return result
+
+    def between(self, int64_t start, int64_t stop):
+        """The values at positions `start` to `stop`, cut off at the end like a slice."""
+        start = min(max(start, 0), self.lazy.count)
+        cdef int64_t i, count = min(max(stop, start), self.lazy.count) - start
+        cdef cnp.ndarray result = new_int64(count)
+        cdef int64_t *values = int64_data(result)
+        for i in range(count):
+            values[i] = start + i
+        self.apply(values, count)
+        return result

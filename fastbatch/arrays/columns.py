@@ -1,0 +1,39 @@
+"""Lengths with several columns for each row, as source and target are in translation."""
+
+from typing import Any
+
+import numpy as np
+
+from fastbatch._core.integers import as_integers
+from fastbatch.arrays.types import Array
+
+
+def as_columns(lengths: Any) -> list[Array]:
+    """The columns of `(n, k)` lengths, or the one column of 1-D lengths."""
+    if isinstance(lengths, (list, tuple)):
+        if not lengths or not _is_row(lengths[0]):
+            return [as_integers(lengths, "lengths")]
+        try:
+            columns: Any = list(zip(*lengths, strict=True))
+        except (TypeError, ValueError):
+            raise _uneven(lengths) from None
+    elif getattr(lengths, "ndim", 1) == 2:
+        columns = np.asanyarray(lengths).T
+    else:
+        return [as_integers(lengths, "lengths")]
+    if not len(columns):
+        raise ValueError("lengths must have at least one column")
+    return [as_integers(column, f"lengths[:, {k}]") for k, column in enumerate(columns)]
+
+
+def _is_row(item: object) -> bool:
+    return isinstance(item, (list, tuple)) or getattr(item, "ndim", 0) > 0
+
+
+def _uneven(lengths: Any) -> ValueError:
+    width = len(lengths[0])
+    row = next(i for i, item in enumerate(lengths) if not _is_row(item) or len(item) != width)
+    return ValueError(
+        f"lengths must hold one integer for each row, or the same number of them, but row 0 has "
+        f"{width} and row {row} does not; for rows of data, pass their lengths"
+    )

@@ -1,0 +1,96 @@
+"""Orders of rows: random, sorted by length, or random without being stored."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, overload
+
+import numpy as np
+
+from fastbatch._core.integers import as_int, as_int64, as_integers, seed_key
+from fastbatch._core.order import Lazy, shuffled_range, sorted_order
+from fastbatch.arrays.arguments import as_flag, as_position
+from fastbatch.arrays.types import Int64Array, Integers
+
+# An int64 array of more rows than this cannot exist.
+MAX_ROWS = (1 << 60) - 1
+_ITERATION_CHUNK = 4096
+
+
+def permutation(n: int, seed: int | None, epoch: int = 0) -> Int64Array:
+    """`0..n-1` in a uniformly random order, or in order if `seed` is None.
+
+    The order is a function of `(n, seed, epoch)` alone: the same in every release, on every
+    platform and for any number of threads.
+
+    >>> sorted(permutation(5, seed=0).tolist())
+    [0, 1, 2, 3, 4]
+    """
+    n, key = as_int(n, "n", 0, MAX_ROWS), seed_key(seed, epoch)
+    return np.arange(n, dtype=np.int64) if key is None else shuffled_range(n, key)
+
+
+def argsort(
+    lengths: Integers, *, descending: bool = False, seed: int | None = None, epoch: int = 0
+) -> Int64Array:
+    """The row numbers by length, in linear time. Stable; with a seed, ties fall in random order.
+
+    >>> argsort([5, 2, 5, 1]).tolist(), argsort([5, 2, 5, 1], descending=True).tolist()
+    ([3, 1, 0, 2], [0, 2, 1, 3])
+    """
+    return sorted_order(
+        as_integers(lengths, "lengths"), as_flag(descending, "descending"), seed_key(seed, epoch)
+    )
+
+
+class LazyPermutation:
+    """A random order of `0..n-1` in constant memory, for `n` up to 2**63 - 1.
+
+    Any position is computed directly, by an eight-round Feistel network. The order is a function
+    of `(n, seed, epoch)` alone; for `n` above 1,024 it is not that of `permutation`.
+
+    >>> order = LazyPermutation(10**15, seed=0)
+    >>> order.take([0, -1]).tolist() == [order[0], order[10**15 - 1]]
+    True
+    """
+
+    __slots__ = ("_arguments", "_lazy")
+
+    def __init__(self, n: int, seed: int | None, epoch: int = 0) -> None:
+        n = as_int(n, "n")
+        self._lazy = Lazy(n, seed_key(seed, epoch))
+        self._arguments = (n, seed, epoch)
+
+    def __len__(self) -> int:
+        return self._arguments[0]
+
+    @overload
+    def __getitem__(self, position: int | np.integer[Any]) -> int: ...
+    @overload
+    def __getitem__(self, position: slice) -> Int64Array: ...
+    def __getitem__(self, position: int | np.integer[Any] | slice) -> int | Int64Array:
+        """The value at one position, or an array of those in a slice."""
+        if isinstance(position, slice):
+            start, stop, step = position.indices(self._arguments[0])
+            if step == 1:
+                return self._lazy.between(start, stop)
+            return self.take(range(start, stop, step))
+        start = as_position(position, len(self), "position")
+        return int(self._lazy.between(start, start + 1)[0])
+
+    def __iter__(self) -> Iterator[int]:
+        starts = range(0, len(self), _ITERATION_CHUNK)
+        return itertools.chain.from_iterable(
+            self[start : start + _ITERATION_CHUNK].tolist() for start in starts
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LazyPermutation, self._arguments
+
+    def __repr__(self) -> str:
+        return "LazyPermutation({}, seed={}, epoch={})".format(*self._arguments)
+
+    def take(self, positions: Integers | range) -> Int64Array:
+        """The values at `positions`, which count from the end if negative."""
+        return self._lazy.take(as_int64(positions, "positions"))

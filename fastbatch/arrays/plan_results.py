@@ -1,0 +1,82 @@
+"""What a plan makes of per-row data: the slots that lengths fill, and results back in row order."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastbatch._core.batches import measure_batches
+from fastbatch._core.integers import length_range
+from fastbatch._core.order import sorted_order
+from fastbatch.arrays.columns import as_columns
+from fastbatch.arrays.ragged import Ragged
+from fastbatch.arrays.types import Int64Array
+
+if TYPE_CHECKING:
+    from fastbatch.arrays.plan import Plan
+
+
+def count_slots(plan: Plan, lengths: Any) -> tuple[int, int]:
+    """The plan's tokens and slots."""
+    ones = np.ones(len(plan), np.int64)
+    tokens = slots = 0
+    for column in as_columns(lengths):
+        length_range(column)
+        sums, longest = measure_batches(column, plan.indices, plan.offsets)
+        widths = plan.widths if plan.widths is not None else sums if plan.packed else longest
+        tokens += _exact_dot(ones, sums)
+        slots += _exact_dot(ones if plan.packed else plan.sizes, widths)
+    return tokens, slots
+
+
+def _exact_dot(counts: Int64Array, sizes: Int64Array) -> int:
+    if int(counts.sum()) * int(sizes.max(initial=0)) < 1 << 63:
+        return int(counts @ sizes)
+    return int(sum(map(operator.mul, counts.tolist(), sizes.tolist())))
+
+
+def restore_order(plan: Plan, outputs: Any) -> Any:
+    """`outputs`, given for each row or for each batch, by ascending row number."""
+    if isinstance(outputs, (str, bytes, dict)) or not hasattr(outputs, "__iter__"):
+        raise TypeError(f"outputs must be an array or a list, not {type(outputs).__name__}")
+    if not isinstance(outputs, Ragged) and not getattr(outputs, "shape", ()):
+        outputs = _join_batches(plan, list(outputs))
+    if len(outputs) != len(plan.indices):
+        raise ValueError(
+            f"outputs must have one entry for each of the plan's {len(plan.indices)} rows, or be "
+            f"a list of its {len(plan)} batches, but has {len(outputs)} entries"
+        )
+    positions = _first_positions(plan.indices)
+    if isinstance(outputs, list):
+        return list(map(outputs.__getitem__, positions.tolist()))
+    if isinstance(outputs, Ragged) or hasattr(outputs, "iloc"):
+        return outputs.take(positions)
+    return outputs[positions]
+
+
+def _join_batches(plan: Plan, outputs: list[Any]) -> Any:
+    """Joins a list with one entry for each batch. Where every batch is one row, it is of rows."""
+    if len(outputs) == len(plan.indices) or len(outputs) != len(plan):
+        return outputs
+    for batch, (output, size) in enumerate(zip(outputs, plan.sizes.tolist())):
+        if isinstance(output, (str, bytes)) or operator.length_hint(output, -1) != size:
+            raise ValueError(f"outputs[{batch}] must have one entry for each of its {size} rows")
+    if all(isinstance(output, np.ndarray) for output in outputs) and (
+        len({output.shape[1:] for output in outputs}) == 1
+    ):
+        return np.concatenate(outputs)
+    return list(itertools.chain.from_iterable(outputs))
+
+
+def _first_positions(indices: Int64Array) -> Int64Array:
+    if indices.min(initial=0) < 0:
+        raise ValueError(
+            f"the plan has row {indices.min()}, whose place depends on how many rows there are; "
+            "restore needs row numbers from 0"
+        )
+    positions = sorted_order(indices, False, None)
+    first: Int64Array = positions[np.diff(indices[positions], prepend=-1) != 0]
+    return first

@@ -1,0 +1,114 @@
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fastbatch as fb
+
+
+def full_plan(**changes):
+    options = {"widths": [4, 5, 6], "packed": True, "dropped": [5], "lower_bound": 2}
+    return fb.Plan([3, 0, 4, 1, 2], [0, 2, 3, 5], **options | changes)
+
+
+def test_a_plan_reads_like_a_sequence_of_batches():
+    plan = full_plan()
+    assert [batch.tolist() for batch in plan] == plan.tolist() == [[3, 0], [4], [1, 2]]
+    assert (len(plan), plan[-1].tolist(), plan.sizes.tolist()) == (3, [1, 2], [2, 1, 2])
+    assert plan[::-2] == fb.Plan([1, 2, 3, 0], [0, 2, 4], widths=[6, 4], packed=True, dropped=[5])
+    assert repr(plan) == "Plan(3 packs, 5 rows, 1 dropped)"
+    with pytest.raises(IndexError, match="batch 3"):
+        plan[3]
+
+
+@pytest.mark.parametrize(
+    "change", [{"widths": None}, {"widths": [4, 5, 7]}, {"packed": False}, {"dropped": []}]
+)
+def test_widths_packed_and_dropped_count_in_equality(change):
+    assert full_plan() == full_plan() != full_plan(**change)
+
+
+def test_shuffling_and_pickling_keep_everything():
+    plan = full_plan(costs=[7, 8, 9])
+    order = fb.permutation(3, 1, 2).tolist()
+    assert order != [0, 1, 2]
+    shuffled = copy.deepcopy(pickle.loads(pickle.dumps(plan.shuffle(1, 2))))
+    assert shuffled.tolist() == [plan.tolist()[b] for b in order]
+    assert shuffled.widths.tolist() == [4 + b for b in order]
+    assert shuffled.costs.tolist() == [7 + b for b in order]
+    assert (shuffled.packed, shuffled.shuffled, shuffled.lower_bound) == (True, True, 2)
+    assert shuffled.dropped.tolist() == [5]
+
+
+@given(st.lists(st.integers(0, 2**59), min_size=1, max_size=40), st.integers(1, 7))
+def test_stats_equal_plain_sums(lengths, size):
+    plan = fb.group(len(lengths), size, seed=0)
+    slots = sum(len(rows) * max(lengths[row] for row in rows) for rows in plan.tolist())
+    assert plan.stats(lengths) == (len(plan), len(lengths), sum(lengths), slots)
+
+
+def test_stats_count_widths_and_columns():
+    lengths = [1, 2, 3, 3, 5, 9]
+    assert full_plan().stats(lengths) == (3, 5, 14, 15)
+    assert full_plan(packed=False).stats(lengths).slots == 2 * 4 + 5 + 2 * 6
+    assert fb.group(2, 2).stats([[1, 4], [2, 3]]) == (1, 2, 10, 12)
+    assert fb.group(0, 1).stats([]).efficiency == 1.0
+
+
+def test_stats_refuse_lengths_that_do_not_fit_the_plan():
+    with pytest.raises(IndexError, match="row 3, but there are 3 lengths"):
+        full_plan().stats([1, 1, 1])
+    with pytest.raises(ValueError, match="row 1 has length -1"):
+        fb.group(2, 1).stats([1, -1])
+    with pytest.raises(ValueError, match="passes 2"):
+        fb.group(2, 2).stats([2**62, 2**62])
+
+
+def test_offsets_changed_after_the_check_are_caught():
+    plan = full_plan()
+    plan.offsets[1] = 10**12
+    for use in (list, lambda p: p.shuffle(0), lambda p: p.stats([1] * 5)):
+        with pytest.raises(ValueError, match="offsets"):
+            use(plan)
+
+
+def test_restore_puts_any_kind_of_result_in_row_order():
+    plan = full_plan()
+    assert plan.restore(plan.indices * 10).tolist() == [0, 10, 20, 30, 40]
+    assert plan.restore([str(row) for row in plan.indices]) == list("01234")
+    assert plan.restore([batch * 10 for batch in plan]).tolist() == [0, 10, 20, 30, 40]
+    assert plan.restore(iter(plan.tolist())) == [0, 1, 2, 3, 4]
+    rows = fb.Ragged.from_rows([[row] * row for row in range(5)])
+    assert plan.restore(rows.take(plan.indices)).tolist() == rows.tolist()
+    padded = [np.full((len(batch), b + 1), batch[:, None]) for b, batch in enumerate(plan)]
+    assert [row[0] for row in plan.restore(padded)] == [0, 1, 2, 3, 4]
+
+
+def test_restore_skips_dropped_rows_and_keeps_the_first_of_a_repeat():
+    assert fb.Plan([7, 2, 7], [0, 3]).restore(["a", "b", "c"]) == ["b", "a"]
+
+
+def test_restore_refuses_results_that_do_not_match():
+    with pytest.raises(ValueError, match="plan's 5 rows"):
+        full_plan().restore(np.zeros(4))
+    with pytest.raises(ValueError, match=r"outputs\[0\]"):
+        full_plan().restore([[1], [2, 3], [4, 5]])
+
+
+@pytest.mark.parametrize(
+    ("offsets", "options", "message"),
+    [
+        ([], {}, "empty"),
+        ([0, 2, 1, 2], {}, "batch 1 has offsets"),
+        ([0, 3], {}, "batch 0 has offsets"),
+        ([0, 1], {}, "from 0 to the number of indices"),
+        ([0, 2], {"widths": [1, 2]}, "widths must have one entry"),
+        ([0, 2], {"widths": [-1]}, r"widths\[0\]"),
+    ],
+)
+def test_a_malformed_plan_is_refused(offsets, options, message):
+    with pytest.raises(ValueError, match=message):
+        fb.Plan([0, 1], offsets, **options)

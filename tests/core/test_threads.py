@@ -1,0 +1,92 @@
+import concurrent.futures
+import contextlib
+import os
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import fastbatch as fb
+from fastbatch._core import runtime
+
+ROWS = 300_000
+
+
+def run(code, **environment):
+    return subprocess.run(
+        [sys.executable, "-c", f"import fastbatch as fb, os\n{code}"],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+
+
+def test_the_count_is_the_setting_else_the_environment():
+    code = "print(fb.get_num_threads()); fb.set_num_threads(2); print(fb.get_num_threads())"
+    assert run(code, FASTBATCH_NUM_THREADS="5").stdout.split() == ["5", "2"]
+    assert "FASTBATCH_NUM_THREADS must be" in run(code, FASTBATCH_NUM_THREADS="many").stderr
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_the_default_count_is_the_cpus_this_process_may_use():
+    code = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); print(fb.get_num_threads())"
+    assert run(code, FASTBATCH_NUM_THREADS="").stdout == "1\n"
+
+
+def test_a_worker_thread_uses_one_thread():
+    fb.set_num_threads(4)
+    with concurrent.futures.ThreadPoolExecutor(1, initializer=runtime.enter_worker) as pool:
+        assert pool.submit(fb.get_num_threads).result() == 1
+    assert fb.get_num_threads() == 4
+
+
+@pytest.mark.parametrize("count", [0, -1, 1025, 1.0, "2"])
+def test_a_bad_count_is_refused(count):
+    with pytest.raises((TypeError, ValueError), match=r"^n must"):
+        fb.set_num_threads(count)
+
+
+def test_threaded_kernels_work_in_the_child_of_a_fork():
+    code = f"""
+expected = fb.permutation({ROWS}, 0)
+if (child := os.fork()) == 0:
+    os._exit(int((fb.permutation({ROWS}, 0) != expected).any()))
+print(os.waitpid(child, 0)[1])
+"""
+    assert run(code, FASTBATCH_NUM_THREADS="3").stdout == "0\n"
+
+
+def test_many_callers_may_use_the_pool_at_once():
+    fb.set_num_threads(3)
+    expected = [fb.permutation(ROWS, seed) for seed in range(16)]
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        orders = list(pool.map(fb.permutation, [ROWS] * 16, range(16)))
+    assert np.array_equal(orders, expected)
+
+
+def test_the_first_fault_is_reported_on_any_thread_count(threads):
+    lengths = np.ones(2_000_000, np.int64)
+    lengths[1_234_567:] = -1
+    with pytest.raises(ValueError, match="row 1234567 "):
+        fb.argsort(lengths)
+
+
+def test_lengths_that_change_under_a_kernel_never_crash_it():
+    lengths, done = np.zeros(ROWS, np.int64), threading.Event()
+
+    def scribble():
+        while not done.is_set():
+            for value in (0, 5, 2**40, 100, -1, 0, 1):
+                lengths[::2] = value
+
+    writer = threading.Thread(target=scribble)
+    writer.start()
+    try:
+        for seed in range(30):
+            with contextlib.suppress(RuntimeError, ValueError):
+                assert len(fb.cluster(lengths, 7, seed=seed).indices) == ROWS
+    finally:
+        done.set()
+        writer.join()
