@@ -1,0 +1,147 @@
+"""`prepare`: raw text in, a tokenized corpus out."""
+
+from __future__ import annotations
+
+import codecs
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from fastbatch._core.integers import as_int
+from fastbatch.arrays.arguments import as_flag, check_choice
+from fastbatch.corpus.disk import PathLike, as_path
+from fastbatch.corpus.store import Corpus
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+_MAX_WORKERS = 1 << 16
+
+
+def prepare(
+    inputs: PathLike | Iterable[PathLike],
+    out: PathLike,
+    *,
+    tokenizer: str | os.PathLike[str] | Callable[[list[str]], Any] | Any = "bytes",
+    field: str | Sequence[str] = "text",
+    unit: str = "line",
+    eos: int | Mapping[str, int] | None = None,
+    workers: int | None = None,
+    executor: str | Executor = "local",
+    on_error: str = "raise",
+    overwrite: bool = False,
+    format: str | None = None,
+    encoding: str | None = None,
+    quotes: bool = True,
+    add_special_tokens: bool = True,
+    shard_bytes: int | None = None,
+    progress: bool | None = None,
+) -> Corpus:
+    """Tokenizes the records of `inputs` into a corpus in the folder `out`, one row each.
+
+    Memory does not grow with the input, and the corpus is the same bytes for any `workers` and
+    `executor`. After a crash, the same call goes on from the shards that were finished.
+
+    Args:
+        inputs: Files, folders and globs of JSON Lines, JSON, plain text, CSV, TSV, Parquet or
+            Arrow. The text formats may be compressed with gzip, zstd, bzip2 or xz.
+        out: The corpus's folder.
+        tokenizer: `"bytes"` (UTF-8), a `tokenizer.json`, a Hugging Face model's name or tokenizer,
+            or a function from a list of texts to a list of id lists. Truncation and padding are
+            turned off. A function is called from several threads at once.
+        field: The field to read, or several, each of which becomes a column. One that holds lists
+            of integers is not tokenized.
+        unit: What makes a record in plain text: a `"line"`, a `"paragraph"` or a `"file"`.
+        eos: An id to end every row with, or a dict that gives one to some of the fields.
+        workers: The most tasks at a time; by default, enough for every core.
+        executor: `"local"`, `"ray"` (a running cluster) or a `concurrent.futures.Executor`.
+        on_error: `"raise"` names the first bad record; `"skip"` lists all in `Corpus.skipped`.
+        overwrite: Whether to replace a corpus, or unfinished work of another call, in `out`.
+        format: `"jsonl"`, `"json"`, `"text"`, `"csv"`, `"tsv"`, `"parquet"` or `"arrow"`, for
+            every file; by default each file's name tells.
+        encoding: The codec of files without a byte-order mark, if it is not UTF-8 or UTF-16.
+        quotes: False makes quotation marks in CSV and TSV ordinary text.
+        add_special_tokens: Whether a Hugging Face tokenizer adds its own, as BERT's `[CLS]`.
+        shard_bytes: About how much input makes one shard; by default it follows the input's size.
+        progress: Whether to show a bar on stderr; by default, if that is a terminal.
+
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     notes = pathlib.Path(folder, "notes.txt")
+    ...     _ = notes.write_text("hi\\nyou\\n")
+    ...     prepare(notes, f"{folder}/corpus", eos=0).rows.tolist()
+    [[104, 105, 0], [121, 111, 117, 0]]
+    """
+    # These need pyarrow, which opening a corpus does not.
+    from concurrent.futures import Executor
+
+    from fastbatch.corpus import readers
+    from fastbatch.corpus.building import build
+    from fastbatch.corpus.readers.sources import find_sources
+    from fastbatch.corpus.tokenizing import load_tokenizer
+
+    folder, fields = as_path(out, "out"), _as_fields(field)
+    check_choice(unit, "unit", readers.text.UNITS)
+    check_choice(on_error, "on_error", ("raise", "skip"))
+    if format is not None:
+        check_choice(format, "format", readers.FORMATS)
+    if not isinstance(executor, (str, Executor)):
+        raise TypeError(
+            'executor must be "local", "ray" or a concurrent.futures.Executor, '
+            f"not {type(executor).__name__}"
+        )
+    if isinstance(executor, str):
+        check_choice(executor, "executor", ("local", "ray"))
+    options: dict[str, Any] = {
+        "fields": fields,
+        "unit": unit,
+        "eos": _as_eos(eos, fields),
+        "on_error": on_error,
+        "format": format,
+        "encoding": None if encoding is None else _as_codec(encoding),
+        "quotes": as_flag(quotes, "quotes"),
+        "add_special_tokens": as_flag(add_special_tokens, "add_special_tokens"),
+        "shard_bytes": None if shard_bytes is None else as_int(shard_bytes, "shard_bytes", 1),
+    }
+    workers = None if workers is None else as_int(workers, "workers", 1, _MAX_WORKERS)
+    overwrite = as_flag(overwrite, "overwrite")
+    progress = None if progress is None else as_flag(progress, "progress")
+    build(
+        find_sources(inputs, format, options["encoding"], folder),
+        folder,
+        load_tokenizer(tokenizer, options["add_special_tokens"]),
+        options,
+        executor=executor,
+        workers=workers,
+        overwrite=overwrite,
+        progress=progress,
+    )
+    return Corpus.open(folder)
+
+
+def _as_fields(field: object) -> list[str]:
+    fields = [field] if isinstance(field, str) else field
+    if not isinstance(fields, (list, tuple)) or not all(isinstance(name, str) for name in fields):
+        raise TypeError("field must be a name or a list of names")
+    if not fields or len(set(fields)) < len(fields):
+        raise ValueError(f"field must give one or more different names, not {fields}")
+    return list(fields)
+
+
+def _as_eos(eos: Any, fields: list[str]) -> dict[str, int]:
+    if eos is None:
+        return {}
+    by_field = eos if isinstance(eos, Mapping) else dict.fromkeys(fields, eos)
+    for name in by_field:
+        check_choice(name, "a key of eos", fields)
+    return {name: as_int(by_field[name], "eos", 0) for name in fields if name in by_field}
+
+
+def _as_codec(encoding: object) -> str:
+    if not isinstance(encoding, str):
+        raise TypeError(f"encoding must be a codec's name, not {type(encoding).__name__}")
+    try:
+        b"text".decode(encoding, "replace")
+    except (LookupError, ValueError):
+        raise ValueError(f"encoding must be a text codec's name, not {encoding!r}") from None
+    return codecs.lookup(encoding).name.removesuffix("-sig")

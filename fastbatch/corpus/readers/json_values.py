@@ -1,0 +1,126 @@
+"""A `.json` file: JSON Lines under that name, an array of objects, or objects that span lines."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from fastbatch.corpus.readers import jsonl, records
+from fastbatch.corpus.readers.objects import Objects
+from fastbatch.corpus.readers.records import (
+    NOT_UTF8,
+    Bad,
+    Records,
+    Request,
+    Span,
+    Unreadable,
+    is_encodable,
+    too_large,
+)
+from fastbatch.corpus.readers.streams import Stream
+
+_NOT_BY_LINE = re.compile(rb"\s*(\[|[^\r\n]*[\[{,][ \t]*[\r\n])")
+_SPACE = re.compile(r"[ \t\r\n]*")
+# No token but a string is longer, so an error further from the buffer's end is a real one.
+_LONGEST_TOKEN = 16
+
+
+def split(path: str, request: Request, size: int) -> list[Span] | None:
+    return jsonl.split(path, request, size) if _is_by_line(path, request) else None
+
+
+def read(path: str, request: Request, span: Span | None) -> Iterator[Records]:
+    if _is_by_line(path, request):
+        yield from jsonl.read(path, request, span)
+        return
+    objects, size = Objects(request), 0
+    with Stream(path, request.encoding) as stream:
+        values = _Values(stream, request.block_bytes)
+        for line, value, text in values:
+            if is_encodable(text):
+                objects.add(line, value)
+            else:
+                objects.bad.append(Bad(line, NOT_UTF8))
+            size += len(text)
+            if size >= request.block_bytes:
+                size = 0
+                yield objects.take(line, stream.position)
+        yield objects.take(values.line, stream.position)
+
+
+def _is_by_line(path: str, request: Request) -> bool:
+    with Stream(path, request.encoding) as stream:
+        return not _NOT_BY_LINE.match(stream.head)
+
+
+class _Values:
+    """Walks the top level of a file, and leaves each value in it to `json`."""
+
+    def __init__(self, stream: Stream, size: int) -> None:
+        self._stream, self._size = stream, size
+        self._decode = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode
+        self._parse = json.JSONDecoder().raw_decode
+        self._text, self._at, self.line = "", 0, 1
+
+    def __iter__(self) -> Iterator[tuple[int, Any, str]]:
+        """The line, the value and the source text of each record."""
+        while self._peek():
+            if not self._skip("["):
+                yield self._take_value()
+            elif not self._skip("]"):
+                yield self._take_value()
+                while self._skip(","):
+                    yield self._take_value()
+                if not self._skip("]"):
+                    raise Unreadable(self.line, "the JSON array lacks a comma or its closing ]")
+
+    def _refill(self) -> bool:
+        rest = self._text[self._at :]
+        data = self._stream.read(max(self._size, len(rest)))
+        self._text, self._at = rest + self._decode(data, not data), 0
+        return bool(data)
+
+    def _advance(self, end: int) -> None:
+        self.line += self._text.count("\n", self._at, end)
+        self._at = end
+
+    def _peek(self) -> str:
+        while True:
+            space = _SPACE.match(self._text, self._at)
+            assert space
+            self._advance(space.end())
+            if self._at < len(self._text) or not self._refill():
+                return self._text[self._at : self._at + 1]
+
+    def _skip(self, mark: str) -> bool:
+        found = self._peek() == mark
+        self._at += found
+        return found
+
+    def _take_value(self) -> tuple[int, Any, str]:
+        self._peek()
+        more = True
+        while True:
+            try:
+                value, end = self._parse(self._text, self._at)
+                if not more or end + _LONGEST_TOKEN < len(self._text):
+                    break
+            except json.JSONDecodeError as error:
+                cut = error.pos + _LONGEST_TOKEN >= len(self._text) or "Unterminated" in error.msg
+                if not (cut and more):
+                    self._advance(error.pos)
+                    raise Unreadable(self.line, f"this is not valid JSON ({error.msg})") from None
+            except (ValueError, RecursionError):
+                reason = "the JSON is nested too deeply, or has a huge number"
+                raise Unreadable(self.line, reason) from None
+            if len(self._text) - self._at > records.MAX_RECORD_BYTES + _LONGEST_TOKEN:
+                raise too_large(self.line)
+            more = self._refill()
+        line, text = self.line, self._text[self._at : end]
+        if len(text) > records.MAX_RECORD_BYTES:
+            raise too_large(line)
+        self._advance(end)
+        return line, value, text

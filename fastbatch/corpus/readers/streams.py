@@ -1,0 +1,182 @@
+"""A text file as blocks of UTF-8 that end where a record does, however it is stored."""
+
+from __future__ import annotations
+
+import bz2
+import codecs
+import gzip
+import lzma
+import os
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from fastbatch.corpus.readers import records
+from fastbatch.corpus.readers.records import Span, Unreadable, pa, too_large
+
+# A CR at the end of a buffer may be half of a CRLF, so it counts only once its successor is seen.
+_NEWLINE = rb"(?:\n|\r\n|\r(?=[^\n]))"
+LINE_END = re.compile(_NEWLINE)
+PARAGRAPH_END = re.compile(_NEWLINE + rb"[ \t]*" + _NEWLINE)
+FILE_END = re.compile(rb"\A\Z.")  # never matches
+
+_HEAD_BYTES = 4096
+_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda raw: pa.CompressedInputStream(raw, "zstd"),
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+}
+_MARKS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+
+# Bytes that do not decode become invalid UTF-8, so that their record is found bad, with its line.
+_SPOIL = "fastbatch.spoil"
+codecs.register_error(_SPOIL, lambda error: ("\udcff", error.end))
+
+
+class Block(NamedTuple):
+    data: bytes
+    first: int  # the number of its first line, from 1 at the start of the span
+    last: int
+    position: int
+
+
+class Stream:
+    """The UTF-8 bytes of a file or of a span of it: decompressed, and without a byte-order mark."""
+
+    def __init__(self, path: str, encoding: str | None, span: Span | None = None) -> None:
+        self._raw = self._file = open(path, "rb")  # noqa: SIM115
+        try:
+            magic = self._raw.peek(16)
+            for pattern, decompressor in _DECOMPRESSORS.items():
+                if re.match(pattern, magic):
+                    self._file = decompressor(self._raw)
+            head = self._read_stored(_HEAD_BYTES)
+            mark, codec = _find_encoding(head, encoding)
+        except BaseException:
+            self._raw.close()
+            raise
+        self._decoder = None if codec == "utf-8" else codecs.getincrementaldecoder(codec)(_SPOIL)
+        self.seekable = self._file is self._raw and self._decoder is None
+        self._stop = span.stop if span else None
+        self.head = self._pending = self._transcode(head[len(mark) :], final=not head)
+        if span:
+            self.seek(max(span.start, len(mark)))
+
+    def __enter__(self) -> Stream:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._file.close()
+        self._raw.close()
+
+    def seek(self, offset: int) -> None:
+        self._raw.seek(offset)
+        self._pending = b""
+
+    @property
+    def position(self) -> int:
+        return self._raw.tell()
+
+    def read(self, size: int) -> bytes:
+        """The next bytes, about `size` of them; none only at the end."""
+        data, self._pending = self._pending, b""
+        if self._stop is not None:
+            size = min(size, self._stop - self.position)
+        while not data:
+            stored = self._read_stored(size)
+            data = self._transcode(stored, final=not stored)
+            if not stored:
+                break
+        return data
+
+    def blocks(self, boundary: re.Pattern[bytes], size: int) -> Iterator[Block]:
+        """Blocks that each end at the first `boundary` after `size` bytes."""
+        rest, line = b"", 1
+        while True:
+            data, match = self._read_to(boundary, rest, size)
+            if not data:
+                return
+            end = match.start() if match else len(data)
+            if end > records.MAX_RECORD_BYTES:
+                start = max((m.end() for m in boundary.finditer(data, 0, size + 2)), default=0)
+                if end - start > records.MAX_RECORD_BYTES:
+                    raise too_large(line + count_lines(data[:start]))
+            if match:
+                data, rest = data[: match.end()], data[match.end() :]
+            lines = count_lines(data) + (data[-1] not in b"\r\n")
+            yield Block(data, line, line + lines - 1, self.position)
+            if not match:
+                return
+            line += lines
+
+    def spans(self, boundary: re.Pattern[bytes], size: int) -> list[Span] | None:
+        """Cuts the file about every `size` bytes, if it can be entered in the middle."""
+        if not self.seekable:
+            return None
+        total, spans, start = os.fstat(self._raw.fileno()).st_size, [], 0
+        while start < total:
+            # The first span must reach past a byte-order mark.
+            offset = start + max(size, len(codecs.BOM_UTF8))
+            self.seek(offset)
+            _, match = self._read_to(boundary, b"", 0)
+            stop = offset + match.end() if match else total
+            spans.append(Span(start, stop, stop - start))
+            start = stop
+        return spans
+
+    def _read_to(
+        self, boundary: re.Pattern[bytes], data: bytes, size: int
+    ) -> tuple[bytes, re.Match[bytes] | None]:
+        """Extends `data` to a boundary past `size`, the end, or the limit on a record."""
+        while not (match := boundary.search(data, size)):
+            room = size + records.MAX_RECORD_BYTES + _HEAD_BYTES - len(data)
+            more = room > 0 and self.read(min(room, abs(size - len(data)) + _HEAD_BYTES))
+            if not more:
+                break
+            data += more
+        return data, match
+
+    def _read_stored(self, size: int) -> bytes:
+        try:
+            return self._file.read(size)
+        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+            if getattr(error, "errno", None):
+                raise
+            raise Unreadable(0, f"the compressed data is damaged or cut short ({error})") from None
+
+    def _transcode(self, stored: bytes, final: bool) -> bytes:
+        if self._decoder is None:
+            return stored
+        return self._decoder.decode(stored, final).encode("utf-8", "surrogatepass")
+
+
+def count_lines(data: bytes) -> int:
+    """The line ends in `data`: LF, CRLF or CR."""
+    lone = data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0
+    return data.count(b"\n") + lone
+
+
+def plain_newlines(data: bytes) -> bytes:
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+
+
+def _find_encoding(head: bytes, chosen: str | None) -> tuple[bytes, str]:
+    """The byte-order mark that a file starts with, if any, and its codec."""
+    for mark, codec in _MARKS.items():
+        if head.startswith(mark):
+            return mark, codec
+    # Without a mark, UTF-16 shows in the zero high bytes of its spaces and line ends.
+    even, odd = head[::2].count(0), head[1::2].count(0)
+    utf16 = "utf-16-be" if even > odd else "utf-16-le"
+    if chosen is not None:
+        return b"", {"utf-16": utf16, "utf-32": "utf-32-le"}.get(chosen, chosen)
+    lopsided = max(even, odd) > max(1, 8 * min(even, odd), len(head) // 64)
+    return b"", utf16 if lopsided else "utf-8"

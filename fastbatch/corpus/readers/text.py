@@ -1,0 +1,71 @@
+"""Plain text: a line, a paragraph or the file is a document."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastbatch.corpus.readers.records import (
+    NOT_UTF8,
+    Bad,
+    Records,
+    Request,
+    Span,
+    Unreadable,
+    decode,
+    pa,
+    pc,
+)
+from fastbatch.corpus.readers.streams import (
+    FILE_END,
+    LINE_END,
+    PARAGRAPH_END,
+    Block,
+    Stream,
+    plain_newlines,
+)
+
+_BOUNDARIES = {"line": LINE_END, "paragraph": PARAGRAPH_END, "file": FILE_END}
+UNITS = tuple(_BOUNDARIES)
+_BLANK_LINES = re.compile(rb"(\n(?:[ \t]*\n)+)")
+
+
+def split(path: str, request: Request, size: int) -> list[Span] | None:
+    if request.unit == "file":
+        return None
+    with Stream(path, request.encoding) as stream:
+        return stream.spans(_BOUNDARIES[request.unit], size)
+
+
+def read(path: str, request: Request, span: Span | None) -> Iterator[Records]:
+    if len(request.fields) > 1:
+        raise Unreadable(0, f"plain text has one field, but {len(request.fields)} were asked for")
+    with Stream(path, request.encoding, span) as stream:
+        block = None
+        for block in stream.blocks(_BOUNDARIES[request.unit], request.block_bytes):
+            yield _parse(block, request.unit)
+        if block is None and request.unit == "file":
+            yield _parse(Block(b"", 1, 1, 0), "file")
+
+
+def _parse(block: Block, unit: str) -> Records:
+    data = plain_newlines(block.data)
+    if unit == "line":
+        lines = pc.split_pattern(pa.array([data], pa.large_binary()), b"\n").values
+        texts = decode(lines)
+        filled = pc.fill_null(pc.not_equal(pc.ascii_trim(texts, " \t"), ""), True)
+        texts, places = texts.filter(filled), np.flatnonzero(filled)
+    elif unit == "paragraph":
+        # With blank lines on both sides, paragraphs and gaps alternate between two empty strings.
+        pieces = _BLANK_LINES.split(b"\n\n" + data + b"\n\n")
+        texts = decode(pa.array(pieces[2:-1:2], pa.large_binary()))
+        if texts.null_count:
+            places = np.cumsum([piece.count(b"\n") for piece in pieces])[1::2] - 2
+    else:
+        texts, places = decode(pa.array([data], pa.large_binary())), np.zeros(1, np.intp)
+    bad = []
+    if texts.null_count:
+        bad = [Bad(block.first + int(places[i]), NOT_UTF8) for i in np.flatnonzero(texts.is_null())]
+    return Records([texts.drop_null()], bad, block.last, block.position)

@@ -1,0 +1,201 @@
+"""Texts to token ids: UTF-8 bytes, a Hugging Face tokenizer, or the user's function."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastbatch.arrays.extras import require
+from fastbatch.arrays.ragged import Ragged
+from fastbatch.corpus.disk import write_whole
+from fastbatch.corpus.dtypes import smallest_dtype
+from fastbatch.corpus.readers.records import IDS
+
+_PARALLELISM = "TOKENIZERS_PARALLELISM"
+
+
+class Tokenizer(ABC):
+    name: str
+    largest_id: int | None  # None where only the rows can tell
+
+    @abstractmethod
+    def encode(self, texts: Any) -> Ragged:
+        """The ids of an Arrow array of `TEXT` that has no nulls."""
+
+    def fingerprint(self, sample: list[Any]) -> str:
+        """What tells this tokenizer from another. `sample` holds the first texts of the input."""
+        return self.name
+
+    def share(self, folder: Path) -> Tokenizer:
+        """The tokenizer as it is sent with each task, to workers that see `folder`."""
+        return self
+
+
+class _Bytes(Tokenizer):
+    name, largest_id = "bytes", 255
+
+    def encode(self, texts: Any) -> Ragged:
+        _, offsets, data = texts.buffers()
+        ends = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
+        return Ragged(np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]], ends - ends[0])
+
+
+@dataclass(repr=False)
+class _Function(Tokenizer):
+    function: Callable[[list[str]], Any]
+    largest_id = None
+
+    def __post_init__(self) -> None:
+        self.name = getattr(self.function, "__qualname__", type(self.function).__qualname__)
+
+    def encode(self, texts: Any) -> Ragged:
+        result = self.function(texts.to_pylist())
+        wanted = "the tokenizer must return a list of integer ids for each text"
+        if isinstance(result, (Mapping, str, bytes)):
+            raise TypeError(f"{wanted}, not a {type(result).__name__}")
+        try:
+            rows = Ragged.from_rows(result)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise TypeError(f"{wanted}: {error}") from error
+        if len(rows) != len(texts):
+            raise ValueError(f"{wanted}, but gave {len(rows):,} lists for {len(texts):,} texts")
+        if not rows.lengths.any():
+            return Ragged.from_lengths(np.empty(0, np.uint8), rows.lengths)
+        if rows.dtype.kind not in "iu" or rows.step_shape:
+            raise TypeError(f"{wanted}, but gave {rows!r}")
+        return rows
+
+    def fingerprint(self, sample: list[Any]) -> str:
+        code = getattr(getattr(self.function, "__code__", None), "co_code", b"")
+        digest = hashlib.sha256(self.name.encode() + code)
+        for texts in sample:
+            rows = self.encode(texts)
+            digest.update(rows.lengths.tobytes() + rows.values.astype(np.int64).tobytes())
+        return digest.hexdigest()
+
+
+@dataclass(repr=False)
+class _HuggingFace(Tokenizer):
+    name: str
+    largest_id: int
+    definition: bytes | Path
+    digest: str
+    add_special_tokens: bool
+    split_special_tokens: bool
+
+    def encode(self, texts: Any) -> Ragged:
+        os.environ.setdefault(_PARALLELISM, "false")  # in another process; see `serial_batches`
+        tokenizer = _load_shared(self.definition, self.split_special_tokens)
+        try:
+            encodings = tokenizer.encode_batch_fast(
+                texts.to_pylist(), add_special_tokens=self.add_special_tokens
+            )
+        except Exception as error:  # tokenizers raises nothing narrower
+            raise ValueError(f"the tokenizer {self.name} failed: {error}") from error
+        dtype = smallest_dtype(0, self.largest_id)
+        return Ragged.from_rows([encoding.ids for encoding in encodings], dtype)
+
+    def fingerprint(self, sample: list[Any]) -> str:
+        return self.digest + " split" * self.split_special_tokens
+
+    def share(self, folder: Path) -> Tokenizer:
+        # The definition has megabytes, and is too slow to parse for every task.
+        assert isinstance(self.definition, bytes)
+        path = folder / f"tokenizer-{self.digest[:16]}.json"
+        write_whole(path, self.definition, folder)
+        return replace(self, definition=path)
+
+
+@functools.lru_cache(maxsize=1)
+def _load_shared(path: Path, split_special_tokens: bool) -> Any:
+    tokenizer = require("tokenizers", "corpus").Tokenizer.from_buffer(path.read_bytes())
+    tokenizer.encode_special_tokens = split_special_tokens
+    return tokenizer
+
+
+def load_tokenizer(value: Any, add_special_tokens: bool) -> Tokenizer:
+    """The tokenizer that `prepare`'s argument stands for."""
+    if isinstance(value, str) and value == "bytes":
+        return _Bytes()
+    if isinstance(value, (str, os.PathLike)):
+        name, loaded = os.fsdecode(value), _open(value)
+    elif hasattr(given := getattr(value, "backend_tokenizer", value), "encode_batch_fast"):
+        # A copy, since the user's own keeps its truncation and padding.
+        loaded = require("tokenizers", "corpus").Tokenizer.from_str(given.to_str())
+        loaded.encode_special_tokens = given.encode_special_tokens
+        name = getattr(value, "name_or_path", "") or type(value).__name__
+    elif callable(value):
+        return _Function(value)
+    else:
+        raise TypeError(
+            'tokenizer must be "bytes", a tokenizer.json, a model\'s name, a Hugging Face '
+            f"tokenizer or a function, not {type(value).__name__}"
+        )
+    loaded.no_truncation()
+    loaded.no_padding()
+    if getattr(loaded.model, "dropout", None):
+        loaded.model.dropout = None
+    ids = [0, *loaded.get_vocab(with_added_tokens=True).values()]
+    if loaded.post_processor is not None:  # its ids need not be in the vocabulary
+        ids += loaded.encode("").ids
+    definition = loaded.to_str().encode()
+    digest = hashlib.sha256(definition).hexdigest()
+    split = loaded.encode_special_tokens
+    return _HuggingFace(name, max(ids), definition, digest, add_special_tokens, split)
+
+
+def _open(value: str | os.PathLike[str]) -> Any:
+    name = os.fsdecode(value)
+    path = os.path.join(name, "tokenizer.json") if os.path.isdir(name) else name
+    is_file = os.path.isfile(path)
+    is_name = isinstance(value, str) and name[:1].isalnum() and not name.endswith(".json")
+    if not (is_file or is_name):
+        raise FileNotFoundError(f"the tokenizer file {path!r} does not exist")
+    factory = require("tokenizers", "corpus").Tokenizer
+    try:
+        return factory.from_file(path) if is_file else factory.from_pretrained(name)
+    except Exception as error:  # tokenizers raises nothing narrower
+        what = "a tokenizer.json" if is_file else '"bytes", a file or a model that could be fetched'
+        reason = str(error).strip().partition("\n")[0]
+        raise ValueError(f"the tokenizer {name!r} is not {what} ({reason})") from error
+
+
+@contextlib.contextmanager
+def serial_batches() -> Iterator[None]:
+    """Keeps each batch on its worker's thread, unless the user chose otherwise.
+
+    Workers with a batch each are faster than the threads that `tokenizers` starts within one, and
+    only so does `workers` bound the cores in use. The variable is its only switch.
+    """
+    chosen = _PARALLELISM in os.environ
+    os.environ.setdefault(_PARALLELISM, "false")
+    try:
+        yield
+    finally:
+        if not chosen:
+            os.environ.pop(_PARALLELISM, None)
+        _load_shared.cache_clear()
+
+
+def to_rows(column: Any, tokenizer: Tokenizer, eos: int | None) -> Ragged:
+    """A column of records as rows of ids, each followed by `eos` if there is one."""
+    if column.type == IDS:
+        offsets = column.offsets.to_numpy()
+        rows = Ragged(column.flatten().to_numpy(), offsets - offsets[0])
+    else:
+        rows = tokenizer.encode(column)
+    if eos is None:
+        return rows
+    values, offsets = rows.values, rows.offsets
+    dtype = smallest_dtype(int(values.min(initial=0)), max(int(values.max(initial=0)), eos))
+    ended = np.insert(values.astype(dtype, copy=False), offsets[1:], eos)
+    return Ragged(ended, offsets + np.arange(len(offsets)))
