@@ -62,7 +62,7 @@ def cut_batches(
 
 
 def shuffle_batches(cnp.ndarray order, cnp.ndarray offsets not None, key):
-    """`(indices, offsets, chosen)` of the batches in a random order, from `cut_batches`' offsets."""
+    """`(indices, offsets, chosen)` of the batches from `cut_batches`, in a random order."""
     cdef fb_items items = items_of(order)
     cdef const int64_t *bounds = int64_data(offsets)
     cdef int64_t count = len(offsets) - 1, rows = bounds[count]
@@ -89,7 +89,7 @@ def jittered(cnp.ndarray lengths, int64_t scale, double jitter, uint64_t key):
     return keys
 
 
-def measure_batches(cnp.ndarray lengths, cnp.ndarray indices not None, cnp.ndarray offsets not None):
+def measure_batches(cnp.ndarray lengths, cnp.ndarray indices, cnp.ndarray offsets):
     """`(tokens, longest)`: the sum and the greatest of the lengths in each batch."""
     cdef fb_ints ints = ints_of(lengths)
     cdef const int64_t *rows = int64_data(indices)
@@ -107,6 +107,6 @@ def measure_batches(cnp.ndarray lengths, cnp.ndarray indices not None, cnp.ndarr
     if status.code == FB_BAD_INDEX:
         raise IndexError(f"the plan has row {rows[status.at]}, but there are {ints.count} lengths")
     if status.code == FB_BAD_OFFSETS:
-        raise ValueError(f"the offsets of batch {status.at} go backwards or lie outside the indices")
+        raise ValueError(f"the offsets of batch {status.at} go backwards or past the indices")
     check_lengths(status, lengths)
     return tokens, longest

@@ -46,7 +46,7 @@ cdef extern from "lazy.h" nogil:
     void fb_lazy_apply(const fb_lazy *lazy, int64_t *values, int64_t count, fb_simd simd)
 
 
-# From here on the lengths leave the cache, and a pass to find their range costs a tenth of the sort.
+# From here on the lengths leave the cache, and a pass to find their range is worth saving.
 cdef int64_t GUESS_FROM_ROWS = 1 << 16
 
 

@@ -1,0 +1,1 @@
+"""Measures fastbatch beside its peers: `python -m benchmarks --help`."""

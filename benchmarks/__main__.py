@@ -1,0 +1,98 @@
+"""Runs each case beside its peers, in a process of its own, and prints times and ratios."""
+
+from __future__ import annotations
+
+import argparse
+import concurrent.futures
+import fnmatch
+import json
+import multiprocessing
+import os
+import platform
+import re
+import sys
+import traceback
+from pathlib import Path
+
+import numpy as np
+
+import fastbatch as fb
+from benchmarks import report
+from benchmarks.measure import load_cases, run_case
+from fastbatch._core.runtime import simd_path
+
+
+def describe_machine() -> dict[str, object]:
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    return {
+        "processor": model[1] if model else platform.processor(),
+        "system": f"{platform.system()} {platform.machine()}",
+        "memory_gib": round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30),
+        "threads": fb.get_num_threads(),
+        "simd": simd_path(),
+        "python": platform.python_version(),
+        "numpy": np.__version__,
+        "fastbatch": fb.__version__,
+    }
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", help='cases, or patterns such as "pad*" (default: all)')
+    add("--list", action="store_true", help="list the cases")
+    add("--data", type=Path, metavar="DIR", help="the real data sets (default: synthetic input)")
+    add("--scale", type=float, default=1.0, help="times the usual size of the inputs")
+    add("--seconds", type=float, default=2.0, help="rounds go on this long (default: 2)")
+    add("--growth", action="store_true", help="also time a tenth of the size, and ten times")
+    add("--json", type=Path, metavar="FILE", help="save the results")
+    add("--compare", type=Path, metavar="OLD.json", help="exit with 1 if a case has regressed")
+    arguments = parser.parse_args()
+    if arguments.data and not arguments.data.is_dir():
+        parser.error(f"--data {arguments.data} is not a folder")
+    try:
+        old = json.loads(arguments.compare.read_text())["results"] if arguments.compare else []
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        parser.error(f"--compare {arguments.compare} is not a saved run: {error}")
+    arguments.old = {result["name"]: result for result in old}
+    every = [case.name for case in load_cases()]
+    for pattern in arguments.names:
+        if not fnmatch.filter(every, pattern):
+            parser.error(f"no case is named {pattern}; see --list")
+    patterns = arguments.names or ["*"]
+    arguments.names = [name for name in every if any(fnmatch.fnmatch(name, p) for p in patterns)]
+    return arguments
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    if arguments.list:
+        print("\n".join(arguments.names))
+        return 0
+    machine, results, failed = describe_machine(), [], False
+    print(", ".join(f"{key} {value}" for key, value in machine.items()))
+    options = (arguments.data, arguments.scale, arguments.seconds, arguments.growth)
+    for name in arguments.names:
+        # One case's heap, and the threads that its peers start, must not slow the next.
+        with concurrent.futures.ProcessPoolExecutor(
+            1, multiprocessing.get_context("spawn")
+        ) as pool:
+            try:
+                results.append(pool.submit(run_case, name, *options).result())
+            except Exception:
+                print(f"\n{name} FAILED\n{traceback.format_exc()}", file=sys.stderr)
+                failed = True
+                continue
+        print("", *report.describe(results[-1]), sep="\n", flush=True)
+        if name in arguments.old:
+            line, regressed = report.compare(arguments.old[name], results[-1])
+            print(f"  {'REGRESSION' if regressed else 'compared'} {line}")
+            failed = failed or regressed
+        if arguments.json:
+            arguments.json.write_text(json.dumps({"machine": machine, "results": results}) + "\n")
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

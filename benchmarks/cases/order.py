@@ -1,0 +1,141 @@
+"""Shuffling, sorting and clustering by length."""
+
+import functools
+import statistics
+import subprocess
+import sys
+
+import numpy as np
+
+import fastbatch as fb
+from benchmarks.case import Figure, Peer, Race, Setting, case
+from benchmarks.lengths import WIKIPEDIA_ROWS, wikipedia
+from benchmarks.memory import with_peak
+
+
+def same_rows(ours, theirs):
+    """Whether both are permutations of the same rows."""
+    counts = [np.bincount(np.asarray(order), minlength=len(ours)) for order in (ours, theirs)]
+    return bool((counts[0] == 1).all() and (counts[1] == 1).all())
+
+
+def permutation_race(n, peers=()):
+    generator = np.random.default_rng(0)
+    numpy = Peer(
+        "NumPy Generator.permutation", lambda: lambda: generator.permutation(n), "numpy", same_rows
+    )
+    return Race(f"{n:,} rows", lambda: fb.permutation(n, 0), [numpy, *peers])
+
+
+@case("permutation", "Planning", target=4, goal=10, grows=True)
+def permutation(setting: Setting):
+    n = setting.size(WIKIPEDIA_ROWS)
+
+    def randperm():
+        import torch
+
+        return lambda: torch.randperm(n)
+
+    return permutation_race(n, [Peer("torch.randperm", randperm, "torch", same_rows)])
+
+
+def argsort_race(lengths, described):
+    peer = Peer("NumPy stable argsort", lambda: lambda: lengths.argsort(kind="stable"), "numpy")
+    return Race(f"{described}, {lengths.dtype}", lambda: fb.argsort(lengths), [peer])
+
+
+@case("argsort", "Planning", target=15, goal=40, grows=True)
+def argsort(setting: Setting):
+    return argsort_race(*wikipedia(setting, setting.size(WIKIPEDIA_ROWS)))
+
+
+@case("argsort/int16", "Planning")
+def argsort_int16(setting: Setting):
+    lengths, described = wikipedia(setting, setting.size(WIKIPEDIA_ROWS))
+    return argsort_race(lengths.astype(np.int16), described)
+
+
+@case("argsort/wide", "Planning")
+def argsort_wide(setting: Setting):
+    n = setting.size(WIKIPEDIA_ROWS)
+    lengths = np.random.default_rng(0).integers(0, 2**40, n)
+    return argsort_race(lengths, f"{n:,} synthetic lengths up to 2**40")
+
+
+def cluster_race(lengths, described, max_tokens):
+    generator = np.random.default_rng(0)
+
+    def shuffle_then_sort():
+        order = generator.permutation(len(lengths))
+        return order[lengths[order].argsort(kind="stable")]
+
+    def agrees(plan, order):
+        # The peer does not cut, so its order must be what ours is once its batches are sorted.
+        first, last = (
+            lengths[plan.indices[plan.offsets[:-1]]],
+            lengths[plan.indices[plan.offsets[1:] - 1]],
+        )
+        in_order = np.concatenate([plan[b] for b in np.lexsort((last, first))])
+        fits = (plan.sizes * last <= max_tokens).all()
+        return fits and same_rows(in_order, order) and (lengths[in_order] == lengths[order]).all()
+
+    peer = Peer("fairseq's recipe in NumPy, uncut", lambda: shuffle_then_sort, "numpy", agrees)
+    return Race(described, lambda: fb.cluster(lengths, max_tokens=max_tokens, seed=0), [peer])
+
+
+@case("cluster/max_tokens", "Planning", target=12, goal=30, grows=True)
+def cluster_by_tokens(setting: Setting):
+    return cluster_race(*wikipedia(setting, setting.size(WIKIPEDIA_ROWS)), 16384)
+
+
+@case("cluster/batch_size", "Planning", target=30, goal=80, grows=True)
+def cluster_by_rows(setting: Setting):
+    lengths, described = wikipedia(setting, setting.size(1_000_000))
+
+    def length_grouped():
+        from transformers.trainer_pt_utils import LengthGroupedSampler
+
+        sampler = LengthGroupedSampler(64, lengths=lengths.tolist())
+        return lambda: list(sampler)
+
+    def agrees(plan, order):
+        theirs = fb.group(order, 64).stats(lengths)
+        return same_rows(plan.indices, order) and plan.stats(lengths).slots <= theirs.slots
+
+    peer = Peer("transformers LengthGroupedSampler", length_grouped, "transformers", agrees)
+    return Race(described, lambda: fb.cluster(lengths, 64, seed=0), [peer])
+
+
+@case("cluster/memory", "Scale")
+def cluster_memory(setting: Setting):
+    lengths, described = wikipedia(setting, setting.size(WIKIPEDIA_ROWS))
+    plan, peak = with_peak(lambda: fb.cluster(lengths, max_tokens=16384, seed=0))
+    if peak is None:
+        return []
+    times = peak / (plan.indices.nbytes + plan.offsets.nbytes)
+    label = f"peak memory of cluster, {described}"
+    return [Figure(label, times, "× the plan", "under 2.5", times < 2.5)]
+
+
+@case("import", "Scale")
+def import_time(setting: Setting):
+    code = (
+        "import numpy, time; start = time.perf_counter(); import fastbatch;"
+        "print(time.perf_counter() - start)"
+    )
+    seconds = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(9)]
+    median = statistics.median(seconds) * 1e3
+    return [Figure("import fastbatch, beyond NumPy", median, "ms", "under 30 ms", median < 30)]
+
+
+def small(race, rows, setting: Setting):
+    return race(*wikipedia(setting, rows))
+
+
+for rows in (32, 1000):
+    for name, race in {
+        "permutation": lambda lengths, _: permutation_race(len(lengths)),
+        "argsort": argsort_race,
+        "cluster": functools.partial(cluster_race, max_tokens=4096),
+    }.items():
+        case(f"{name}/{rows}", "Small inputs", target=1)(functools.partial(small, race, rows))

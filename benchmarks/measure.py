@@ -1,0 +1,152 @@
+"""Runs one case: checks that the outputs agree, then times every contender in turn."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import importlib.metadata
+import pkgutil
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import fastbatch as fb
+from benchmarks import cases
+from benchmarks.case import CASES, SECTIONS, Case, Race, Setting
+from benchmarks.memory import with_peak
+
+# A call shorter than this is timed in a loop that lasts about as long.
+SHORTEST_TIMING = 0.002
+# A call longer than this is timed once, as its output is checked.
+LONGEST_REPEATED = 5.0
+FEWEST_ROUNDS, MOST_ROUNDS = 3, 21
+
+Result = dict[str, Any]
+
+
+def load_cases() -> list[Case]:
+    for module in pkgutil.iter_modules(cases.__path__):
+        importlib.import_module(f"{cases.__name__}.{module.name}")
+    return sorted(CASES.values(), key=lambda case: SECTIONS.index(case.section))
+
+
+def version_of(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+class Contender:
+    """One call, its times and its peak memory. `threads` is fastbatch's count, if not all."""
+
+    def __init__(self, run: Callable[[], Any], threads: int | None = None) -> None:
+        self.run, self.threads, self.calls = run, threads, 1
+        self.times: list[float] = []
+        self.peak: int | None = None
+        self.repeated = True
+
+    def warm_up(self) -> Any:
+        """Runs the call for its output and its peak memory."""
+        (seconds, output), self.peak = with_peak(self._time)
+        if seconds > LONGEST_REPEATED:
+            self.times, self.repeated = [seconds], False
+        while seconds < 50 * SHORTEST_TIMING and self._time()[0] * self.calls < SHORTEST_TIMING:
+            self.calls *= 2
+        return output
+
+    def time_once(self) -> None:
+        if self.repeated:
+            self.times.append(self._time()[0])
+
+    def summary(self) -> Result:
+        return {"seconds": statistics.median(self.times), "times": self.times, "peak": self.peak}
+
+    def _time(self) -> tuple[float, Any]:
+        # The last output is freed after the clock stops.
+        fb.set_num_threads(self.threads)
+        run, loop, start = self.run, range(self.calls - 1), time.perf_counter()
+        for _ in loop:
+            run()
+        output = run()
+        seconds = (time.perf_counter() - start) / self.calls
+        fb.set_num_threads(None)
+        return seconds, output
+
+
+def take_turns(contenders: list[Contender], seconds: float) -> None:
+    deadline = time.perf_counter() + seconds
+    for done in range(MOST_ROUNDS):
+        if done >= FEWEST_ROUNDS and time.perf_counter() > deadline:
+            return
+        # Each goes first in turn, so that none always inherits another's cache.
+        first = done % len(contenders)
+        for contender in contenders[first:] + contenders[:first]:
+            contender.time_once()
+
+
+def run_race(name: str, race: Race, seconds: float) -> Result:
+    ours, alone = Contender(race.ours), Contender(race.ours, threads=1)
+    limit = None if race.limit is None else Contender(race.limit)
+    for contender in filter(None, (alone, limit)):
+        contender.warm_up()
+    output = ours.warm_up()
+    peers, skipped = [], []
+    for peer in race.peers:
+        if peer.package and version_of(peer.package) is None:
+            skipped.append(peer.name)
+            continue
+        contender = Contender(peer.prepare())
+        if not peer.agrees(output, contender.warm_up()):
+            raise AssertionError(f"{name}: the output of {peer.name} differs from ours")
+        peers.append((peer, contender))
+    del output
+    take_turns([*filter(None, (ours, alone, limit)), *(timed for _, timed in peers)], seconds)
+    return {
+        "input": race.input,
+        "ours": ours.summary(),
+        "one_thread": alone.summary(),
+        "limit": None if limit is None else limit.summary(),
+        "peers": [
+            {"name": peer.name, "shown_only": peer.shown_only, **timed.summary()}
+            for peer, timed in peers
+        ],
+        "skipped": skipped,
+        "versions": {peer.package: version_of(peer.package) for peer, _ in peers if peer.package},
+    }
+
+
+def time_ours(case: Case, setting: Setting, factor: float, seconds: float) -> float:
+    race = case.build(dataclasses.replace(setting, scale=setting.scale * factor))
+    if not isinstance(race, Race):
+        raise TypeError(f"{case.name} is not a race, so it has no growth")
+    contender = Contender(race.ours)
+    contender.warm_up()
+    take_turns([contender], seconds)
+    return float(contender.summary()["seconds"])
+
+
+def run_case(name: str, data: Path | None, scale: float, seconds: float, growth: bool) -> Result:
+    """The result of one case, as plain JSON values."""
+    case = next(case for case in load_cases() if case.name == name)
+    result = {key: value for key, value in vars(case).items() if key not in ("build", "grows")}
+    with tempfile.TemporaryDirectory(prefix="fastbatch-benchmark-") as scratch:
+        setting = Setting(data, scale, Path(scratch))
+        built = case.build(setting)
+        if not isinstance(built, Race):
+            return result | {
+                "figures": [dataclasses.asdict(figure) for figure in built],
+                "versions": {
+                    name: version_of(name) for figure in built for name in figure.packages
+                },
+            }
+        result |= run_race(name, built, seconds)
+        del built
+        if growth and case.grows:
+            result["growth"] = {
+                str(factor): time_ours(case, setting, factor, seconds / 4) for factor in (0.1, 10)
+            }
+    return result

@@ -1,0 +1,118 @@
+"""Turns results into ratios, verdicts and text."""
+
+from __future__ import annotations
+
+import statistics
+from typing import Any
+
+Result = dict[str, Any]
+
+# A ratio must fall by this share, and out of its old spread, to count as a regression.
+REGRESSION = 0.1
+
+
+def show_seconds(seconds: float) -> str:
+    size, unit = next(
+        pair
+        for pair in ((1, "s"), (1e-3, "ms"), (1e-6, "µs"))
+        if seconds >= pair[0] or pair[1] == "µs"
+    )
+    return f"{show_number(seconds / size)} {unit}"
+
+
+def show_number(number: float) -> str:
+    return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3g}"
+
+
+def show_bytes(size: int | None) -> str:
+    return "n/a" if size is None else f"{size / 1e6:,.0f} MB"
+
+
+def ratio(peer: Result, ours: Result) -> tuple[float, float, float]:
+    """How many times faster ours is, by medians, and the quartiles of that over the rounds."""
+    theirs = peer["times"]
+    rounds = [theirs[i % len(theirs)] / seconds for i, seconds in enumerate(ours["times"])]
+    low, _, high = statistics.quantiles(rounds * 2, method="inclusive")
+    return peer["seconds"] / ours["seconds"], low, high
+
+
+def deciding_peer(result: Result) -> Result | None:
+    """The fastest of the peers that the target is against."""
+    peers = [peer for peer in result["peers"] if not peer["shown_only"]]
+    return min(peers, key=lambda peer: peer["seconds"], default=None)
+
+
+def limit_share(result: Result) -> float | None:
+    return result["limit"] and result["limit"]["seconds"] / result["ours"]["seconds"]
+
+
+def verdict(result: Result, which: str) -> str:
+    """A "target" or "goal" with whether it is met; empty where there is none."""
+    peer, share = deciding_peer(result), result["goal_share"] if which == "goal" else None
+    bars, met = [], False
+    if result[which] is not None and peer is not None:
+        bars.append(f"{result[which]:g}×")
+        met = ratio(peer, result["ours"])[0] >= result[which]
+    if share is not None:
+        bars.append(f"{share:.0%} of a copy")
+        met = met or (limit_share(result) or 0) >= share
+    return f"{' or '.join(bars)} {'met' if met else 'MISSED'}" if bars else ""
+
+
+def show_figure(figure: Result) -> tuple[str, str]:
+    """Its value, and its target with whether that is met."""
+    value = figure["value"]
+    shown = f"{value:,.0f}" if value == int(value) or value >= 1000 else f"{value:.4g}"
+    met = {True: ": met", False: ": MISSED", None: ""}[figure["met"]]
+    return f"{shown} {figure['unit']}".strip(), figure["target"] + met
+
+
+def show_growth(result: Result) -> str:
+    """The time for each item at a tenth of the size and at ten times, the usual size being 1."""
+    usual = result["ours"]["seconds"]
+    return " / ".join(
+        f"{seconds / float(factor) / usual:.2f}" for factor, seconds in result["growth"].items()
+    )
+
+
+def describe(result: Result) -> list[str]:
+    if "figures" in result:
+        return [result["name"]] + [
+            "  {:<58} {:>16}  {}".format(figure["label"], *show_figure(figure))
+            for figure in result["figures"]
+        ]
+
+    def line(name: str, timing: Result, more: str = "") -> str:
+        seconds, peak = show_seconds(timing["seconds"]), show_bytes(timing["peak"])
+        return f"  {name:<44} {seconds:>9} {peak:>9}  {more}".rstrip()
+
+    ours = result["ours"]
+    lines = [f"{result['name']}: {result['input']}", line("fastbatch", ours)]
+    lines.append(line("fastbatch, one thread", result["one_thread"]))
+    for peer in result["peers"]:
+        lines.append(
+            line(peer["name"], peer, "{}× ({}–{})".format(*map(show_number, ratio(peer, ours))))
+        )
+    lines += [f"  {name:<44}   skipped: not installed" for name in result["skipped"]]
+    if result["limit"]:
+        lines.append(line("a plain copy", result["limit"], f"we reach {limit_share(result):.0%}"))
+    if "growth" in result:
+        lines.append(f"  time per item at a tenth / ten times the size: {show_growth(result)}")
+    bars = [f"{which} {said}" for which in ("target", "goal") if (said := verdict(result, which))]
+    return [*lines, "  " + "; ".join(bars)] if bars else lines
+
+
+def compare(old: Result, new: Result) -> tuple[str, bool]:
+    """A line on how a case changed, and whether that is a regression."""
+    name = new["name"]
+    if "figures" in new:
+        was_met = {figure["label"] for figure in old.get("figures", ()) if figure["met"]}
+        lost = [f["label"] for f in new["figures"] if f["met"] is False and f["label"] in was_met]
+        return f"{name}: " + (f"no longer meets {lost}" if lost else "no target lost"), bool(lost)
+    peer = deciding_peer(new)
+    before = next((p for p in old.get("peers", ()) if peer and p["name"] == peer["name"]), None)
+    if peer is None or before is None or old["input"] != new["input"]:
+        return f"{name}: not comparable, as the input or the peer differs", False
+    (was, was_low, _), (now, _, now_high) = ratio(before, old["ours"]), ratio(peer, new["ours"])
+    line = f"{name}: {show_number(was)}× -> {show_number(now)}× ({now / was - 1:+.0%})"
+    return line, now < was * (1 - REGRESSION) and now_high < was_low
