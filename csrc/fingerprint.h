@@ -1,0 +1,11 @@
+/* A hash that tells one integer array from another, at the speed of reading it. It is stored in
+ * sampler states, so nothing here may change its results. It is no defence against forgery. */
+#ifndef FB_FINGERPRINT_H
+#define FB_FINGERPRINT_H
+
+#include "integers.h"
+
+/* Depends on the values and their order, not on their width. */
+uint64_t fb_fingerprint(fb_ints ints, fb_threads threads);
+
+#endif

@@ -1,0 +1,160 @@
+"""Deals a plan's batches out to ranks, in steps of one batch for each."""
+
+from __future__ import annotations
+
+import zlib
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastbatch._core.integers import as_int
+from fastbatch._core.order import shuffled_range
+from fastbatch._core.rows import RowTable
+from fastbatch.arrays.arguments import check_choice
+from fastbatch.arrays.plan import Plan
+from fastbatch.arrays.types import Array, Int64Array
+
+Tail: TypeAlias = Literal["split", "drop", "repeat"]
+TAILS = ("split", "drop", "repeat")
+MAX_WORLD_SIZE = 1 << 24
+
+
+class Spans(NamedTuple):
+    """Batches as runs of a plan's `indices`, so that dealing them never copies a row number.
+
+    Span `s` is `indices[starts[s]:stops[s]]`: batch `origins[s]` of the plan, or a part of it.
+    """
+
+    starts: Int64Array
+    stops: Int64Array
+    origins: Int64Array
+
+    @classmethod
+    def of(cls, plan: Plan) -> Spans:
+        return cls(plan.offsets[:-1], plan.offsets[1:], np.arange(len(plan), dtype=np.int64))
+
+    def select(self, chosen: Array) -> Spans:
+        return Spans(self.starts[chosen], self.stops[chosen], self.origins[chosen])
+
+
+class Deal(NamedTuple):
+    """At step `s`, rank `r` takes span `steps[s, r]`."""
+
+    spans: Spans
+    steps: Int64Array
+
+    def left_after(self, steps: int) -> Spans:
+        """The spans that no rank took in the first `steps` steps, each once."""
+        left = np.ones(len(self.spans.starts), bool)
+        left[self.steps[:steps]] = False
+        return self.spans.select(left)
+
+
+def shard_plan(plan: Plan, rank: int, world_size: int, tail: Tail) -> Plan:
+    world_size = as_world_size(world_size)
+    rank = as_rank(rank, world_size)
+    check_choice(tail, "tail", TAILS)
+    dealt = deal(plan, Spans.of(plan), world_size, tail)
+    own = dealt.spans.select(dealt.steps[:, rank])
+    left_out, _ = _gather(plan, dealt.left_after(len(dealt.steps)))
+    return Plan._of(
+        *_gather(plan, own),
+        widths=None if plan.widths is None else plan.widths[own.origins],
+        packed=plan.packed,
+        dropped=np.concatenate([plan.dropped, left_out]),
+        costs=None if plan.costs is None else _costs(plan, plan.costs, own),
+        shuffled=plan.shuffled,
+    )
+
+
+def as_world_size(world_size: object) -> int:
+    return as_int(world_size, "world_size", 1, MAX_WORLD_SIZE)
+
+
+def as_rank(rank: object, world_size: int) -> int:
+    number = as_int(rank, "rank")
+    if number >= world_size:
+        raise ValueError(f"rank must be less than world_size={world_size}, not {number}")
+    return number
+
+
+def deal(
+    plan: Plan, spans: Spans, world_size: int, tail: Tail, num_batches: int | None = None
+) -> Deal:
+    """Arranges `spans` of `plan` in whole steps: `num_batches` of them, if that is given."""
+    count = len(spans.starts)
+    needed = -(-count // world_size)
+    if num_batches is None:
+        steps = count // world_size if tail == "drop" else needed
+    elif num_batches < needed and tail != "drop":
+        raise ValueError(
+            f"num_batches={num_batches} is too few: {count} batches on {world_size} ranks take "
+            f'{needed} steps; raise it, or pass tail="drop"'
+        )
+    else:
+        steps = num_batches
+
+    total = steps * world_size
+    if total > count and (tail != "repeat" or num_batches is not None):
+        _check_splittable(spans, steps, world_size, fixed=num_batches is not None)
+        spans = _halve(spans, total - count)
+    order = np.arange(total, dtype=np.int64)
+    order[len(spans.starts) :] %= len(spans.starts)
+
+    if plan.shuffled and plan.costs is not None and world_size > 1 and steps > 1:
+        order = order[_by_like_cost(_costs(plan, plan.costs, spans)[order], world_size)]
+    return Deal(spans, order.reshape(steps, world_size))
+
+
+def _check_splittable(spans: Spans, steps: int, world_size: int, *, fixed: bool) -> None:
+    sizes = spans.stops - spans.starts
+    if int(np.maximum(sizes, 1).sum()) < steps * world_size:
+        way_out = "lower num_batches" if fixed else 'pass tail="drop" or "repeat"'
+        raise ValueError(
+            f"{sizes.sum()} rows in {len(sizes)} batches are too few to split into {steps} for "
+            f"each of {world_size} ranks; {way_out}, or use fewer ranks"
+        )
+
+
+def _halve(spans: Spans, times: int) -> Spans:
+    """Halves the span with most rows, the first of equals, `times` times over."""
+    starts, stops, origins = spans
+    while times:
+        # No half made in this round is as large as a span chosen in it.
+        sizes = stops - starts
+        large = np.flatnonzero(sizes > (sizes.max() + 1) // 2)
+        chosen = np.sort(large[np.argsort(-sizes[large], kind="stable")[:times]])
+        middles = stops[chosen] - sizes[chosen] // 2
+        starts = np.insert(starts, chosen + 1, middles)
+        stops = np.insert(stops, chosen, middles)
+        origins = np.insert(origins, chosen, origins[chosen])
+        times -= len(chosen)
+    return Spans(starts, stops, origins)
+
+
+def _costs(plan: Plan, batch_costs: Int64Array, spans: Spans) -> Int64Array:
+    """Each span's share of its batch's cost, by rows."""
+    costs = batch_costs[spans.origins]
+    sizes, whole = spans.stops - spans.starts, plan.sizes[spans.origins]
+    parts = np.flatnonzero(sizes != whole)
+    each, rest = np.divmod(costs[parts], whole[parts])
+    costs[parts] = each * sizes[parts] + (rest * (sizes[parts] / whole[parts])).astype(np.int64)
+    return costs
+
+
+def _by_like_cost(costs: Int64Array, world_size: int) -> Int64Array:
+    """An order of randomly ordered `costs` in which each step holds neighbours in cost."""
+    ranking = np.argsort(costs, kind="stable").astype("<i8", copy=False)
+    # A plan does not know its seed, but the ranking is as random as the plan.
+    key = zlib.crc32(ranking.data)
+    # Within a step the batches keep their random order, so no rank always has the dearest.
+    steps = np.sort(ranking.reshape(-1, world_size), axis=1)
+    return steps[shuffled_range(len(steps), key)].ravel()
+
+
+def _gather(plan: Plan, spans: Spans) -> tuple[Int64Array, Int64Array]:
+    """The `(indices, offsets)` of `spans`."""
+    bounds = np.column_stack([spans.starts, spans.stops]).ravel()
+    # As offsets, the bounds make every other row a span; the rows between are never read.
+    table = RowTable((plan.indices,), (bounds,), plan.indices.dtype, ())
+    return table.take(np.arange(0, len(bounds), 2, dtype=np.int64))

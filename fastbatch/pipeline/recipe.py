@@ -1,0 +1,148 @@
+"""A planner with its arguments: the plan of any epoch, and the fingerprints that identify it."""
+
+import functools
+import inspect
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from fastbatch._core.fingerprint import fingerprint
+from fastbatch._core.integers import as_int, as_integers, length_range, subkey
+from fastbatch.arrays.batching import group
+from fastbatch.arrays.plan import Plan
+from fastbatch.arrays.types import Array, Integers
+from fastbatch.pipeline.sampler_state import MAX_EPOCH, State, text_fingerprint
+
+
+class Recipe:
+    """Calls `planner(lengths, seed=, epoch=, **options)`, and keeps the latest plan."""
+
+    def __init__(
+        self,
+        planner: Callable[..., Plan],
+        lengths: Integers | int,
+        seed: int | None,
+        options: dict[str, Any],
+    ) -> None:
+        if not callable(planner):
+            raise TypeError(
+                f"planner must be a function such as fb.cluster, not {type(planner).__name__}"
+            )
+        if "epoch" in options:
+            raise TypeError("epoch is not an option of a sampler: call set_epoch")
+        if isinstance(planner, functools.partial) and not planner.args:
+            planner, options = planner.func, {**planner.keywords, **options}
+        self.planner, self.options = planner, options
+        self.name: str = getattr(planner, "__name__", type(planner).__name__)
+        self.seed = None if seed is None else as_int(seed, "seed", 0, MAX_EPOCH)
+        self.lengths = _as_lengths(lengths)
+        self.rows = self.lengths if isinstance(self.lengths, int) else len(self.lengths)
+        self._check_signature()
+        self._latest: tuple[int, Plan] | None = None
+        self._plan_fingerprints: dict[int, str] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_latest": None}
+
+    def plan(self, epoch: int) -> Plan:
+        if self._latest is None or self._latest[0] != epoch:
+            self._latest = None  # so that two plans are not held at once
+            source = self.rows if self.planner is group else self.lengths
+            plan = self.planner(source, **{**self.options, "seed": self.seed, "epoch": epoch})
+            self._check_plan(plan)
+            self._latest = epoch, plan
+            self._plan_fingerprints[epoch] = _plan_fingerprint(plan)
+        return self._latest[1]
+
+    def plan_fingerprint(self, epoch: int) -> str:
+        if epoch not in self._plan_fingerprints:
+            self.plan(epoch)
+        return self._plan_fingerprints[epoch]
+
+    @functools.cached_property
+    def lengths_fingerprint(self) -> str:
+        values = 0 if isinstance(self.lengths, int) else fingerprint(self.lengths)
+        return f"{subkey(values, self.rows):016x}"
+
+    @functools.cached_property
+    def options_fingerprint(self) -> str:
+        return text_fingerprint(json.dumps([self.name, _plain(self.options)]))
+
+    def check_same(self, state: State) -> None:
+        """Refuses a state whose position means nothing in this recipe's plans."""
+        if state.lengths != self.lengths_fingerprint:
+            difference = "from other data: the lengths differ"
+        elif state.seed != self.seed:
+            difference = f"with seed={state.seed}, not seed={self.seed}"
+        elif state.options != self.options_fingerprint:
+            difference = "with another planner or other options"
+        elif state.legs and state.plan != self.plan_fingerprint(state.epoch):
+            difference = f"when the planner gave another plan for epoch {state.epoch}"
+        else:
+            return
+        raise ValueError(
+            f"the sampler state was saved {difference}; build the sampler as it was then, or "
+            f"start that epoch again with set_epoch({state.epoch})"
+        )
+
+    def _check_signature(self) -> None:
+        try:
+            signature = inspect.signature(self.planner)
+        except ValueError:  # compiled, without one
+            return
+        try:
+            signature.bind(self.lengths, **{**self.options, "seed": self.seed, "epoch": 0})
+        except TypeError as error:
+            raise TypeError(
+                f"cannot call {self.name}(lengths, seed=, epoch=, **options): {error}"
+            ) from None
+
+    def _check_plan(self, plan: object) -> None:
+        if not isinstance(plan, Plan):
+            raise TypeError(f"planner must return a Plan, not {type(plan).__name__}")
+        ours = str(getattr(self.planner, "__module__", "")).startswith("fastbatch.")
+        if not ours and len(plan.indices):
+            for row in (plan.indices.min(), plan.indices.max()):
+                if not -self.rows <= row < self.rows:
+                    raise IndexError(f"the planner's row {row} is out of range for {self.rows} rows")
+
+
+def _as_lengths(lengths: Any) -> Array | int:
+    """A count, or a contiguous array of shape `(n,)` or `(n, k)`."""
+    if isinstance(lengths, (int, np.integer)):
+        return as_int(lengths, "lengths")
+    nested = isinstance(lengths, (list, tuple)) and lengths and np.ndim(lengths[0]) == 1
+    if nested or getattr(lengths, "ndim", 1) == 2:
+        table = np.array(lengths, dtype=object) if nested else np.asanyarray(lengths)
+        if table.ndim != 2 or not table.shape[1]:
+            raise ValueError("lengths must have the same number of columns, 1 or more, in each row")
+        array = as_integers(table.ravel(), "lengths").reshape(table.shape)
+        for column in array.T:
+            length_range(np.ascontiguousarray(column))
+        return array
+    array = as_integers(lengths, "lengths")
+    length_range(array)
+    return array
+
+
+def _plain(value: Any) -> Any:
+    """An option as JSON that is the same in every process. Other objects show in the plan."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return sorted(([str(key), _plain(item)] for key, item in value.items()), key=str)
+    if isinstance(value, (list, tuple, range)):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if value is None or isinstance(value, (int, float, str)) else type(value).__name__
+
+
+def _plan_fingerprint(plan: Plan) -> str:
+    """Covers all that decides which rank gets which rows at which step."""
+    key = subkey(fingerprint(plan.indices), fingerprint(plan.offsets))
+    if plan.shuffled and plan.costs is not None:
+        key = subkey(key, fingerprint(plan.costs))
+    return f"{key:016x}"
