@@ -13,7 +13,8 @@ from fastbatch._core.integers import as_int, as_integers, length_range, subkey
 from fastbatch.arrays.batching import group
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.types import Array, Integers
-from fastbatch.pipeline.sampler_state import MAX_EPOCH, State, text_fingerprint
+from fastbatch.pipeline.epochs import as_seed_part
+from fastbatch.pipeline.sampler_state import State, text_fingerprint
 
 
 class Recipe:
@@ -36,7 +37,7 @@ class Recipe:
             planner, options = planner.func, {**planner.keywords, **options}
         self.planner, self.options = planner, options
         self.name: str = getattr(planner, "__name__", type(planner).__name__)
-        self.seed = None if seed is None else as_int(seed, "seed", 0, MAX_EPOCH)
+        self.seed = None if seed is None else as_seed_part(seed, "seed")
         self.lengths = _as_lengths(lengths)
         self.rows = self.lengths if isinstance(self.lengths, int) else len(self.lengths)
         self._check_signature()
@@ -106,7 +107,9 @@ class Recipe:
         if not ours and len(plan.indices):
             for row in (plan.indices.min(), plan.indices.max()):
                 if not -self.rows <= row < self.rows:
-                    raise IndexError(f"the planner's row {row} is out of range for {self.rows} rows")
+                    raise IndexError(
+                        f"the planner's row {row} is out of range for {self.rows} rows"
+                    )
 
 
 def _as_lengths(lengths: Any) -> Array | int:

@@ -12,8 +12,9 @@ from fastbatch.arrays.arguments import check_choice
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.sharding import MAX_WORLD_SIZE, TAILS, Tail, as_rank, as_world_size
 from fastbatch.arrays.types import Int64Array, Integers
+from fastbatch.pipeline.epochs import as_seed_part, epoch_after
 from fastbatch.pipeline.recipe import Recipe
-from fastbatch.pipeline.sampler_state import MAX_EPOCH, State, decode, encode
+from fastbatch.pipeline.sampler_state import State, decode, encode
 from fastbatch.pipeline.schedule import Leg, Schedule, continued
 
 T = TypeVar("T")
@@ -138,7 +139,7 @@ class BatchSampler:
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch of the next pass. A position loaded in that epoch still holds."""
-        self._epoch = as_int(epoch, "epoch", 0, MAX_EPOCH)
+        self._epoch = as_seed_part(epoch, "epoch")
         if run := self._pass:
             if run.epoch != self._epoch:
                 self._pass = None
@@ -187,7 +188,7 @@ class BatchSampler:
             finished = schedule.start == schedule.stop
             if not finished and (self._knows_ranks() or _torch_ranks()):
                 self._schedule(epoch, continued(legs, self._fresh_leg()))
-        self._epoch = _after(epoch) if finished else epoch
+        self._epoch = epoch_after(epoch) if finished else epoch
         self._loaded, self._loaded_is_finished, self._pass = loaded, finished, None
 
     def _iterate(
@@ -214,7 +215,7 @@ class BatchSampler:
                 self._loaded = None
             yield item
         if run is self._current_pass():
-            run.current, self._epoch, self._loaded = False, _after(epoch), None
+            run.current, self._epoch, self._loaded = False, epoch_after(epoch), None
 
     def _current_pass(self) -> _Pass | None:
         return self._pass if self._pass and self._pass.current else None
@@ -222,7 +223,7 @@ class BatchSampler:
     def _next_epoch(self) -> int:
         """The epoch of a pass that starts now."""
         run = self._current_pass()
-        return _after(self._epoch) if run and run.given == run.count else self._epoch
+        return epoch_after(self._epoch) if run and run.given == run.count else self._epoch
 
     def _loaded_legs(self, epoch: int) -> tuple[Leg, ...]:
         return self._loaded.legs if self._loaded and self._loaded.epoch == epoch else ()
@@ -258,10 +259,6 @@ class BatchSampler:
             self._rank = as_rank(rank if self._rank is None else self._rank, world_size)
             self._world_size = world_size
         return self._rank, self._world_size
-
-
-def _after(epoch: int) -> int:
-    return (epoch + 1) & MAX_EPOCH
 
 
 def _torch_ranks() -> tuple[int, int] | None:

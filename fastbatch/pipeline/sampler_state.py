@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from fastbatch._core.integers import as_int
 from fastbatch.arrays.arguments import check_choice
 from fastbatch.arrays.sharding import TAILS, as_world_size
+from fastbatch.pipeline.epochs import as_seed_part
 from fastbatch.pipeline.schedule import Leg
 
 VERSION = 1
-MAX_EPOCH = (1 << 64) - 1
 
 
 class State(NamedTuple):
@@ -60,8 +60,8 @@ def _parse(stored: Mapping[str, Any]) -> State:
     if not isinstance(stored["legs"], (list, tuple)):
         raise TypeError(f"legs must be a list, not {type(stored['legs']).__name__}")
     return State(
-        None if seed is None else as_int(seed, "seed", 0, MAX_EPOCH),
-        as_int(stored["epoch"], "epoch", 0, MAX_EPOCH),
+        None if seed is None else as_seed_part(seed, "seed"),
+        as_seed_part(stored["epoch"], "epoch"),
         tuple(map(_parse_leg, stored["legs"])),
         _as_text(stored["lengths"], "lengths"),
         _as_text(stored["options"], "options"),

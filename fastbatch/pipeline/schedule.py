@@ -64,7 +64,9 @@ class Schedule:
             before = np.arange(len(self.plan.indices) + 1, dtype=np.int64)
         else:
             columns = 1 if lengths.ndim == 1 else lengths.shape[1]
-            before = offsets_from_lengths(lengths.take(self.plan.indices, axis=0).ravel())[::columns]
+            before = offsets_from_lengths(lengths.take(self.plan.indices, axis=0).ravel())[
+                ::columns
+            ]
         taken = [leg.steps for leg in self.legs[:-1]] + [None]
         return np.concatenate(
             [
