@@ -1,5 +1,6 @@
 """Feeds training loops: samplers that shard and resume, and ordered streaming."""
 
+from fastbatch.pipeline.blending import blend
 from fastbatch.pipeline.datasets import CachedDataset, MapDataset
 from fastbatch.pipeline.loader import Loader
 from fastbatch.pipeline.sampler import BatchSampler
@@ -19,6 +20,7 @@ __all__ = [
     "MapDataset",
     "Sequential",
     "Shuffle",
+    "blend",
     "dataset_opts",
     "stream_from_map",
 ]

@@ -1,6 +1,5 @@
 """`stream_from_map`: a data set's samples, fetched by threads and delivered in a fixed order."""
 
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -14,9 +13,6 @@ from fastbatch.arrays.types import Int64Array
 from fastbatch.pipeline.datasets import open_dataset
 from fastbatch.pipeline.epochs import as_seed_part, epoch_after
 from fastbatch.pipeline.workers import MAX_BUFFER, as_worker_count, fetching
-
-# Positions become Python integers this many at a time, so memory does not grow with the data set.
-KEY_CHUNK = 4096
 
 
 @dataclass(frozen=True)
@@ -105,10 +101,5 @@ def _stream(
 def _in_order(keys: Sequence[Any] | Int64Array, shuffle: Sequential | Shuffle) -> Iterable[Any]:
     if isinstance(shuffle, Sequential):
         return map(int, keys) if isinstance(keys, np.ndarray) else keys
-    count = len(keys)
-    order = LazyPermutation(count, shuffle.seed, shuffle.epoch)
-    positions = itertools.chain.from_iterable(
-        order.take(range(start, min(start + KEY_CHUNK, count))).tolist()
-        for start in range(0, count, KEY_CHUNK)
-    )
+    positions = LazyPermutation(len(keys), shuffle.seed, shuffle.epoch)
     return map(keys.item if isinstance(keys, np.ndarray) else keys.__getitem__, positions)
