@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from fastbatch._core.fingerprint import fingerprint
-from fastbatch._core.integers import as_int, as_integers, length_range, subkey
+from fastbatch._core.integers import as_int, length_range, subkey
 from fastbatch.arrays.batching import group
+from fastbatch.arrays.columns import as_columns
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.types import Array, Integers
 from fastbatch.pipeline.epochs import as_seed_part
@@ -116,18 +117,12 @@ def _as_lengths(lengths: Any) -> Array | int:
     """A count, or a contiguous array of shape `(n,)` or `(n, k)`."""
     if isinstance(lengths, (int, np.integer)):
         return as_int(lengths, "lengths")
-    nested = isinstance(lengths, (list, tuple)) and lengths and np.ndim(lengths[0]) == 1
-    if nested or getattr(lengths, "ndim", 1) == 2:
-        table = np.array(lengths, dtype=object) if nested else np.asanyarray(lengths)
-        if table.ndim != 2 or not table.shape[1]:
-            raise ValueError("lengths must have the same number of columns, 1 or more, in each row")
-        array = as_integers(table.ravel(), "lengths").reshape(table.shape)
-        for column in array.T:
-            length_range(np.ascontiguousarray(column))
-        return array
-    array = as_integers(lengths, "lengths")
-    length_range(array)
-    return array
+    columns = as_columns(lengths)
+    for column in columns:
+        length_range(column)
+    if len(columns) == 1:
+        return columns[0]
+    return np.stack([column.astype(np.int64) for column in columns], axis=1)
 
 
 def _plain(value: Any) -> Any:
