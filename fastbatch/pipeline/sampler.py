@@ -11,7 +11,7 @@ from fastbatch._core.integers import as_int
 from fastbatch.arrays.arguments import check_choice
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.sharding import MAX_WORLD_SIZE, TAILS, Tail, as_rank, as_world_size
-from fastbatch.arrays.types import Int64Array, Integers
+from fastbatch.arrays.types import Array, Int64Array, Integers
 from fastbatch.pipeline.epochs import as_seed_part, epoch_after
 from fastbatch.pipeline.recipe import Recipe
 from fastbatch.pipeline.sampler_state import State, decode, encode
@@ -109,6 +109,11 @@ class BatchSampler:
         return schedule.stop - schedule.start
 
     @property
+    def lengths(self) -> Array | int:
+        """The rows' lengths as an array, or their count if that was given."""
+        return self._recipe.lengths
+
+    @property
     def rank(self) -> int:
         """This process's rank."""
         return self._ranks()[0]
@@ -177,8 +182,8 @@ class BatchSampler:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Seeks to a saved position, on any number of ranks: the epoch's other rows come once.
 
-        A position after an epoch's last batch is the start of the next. A state that is damaged,
-        or from other lengths, options or seed, is a `ValueError` and changes nothing.
+        After an epoch's last batch, that is a pass with no batches. A state that is damaged, or
+        from other lengths, options or seed, is a `ValueError` and changes nothing.
         """
         loaded = decode(state)
         self._recipe.check_same(loaded)
@@ -188,8 +193,8 @@ class BatchSampler:
             finished = schedule.start == schedule.stop
             if not finished and (self._knows_ranks() or _torch_ranks()):
                 self._schedule(epoch, continued(legs, self._fresh_leg()))
-        self._epoch = epoch_after(epoch) if finished else epoch
-        self._loaded, self._loaded_is_finished, self._pass = loaded, finished, None
+        self._epoch, self._pass = epoch, None
+        self._loaded, self._loaded_is_finished = loaded, finished
 
     def _iterate(
         self, deliver: Callable[[Iterator[list[int]]], Iterable[T]]

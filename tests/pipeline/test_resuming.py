@@ -36,11 +36,11 @@ def test_resuming_on_the_same_ranks_gives_the_very_same_batches(world_size, tail
     s = sampler(**options)
     first, second = list(s), list(s)
     s, seen = sampler(**options), []
-    while s.epoch == 0:
+    while s.remaining:
         assert (len(s), s.remaining) == (len(first), len(first) - len(seen))
         seen += take(s, data.draw(st.integers(1, s.remaining)))
         s = resumed(s.state_dict(), **options)
-    assert (seen, list(s)) == (first, second)
+    assert (seen, list(s), list(s)) == (first, [], second)
 
 
 @settings(max_examples=200)
@@ -48,7 +48,9 @@ def test_resuming_on_the_same_ranks_gives_the_very_same_batches(world_size, tail
     lengths=st.lists(st.integers(0, 9), min_size=1, max_size=80),
     seed=st.none() | st.integers(0, 2**64 - 1),
     legs=st.lists(
-        st.tuples(st.integers(1, 5), st.sampled_from(["split", "drop", "repeat"]), st.integers(0, 3)),
+        st.tuples(
+            st.integers(1, 5), st.sampled_from(["split", "drop", "repeat"]), st.integers(0, 3)
+        ),
         max_size=8,
     ),
     last_world_size=st.integers(1, 3),
@@ -135,10 +137,11 @@ def test_a_loaded_position_outlasts_set_epoch_and_a_peek_but_not_its_epoch():
     assert list(s) == epoch(3)
 
 
-def test_a_state_after_the_last_batch_starts_the_next_epoch_and_never_replays_its_own():
+def test_a_state_after_the_last_batch_leaves_an_empty_pass_on_any_ranks():
     options = {"rank": 0, "world_size": 4, "tail": "drop"}
     state = state_after(len(sampler(**options)), **options)
-    assert (resumed(state).epoch, list(resumed(state))) == (1, epoch(1))
+    s = resumed(state)
+    assert (s.epoch, list(s), list(s)) == (0, [], epoch(1))
     s = resumed(state, rank=5, world_size=6)
     s.set_epoch(0)
     assert (s.remaining, list(s), list(s)) == (0, [], epoch(1, 5, 6))
@@ -227,7 +230,9 @@ def test_the_stored_fixture_loads_and_is_what_is_saved():
 
 
 json_values = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5), st.lists, max_leaves=5
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
+    st.lists,
+    max_leaves=5,
 )
 
 
