@@ -1,0 +1,140 @@
+"""Objects cut into tuples, and the order that Python's `random.sample` puts them in."""
+
+import numpy as np
+
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.list cimport PyList_New
+from cpython.object cimport PyObject, PyTypeObject
+from cpython.tuple cimport PyTuple_New
+from libc.stdint cimport int64_t
+
+from fastbatch._core.buffers cimport int64_data
+from fastbatch._core.objects cimport incref, is_plain, items_of, new_tuple, prefetch, size_of
+
+cnp.import_array()
+
+
+cdef extern from "Python.h":
+    const unsigned long Py_TPFLAGS_HAVE_GC
+    PyTypeObject *Py_TYPE(PyObject *o)
+    void PyObject_GC_Track(void *o)
+    int PyGC_Disable()
+    int PyGC_Enable()
+
+
+cdef extern from "sample.h" nogil:
+    int64_t fb_sample_draw(int64_t *pool, int64_t left, const unsigned char *words, int64_t count)
+
+
+cdef enum:
+    AHEAD = 64  # items between a prefetch and its use; measured on a list of a million ints
+    STRETCH = 65536  # items or words between two looks at Ctrl-C
+
+
+cdef tuple copy_group(PyObject **items, Py_ssize_t size, Py_ssize_t available, bint *has_none):
+    """`tuple(items[:size])`, of `available` items. The garbage collector must be off."""
+    cdef tuple group = new_tuple(size)
+    cdef PyObject **slots = items_of(<PyObject *>group)
+    cdef PyObject **ahead = items + AHEAD if available - size >= AHEAD else items
+    cdef PyObject *item
+    cdef unsigned long flags = 0
+    cdef bint found = False
+    cdef Py_ssize_t i
+    for i in range(size):
+        prefetch(ahead[i])
+        item = items[i]
+        incref(item)
+        slots[i] = item
+        flags |= Py_TYPE(item).tp_flags
+        found |= item == <PyObject *>None
+    # A tuple of atoms is in no cycle. The collector would read it once to find that out, and then
+    # forget it; this spares it the reading.
+    if flags & Py_TPFLAGS_HAVE_GC:
+        PyObject_GC_Track(<PyObject *>group)
+    has_none[0] = found
+    return group
+
+
+cdef list read_all(iterable):
+    """`list(iterable)`, without asking it for its length."""
+    cdef list items = []
+    for item in iterable:
+        items.append(item)
+        if len(items) % STRETCH == 0:
+            PyErr_CheckSignals()
+    return items
+
+
+def cut(iterable, Py_ssize_t size, bint drop_none):
+    """A list of tuples of `size` items, the last short. `drop_none` then takes out every None."""
+    if size < 1:
+        raise ValueError(f"size must be at least 1, not {size}")
+    source = iterable if is_plain(<PyObject *>iterable) else read_all(iterable)
+    cdef Py_ssize_t g, left = size_of(<PyObject *>source)
+    cdef PyObject **items = items_of(<PyObject *>source)
+    cdef bint has_none = False
+    cdef list groups
+    # Nothing here makes garbage, and with no collection no finalizer can change the source.
+    cdef bint was_collecting = PyGC_Disable()
+    try:
+        groups = PyList_New(left // size + (left % size != 0))
+        for g in range(len(groups)):
+            size = min(size, left)
+            group = copy_group(items, size, left, &has_none)
+            if drop_none and has_none:
+                group = tuple([item for item in group if item is not None])
+            incref(<PyObject *>group)
+            items_of(<PyObject *>groups)[g] = <PyObject *>group
+            items += size
+            left -= size
+    finally:
+        if was_collecting:
+            PyGC_Enable()
+    return groups
+
+
+cdef tuple pick(rows, const int64_t *positions, Py_ssize_t count):
+    """`tuple(rows[p] for p in positions)`, where `rows` is a tuple, or a count that stands for
+    `range(rows)`."""
+    cdef bint listed = type(rows) is tuple
+    cdef int64_t position, size = len(rows) if listed else rows
+    cdef tuple picked = PyTuple_New(count)
+    cdef Py_ssize_t i
+    for i in range(count):
+        position = positions[i] + size if positions[i] < 0 else positions[i]
+        if not 0 <= position < size:
+            raise IndexError(f"position {positions[i]} is out of range for {size} valid rows")
+        row = (<tuple>rows)[position] if listed else <object>position
+        incref(<PyObject *>row)
+        items_of(<PyObject *>picked)[i] = <PyObject *>row
+    return picked
+
+
+def row_tuples(rows, cnp.ndarray positions not None, cnp.ndarray offsets not None):
+    """Yields `tuple(rows[p] for p in positions[offsets[b]:offsets[b + 1]])` for each b."""
+    cdef Py_ssize_t b = 0
+    cdef int64_t start, stop
+    rows = len(rows) if type(rows) is range and rows == range(len(rows)) else tuple(rows)
+    # The caller runs between two batches, so the arrays are looked at afresh for each.
+    while b + 1 < cnp.PyArray_SIZE(offsets):
+        start, stop = int64_data(offsets)[b], int64_data(offsets)[b + 1]
+        if not 0 <= start <= stop <= cnp.PyArray_SIZE(positions):
+            raise ValueError(f"the offsets of batch {b} go backwards or lie outside its indices")
+        yield pick(rows, int64_data(positions) + start, stop - start)
+        b += 1
+
+
+def sample_positions(generator, int64_t count):
+    """`generator.sample(range(count), count)` as an array, leaving `generator` as that does."""
+    if not 0 <= count <= 0xFFFFFFFF:
+        raise ValueError(f"count must be from 0 to 2**32 - 1, not {count}")
+    pool = np.arange(count, dtype=np.int64)
+    cdef int64_t wanted, left = count
+    cdef bytes words
+    while left:
+        # Each entry that is left takes at least one word, so none is drawn in vain.
+        wanted = min(left, <int64_t>STRETCH)
+        words = generator.randbytes(4 * wanted)
+        left = fb_sample_draw(int64_data(pool), left, words, min(wanted, len(words) // 4))
+    return pool[::-1].copy()

@@ -1,0 +1,70 @@
+# Reading lists, tuples and small integers through borrowed pointers. None of this runs Python
+# code, so a pointer stays good until the caller allocates a container or calls an object.
+
+from cpython.object cimport PyObject
+
+
+cdef extern from *:
+    """
+    static inline int fb_is_plain(PyObject *o) {
+        return PyList_CheckExact(o) || PyTuple_CheckExact(o);
+    }
+
+    static inline int fb_small_int(PyObject *o, Py_ssize_t *value) {
+        if (!PyLong_CheckExact(o))
+            return 0;
+    #if PY_VERSION_HEX >= 0x030C0000
+        if (!PyUnstable_Long_IsCompact((PyLongObject *)o))
+            return 0;
+        *value = PyUnstable_Long_CompactValue((PyLongObject *)o);
+    #else
+        if (Py_SIZE(o) < -1 || Py_SIZE(o) > 1)
+            return 0;
+        *value = Py_SIZE(o) ? Py_SIZE(o) * (Py_ssize_t)((PyLongObject *)o)->ob_digit[0] : 0;
+    #endif
+        return 1;
+    }
+
+    static inline PyObject **fb_items(PyObject *o) {
+        return PyList_CheckExact(o) ? ((PyListObject *)o)->ob_item : ((PyTupleObject *)o)->ob_item;
+    }
+
+    static inline PyObject *fb_new_tuple(Py_ssize_t size) {
+    #if PY_VERSION_HEX < 0x030E0000
+        return (PyObject *)PyObject_GC_NewVar(PyTupleObject, &PyTuple_Type, size);
+    #else
+        PyObject *tuple = PyTuple_New(size);
+        if (tuple != NULL)
+            PyObject_GC_UnTrack(tuple);
+        return tuple;
+    #endif
+    }
+
+    #define fb_prefetch_object(address) __builtin_prefetch(address, 1)
+    """
+    # Whether it is exactly a list or a tuple: a subclass may have its own `__getitem__`.
+    bint is_plain "fb_is_plain" (PyObject *o)
+    # Whether it is exactly an `int` of one digit (below 2**30), and if so its value.
+    bint small_int "fb_small_int" (PyObject *o, Py_ssize_t *value)
+    PyObject **items_of "fb_items" (PyObject *plain)
+    Py_ssize_t size_of "Py_SIZE" (PyObject *plain)
+    # A tuple of `size` > 0 slots that the garbage collector does not know. Fill every slot.
+    tuple new_tuple "fb_new_tuple" (Py_ssize_t size)
+    void incref "Py_INCREF" (PyObject *o)
+    void prefetch "fb_prefetch_object" (const void *address)
+
+
+cdef inline PyObject *item_at(PyObject *container, Py_ssize_t position) noexcept:
+    """`container[position]` of a plain container, or NULL if that is out of range."""
+    cdef Py_ssize_t size = size_of(container)
+    if position < 0:
+        position += size
+    return items_of(container)[position] if <size_t>position < <size_t>size else NULL
+
+
+cdef inline PyObject *peek(PyObject *container, PyObject *key) noexcept:
+    """`container[key]`, or NULL where only Python can tell."""
+    cdef Py_ssize_t position = 0
+    if is_plain(container) and small_int(key, &position):
+        return item_at(container, position)
+    return NULL

@@ -1,0 +1,340 @@
+"""`DataSet`: columns of rows, and the batches of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+
+from fastbatch._core.columns import add_followed, take_column, take_columns
+from fastbatch._core.integers import as_int
+from fastbatch.arrays.plan import Plan
+from fastbatch.arrays.ragged import Ragged
+from fastbatch.dataset.data import Data
+from fastbatch.dataset.epochs import batch_rows, plan_rows
+from fastbatch.dataset.joining import join_columns, shift_rows
+from fastbatch.dataset.reading import (
+    read_column,
+    read_series,
+    row_lengths,
+    stored_lengths,
+    valid_rows,
+)
+
+if TYPE_CHECKING:
+    from fastbatch.arrays.types import Int64Array
+    from fastbatch.arrays.windows import Windows
+
+Batch: TypeAlias = "tuple[tuple[Any, ...], DataSet]"
+LengthKey: TypeAlias = str | Callable[[Any], Any] | None
+
+# Each part is a set of its own, even when empty; a count past this is a mistake.
+_MOST_PARTS = 1 << 20
+
+
+class DataSet:
+    """Columns of rows, and the batches of them.
+
+    All attributes are plain and writable. Nothing is copied or cached between calls, so `data`
+    and `shared` may be edited in place. A subclass may override `_sort_key`, `get_by_idxs` or
+    `get_data_size`. Batches and other derived sets are plain `DataSet`s.
+
+    Attributes:
+        data: A dict of columns (lists, arrays, `Ragged`s or other sequences), or a `Data`. A column
+            named `*k` holds paths into `shared[k]`.
+        data_type: A label, such as "train", that derived sets keep.
+        shared: What the paths lead into.
+        valid_idxs: The numbers of the rows in use; all by default. They may repeat or be negative.
+        num_examples: `len(valid_idxs)`. Set it whenever you set `valid_idxs`.
+        length_key: What to cluster by: the name of a column of sequences or of their lengths, or
+            a function of the row number. Derived sets keep a name but not a function, since their
+            rows have new numbers. An overridden `_sort_key` wins.
+
+    >>> ds = DataSet({"q": ["a", "b", "c"], "*x": [[1], [0], [1]]}, "dev", {"x": ["no", "yes"]})
+    >>> [(idxs, batch.data["q"], batch.data["x"]) for idxs, batch in ds.get_batches(2)]
+    [((0, 1), ['a', 'b'], ['yes', 'no']), ((2,), ['c'], ['yes'])]
+    """
+
+    length_key: LengthKey = None
+
+    def __init__(
+        self,
+        data: Mapping[str, Any] | Data,
+        data_type: Any,
+        shared: Any = None,
+        valid_idxs: Any = None,
+        *,
+        length_key: LengthKey = None,
+    ) -> None:
+        self.data: Any = data
+        self.data_type = data_type
+        self.shared = shared
+        if length_key is not None:
+            if not (isinstance(length_key, str) or callable(length_key)):
+                raise TypeError(
+                    "length_key must be the name of a column or a function of the row number, "
+                    f"not {type(length_key).__name__}"
+                )
+            self.length_key = length_key
+        size = self.get_data_size()
+        self.valid_idxs = range(size) if valid_idxs is None else valid_idxs
+        try:
+            self.num_examples = len(self.valid_idxs)
+        except TypeError:
+            raise TypeError(
+                f"valid_idxs must be a sequence of row numbers, not {type(valid_idxs).__name__}"
+            ) from None
+
+    def __repr__(self) -> str:
+        content = f"{len(self.data)} columns" if isinstance(self.data, Mapping) else self.data
+        return f"{type(self).__name__}({self.data_type!r}, {self.num_examples:,} rows, {content})"
+
+    def get_data_size(self) -> int:
+        """The number of rows, valid or not: the length of the first column."""
+        data = self.data
+        if not isinstance(data, (dict, Mapping)):
+            return _as_data(data).get_size()
+        for key in data:
+            try:
+                return len(data[key])
+            except TypeError:
+                raise TypeError(
+                    f"column {key!r} must be a sequence, not {type(data[key]).__name__}"
+                ) from None
+        raise ValueError("data must have at least one column")
+
+    def set_data(self, data: Mapping[str, Any] | Data) -> None:
+        """Replaces the data, and makes all its rows valid."""
+        before, self.data = self.data, data
+        try:
+            self.valid_idxs = range(self.get_data_size())
+        except BaseException:
+            self.data = before
+            raise
+        self.num_examples = len(self.valid_idxs)
+
+    def get_by_idxs(self, idxs: Iterable[Any]) -> dict[str, Any]:
+        """Those rows, as a `defaultdict(list)` of fresh lists that hold the same objects.
+
+        A `Ragged` column gives a `Ragged`. Paths are not followed.
+        """
+        if isinstance(self.data, (dict, Mapping)):
+            return take_columns(self.data, idxs, Ragged)
+        return _as_data(self.data).get_by_idxs(idxs)
+
+    def get_one(self, idx: Any) -> dict[str, Any]:
+        """One row, as a dict. Paths are not followed."""
+        if isinstance(self.data, (dict, Mapping)):
+            return {key: take_column(column, (idx,), key)[0] for key, column in self.data.items()}
+        return _as_data(self.data).get_one(idx)
+
+    def _sort_key(self, idx: Any) -> Any:
+        """A row's `length_key`, or else the longest sentence of the paragraph at its `*x`."""
+        if callable(self.length_key):
+            return self.length_key(idx)
+        return int(stored_lengths(self, (idx,))[0])
+
+    # These have compiled stand-ins for many rows at once, used only while they are not replaced.
+    _standard_methods: ClassVar[dict[str, Any]] = {
+        "_sort_key": _sort_key,
+        "get_by_idxs": get_by_idxs,
+    }
+
+    def get_batches(
+        self,
+        batch_size: int | None,
+        num_batches: int | None = None,
+        shuffle: bool = False,
+        cluster: bool = False,
+        *,
+        seed: int | None = None,
+        epoch: int = 0,
+        max_tokens: int | None = None,
+    ) -> Generator[Batch, None, None]:
+        """Yields `(idxs, batch)`: a tuple of row numbers, and the `DataSet` of those rows.
+
+        For each column `*k`, a batch also has a column `k` of what the paths lead to.
+
+        Args:
+            batch_size: The most rows in a batch; the rest make a short one. None with `max_tokens`.
+            num_batches: One epoch by default. It may stop early, or run over several.
+            shuffle: Without `seed`, orders the rows once as `random.sample` does, and leaves
+                Python's `random` as that would. Every epoch uses that same order.
+            cluster: With `shuffle`, puts rows of like length together, and shuffles the batches
+                in each epoch. Alone it does nothing.
+            seed: With `shuffle`, takes a new order for each epoch, from `epoch` on, from
+                `fb.group` or `fb.cluster`, and leaves `random` alone.
+            max_tokens: Clusters, even without `shuffle`, so that no batch's rows x longest row
+                is more than this.
+
+        >>> ds = DataSet({"x": ["aaa", "b", "cccc", "d"]}, "train", length_key="x")
+        >>> [batch.data["x"] for _, batch in ds.get_batches(None, max_tokens=4)]
+        [['b', 'd'], ['aaa'], ['cccc']]
+        """
+        for idxs in batch_rows(
+            self, batch_size, num_batches, shuffle, cluster, seed, epoch, max_tokens
+        ):
+            yield idxs, _read_batch(self, idxs)
+
+    def get_multi_batches(
+        self,
+        batch_size: int,
+        num_batches_per_step: int,
+        num_steps: int | None = None,
+        shuffle: bool = False,
+        cluster: bool = False,
+        *,
+        seed: int | None = None,
+        epoch: int = 0,
+    ) -> Generator[tuple[Batch, ...], None, None]:
+        """Yields a tuple of `num_batches_per_step` pairs `(idxs, batch)` for each step.
+
+        A step is one batch of `get_batches`, cut by `batch_size`. A part with no rows is `()`
+        with an empty set.
+
+        >>> step = next(DataSet({"x": "abcd"}, "train").get_multi_batches(3, 3))
+        >>> [(idxs, batch.data["x"]) for idxs, batch in step]
+        [((0, 1, 2), ['a', 'b', 'c']), ((3,), ['d']), ((), [])]
+        """
+        size = as_int(batch_size, "batch_size", 1)
+        total = size * as_int(num_batches_per_step, "num_batches_per_step", 1, _MOST_PARTS)
+        if num_steps is not None:
+            as_int(num_steps, "num_steps")
+        # A subclass's `get_batches` may have the classic signature.
+        seeded: dict[str, Any] = (
+            {} if seed is None and epoch == 0 else {"seed": seed, "epoch": epoch}
+        )
+        for idxs, batch in self.get_batches(
+            total, num_batches=num_steps, shuffle=shuffle, cluster=cluster, **seeded
+        ):
+            positions = range(batch.num_examples)
+            yield tuple(
+                [
+                    (
+                        idxs[at : at + size],
+                        _derive(self, batch.get_by_idxs(positions[at : at + size])),
+                    )
+                    for at in range(0, total, size)
+                ]
+            )
+
+    def iter_plan(self, plan: Plan) -> Generator[Batch, None, None]:
+        """Yields `(idxs, batch)` for each batch of a plan that counts positions in `valid_idxs`.
+
+        >>> ds = DataSet({"x": "abcd"}, "train", valid_idxs=[1, 2, 3])
+        >>> [(idxs, batch.data["x"]) for idxs, batch in ds.iter_plan(Plan([2, 0], [0, 2]))]
+        [((3, 1), ['d', 'b'])]
+        """
+        if not isinstance(plan, Plan):
+            raise TypeError(f"plan must be a Plan, not {type(plan).__name__}")
+        for idxs in plan_rows(valid_rows(self), plan):
+            yield idxs, _read_batch(self, idxs)
+
+    def divide(self, integer: int) -> tuple[DataSet, ...]:
+        """That many sets, of `ceil(num_examples / integer)` valid rows each until they run out."""
+        parts = as_int(integer, "the number of parts", 1, _MOST_PARTS)
+        rows = valid_rows(self)
+        size = -(-len(rows) // parts)
+        return tuple(
+            _derive(self, _read_rows(self, tuple(rows[part * size : (part + 1) * size])))
+            for part in range(parts)
+        )
+
+    def get_empty(self) -> DataSet:
+        """A set with the same columns and no rows: the start for `sum(sets, start)`."""
+        if isinstance(self.data, Mapping):
+            return _derive(self, dict(take_columns(self.data, (), Ragged)))
+        return _derive(self, _as_data(self.data).get_empty())
+
+    def __add__(self, other: DataSet) -> DataSet:
+        """This set's columns with `other`'s rows after its own, and the valid rows of both.
+
+        The result has this set's `shared`, so `other`'s paths must lead into the same.
+        """
+        if not isinstance(other, DataSet):
+            return NotImplemented
+        if isinstance(self.data, Mapping) != isinstance(other.data, Mapping):
+            raise TypeError("cannot add a set of columns and a set of Data")
+        if isinstance(self.data, Mapping):
+            data, left, right = join_columns(self.data, other.data)
+        else:
+            data, left, right = self.data + other.data, self.data.get_size(), other.data.get_size()
+        rows = shift_rows(valid_rows(self), left, 0) + shift_rows(valid_rows(other), right, left)
+        return _derive(self, data, rows)
+
+    def lengths(self, key: LengthKey = None) -> Int64Array:
+        """The length of each valid row: by `key`, which is as `length_key`, or as `cluster` sees it.
+
+        >>> DataSet({"x": [[1, 2], [], [3]]}, "train", valid_idxs=[2, 0]).lengths("x").tolist()
+        [1, 2]
+        """
+        return row_lengths(self, key, valid_rows(self))
+
+    def pad(self, key: str, **options: Any) -> Any:
+        """`fb.pad` of a column's valid rows. The paths of a `*k` column are followed.
+
+        >>> DataSet({"*x": [[1], [0]]}, "train", {"x": [[7], [8, 9]]}).pad("*x").tolist()
+        [[8, 9], [7, 0]]
+        """
+        from fastbatch.arrays.padding import pad
+
+        return pad(read_column(self, key, valid_rows(self)), **options)
+
+    def unpad(self, key: str, **options: Any) -> Ragged:
+        """`fb.unpad` of a padded column's valid rows. `lengths` or `mask` may name a column.
+
+        >>> DataSet({"x": [[8, 9], [7, 0]], "n": [2, 1]}, "train").unpad("x", lengths="n").tolist()
+        [[8, 9], [7]]
+        """
+        from fastbatch.arrays.padding import unpad
+
+        rows = valid_rows(self)
+        for name in ("lengths", "mask"):
+            if isinstance(options.get(name), str):
+                options[name] = read_column(self, options[name], rows)
+        return unpad(read_column(self, key, rows), **options)
+
+    def windows(self, key: str, size: int, *, targets: Any = None, **options: Any) -> Windows:
+        """`fb.Windows` over a column's valid rows, each of which is one series.
+
+        `targets`, `valid` and `times` each name a column, or hold one series for each valid row.
+
+        >>> ds = DataSet({"x": [[1, 2, 3], [4, 5]]}, "train")
+        >>> ds.windows("x", 2).take([0, 1, 2]).tolist()
+        [[1, 2], [2, 3], [4, 5]]
+        """
+        from fastbatch.arrays.windows import Windows
+
+        rows = valid_rows(self)
+        options["targets"] = targets
+        for name in ("targets", "valid", "times"):
+            if isinstance(options.get(name), str):
+                options[name] = read_series(self, options[name], rows)
+        return Windows(read_series(self, key, rows), size, **options)
+
+
+def _as_data(data: object) -> Data:
+    if not isinstance(data, Data):
+        raise TypeError(f"data must be a dict of columns or a Data, not {type(data).__name__}")
+    return data
+
+
+def _derive(ds: DataSet, data: Any, rows: Sequence[int] | None = None) -> DataSet:
+    derived = DataSet(data, ds.data_type, ds.shared, rows)
+    if isinstance(ds.length_key, str):
+        derived.length_key = ds.length_key
+    return derived
+
+
+def _read_rows(ds: DataSet, idxs: tuple[Any, ...]) -> Any:
+    data = ds.get_by_idxs(idxs)
+    if idxs or data:
+        return data
+    # Rows that are read one by one show their columns only in a row.
+    rows = valid_rows(ds)
+    return take_columns(ds.get_by_idxs((rows[0],)), (), Ragged) if rows else ds.get_empty().data
+
+
+def _read_batch(ds: DataSet, idxs: tuple[Any, ...]) -> DataSet:
+    data = ds.get_by_idxs(idxs) if idxs else _read_rows(ds, idxs)
+    add_followed(data, ds.shared)
+    return _derive(ds, data)

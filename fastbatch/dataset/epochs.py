@@ -1,0 +1,162 @@
+"""Which rows a `DataSet` puts in each batch, epoch after epoch."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from fastbatch._core.groups import row_tuples
+from fastbatch._core.integers import as_int, seed_key
+from fastbatch.arrays import batching
+from fastbatch.arrays.order import argsort
+from fastbatch.arrays.plan import Plan
+from fastbatch.arrays.types import Int64Array
+from fastbatch.dataset.reading import (
+    all_valid_rows,
+    key_function,
+    row_lengths,
+    stored_lengths,
+    valid_rows,
+)
+from fastbatch.dataset.sampling import sample
+
+if TYPE_CHECKING:
+    from fastbatch.dataset.dataset import DataSet
+
+Batches: TypeAlias = Iterator[tuple[Any, ...]]
+
+
+def batch_rows(
+    ds: DataSet,
+    batch_size: int | None,
+    num_batches: int | None,
+    shuffle: bool,
+    cluster: bool,
+    seed: int | None,
+    epoch: int,
+    max_tokens: int | None,
+) -> Batches:
+    """The `idxs` of `DataSet.get_batches`. Rows are drawn now, and batches as an epoch starts."""
+    if max_tokens is not None:
+        max_tokens = as_int(max_tokens, "max_tokens", 1)
+    if batch_size is not None or max_tokens is None:
+        batch_size = as_int(batch_size, "batch_size", 1)
+    if num_batches is not None:
+        num_batches = as_int(num_batches, "num_batches")
+    seed_key(seed, epoch)
+    if seed is not None and not shuffle:
+        raise ValueError("seed= needs shuffle=True")
+    if seed is None and epoch != 0:
+        raise ValueError("epoch= needs seed=; without one the order comes from Python's random")
+
+    if seed is not None:
+        epochs = _seeded(ds, batch_size, cluster, max_tokens, seed, int(epoch))
+    elif shuffle:
+        epochs = _sampled(ds, batch_size, cluster, max_tokens)
+    else:
+        epochs = (_in_order(ds, batch_size, max_tokens) for _ in itertools.count())
+    if num_batches is None:
+        return next(epochs)
+    return itertools.islice(_run_on(epochs), num_batches)
+
+
+def plan_rows(rows: Sequence[Any], plan: Plan) -> Batches:
+    """The batches of a plan that counts positions in `rows`."""
+    return row_tuples(rows, plan.indices, plan.offsets)
+
+
+def _run_on(epochs: Iterator[Batches]) -> Batches:
+    for batches in epochs:
+        first = next(batches, None)
+        if first is None:
+            raise ValueError("the set has no valid rows, so num_batches must be 0 or None")
+        yield first
+        yield from batches
+
+
+def _in_order(ds: DataSet, batch_size: Any, max_tokens: int | None) -> Batches:
+    rows = valid_rows(ds)
+    if max_tokens is None:
+        return plan_rows(rows, batching.group(len(rows), batch_size))
+    lengths = _lengths_within(ds, rows, max_tokens)
+    return plan_rows(rows, batching.cluster(lengths, batch_size, max_tokens=max_tokens))
+
+
+def _sampled(
+    ds: DataSet, batch_size: Any, cluster: bool, max_tokens: int | None
+) -> Iterator[Batches]:
+    rows, order = sample(all_valid_rows(ds), ds.num_examples)
+    if max_tokens is not None:
+        lengths = _lengths_within(ds, rows, max_tokens)[order]
+        plan = batching.cluster(lengths, batch_size, max_tokens=max_tokens)
+        plan = Plan._of(order[plan.indices], plan.offsets)
+    elif cluster:
+        plan = batching.group(order[argsort(_ranks(ds, rows, order))], batch_size)
+    else:
+        rows, plan = _frozen(rows), batching.group(order, batch_size)
+        return (plan_rows(rows, plan) for _ in itertools.count())
+    batches = list(plan_rows(rows, plan))
+    return (_sampled_batches(batches) for _ in itertools.count())
+
+
+def _sampled_batches(batches: list[tuple[Any, ...]]) -> Batches:
+    items, order = sample(batches, len(batches))
+    return map(items.__getitem__, order.tolist())
+
+
+def _seeded(
+    ds: DataSet, batch_size: Any, cluster: bool, max_tokens: int | None, seed: int, first: int
+) -> Iterator[Batches]:
+    rows = _frozen(valid_rows(ds))
+    lengths = None
+    if max_tokens is not None:
+        lengths = _lengths_within(ds, rows, max_tokens)
+    elif cluster:
+        lengths = _ranks(ds, rows, np.arange(len(rows)))
+    for epoch in itertools.count(first):
+        if lengths is None:
+            plan = batching.group(len(rows), batch_size, seed=seed, epoch=epoch)
+        else:
+            plan = batching.cluster(
+                lengths, batch_size, max_tokens=max_tokens, seed=seed, epoch=epoch
+            )
+        yield plan_rows(rows, plan)
+
+
+def _frozen(rows: Sequence[Any]) -> Sequence[Any]:
+    """`rows`, safe from what the caller does to `valid_idxs` between epochs."""
+    return rows if isinstance(rows, range) else tuple(rows)
+
+
+def _ranks(ds: DataSet, rows: Sequence[Any], order: Int64Array) -> Int64Array:
+    """Non-negative integers that sort as the keys of `rows[order]` do."""
+    function = key_function(ds)
+    if function is None:
+        return stored_lengths(ds, rows)[order]
+    # The function may draw from `random`, so it is called in the order that `sorted` would.
+    keys = list(map(function, map(rows.__getitem__, order.tolist())))
+    if set(map(type, keys)) == {int} and min(keys) >= 0 and max(keys) < 1 << 63:
+        return np.array(keys, np.int64)
+    by_key = sorted(range(len(keys)), key=keys.__getitem__)
+    ascending = list(map(keys.__getitem__, by_key))
+    rises = np.fromiter(map(operator.lt, ascending, ascending[1:]), np.bool_)
+    ranks = np.zeros(len(keys), np.int64)
+    ranks[by_key[1:]] = np.cumsum(rises)
+    return ranks
+
+
+def _lengths_within(ds: DataSet, rows: Sequence[Any], max_tokens: int) -> Int64Array:
+    lengths = row_lengths(ds, None, rows)
+    long = np.flatnonzero(lengths > max_tokens)
+    if len(long):
+        count = "1 row does" if len(long) == 1 else f"{len(long)} rows do"
+        raise ValueError(
+            f"row {rows[long[0]]} has {lengths[long[0]]} tokens, more than "
+            f"max_tokens={max_tokens} ({count}); leave such rows out of valid_idxs, or use "
+            'ds.iter_plan(fb.cluster(ds.lengths(), max_tokens=..., oversize="alone"))'
+        )
+    return lengths

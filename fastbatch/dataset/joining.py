@@ -1,0 +1,70 @@
+"""The columns and the valid rows of two sets, laid end to end."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastbatch._core.columns import take_column
+from fastbatch._core.integers import as_int64
+from fastbatch._core.rows import RowTable
+from fastbatch.arrays.ragged import Ragged
+
+
+def join_columns(
+    left: Mapping[str, Any], right: Mapping[str, Any]
+) -> tuple[dict[str, Any], int, int]:
+    """Each column of `left` followed by the same of `right`, and how many rows each side has."""
+    if not any(map(len, right.values())):
+        right = {key: right.get(key, []) for key in left}
+    for key in left:
+        if key not in right:
+            raise ValueError(f"cannot add the sets: the right one has no column {key!r}")
+    sizes = _common_size(left, left, "left"), _common_size(right, left, "right")
+    return {key: _join(column, right[key], key) for key, column in left.items()}, *sizes
+
+
+def shift_rows(rows: Sequence[Any], size: int, start: int) -> list[int]:
+    """The numbers that `rows`, of a set of `size` rows, have once that set begins at `start`."""
+    numbers = as_int64(rows, "valid_idxs")
+    outside = (numbers < -size) | (numbers >= size)
+    if outside.any():
+        raise IndexError(f"valid row {numbers[outside.argmax()]} is out of range for {size} rows")
+    shifted: list[int] = (np.where(numbers < 0, numbers + size, numbers) + start).tolist()
+    return shifted
+
+
+def _common_size(data: Mapping[str, Any], keys: Mapping[str, Any], side: str) -> int:
+    first = next(iter(keys))
+    size = len(data[first])
+    for key in keys:
+        if len(data[key]) != size:
+            raise ValueError(
+                f"cannot add the sets: in the {side} one, column {key!r} has {len(data[key])} "
+                f"rows, but column {first!r} has {size}"
+            )
+    return size
+
+
+def _join(left: Any, right: Any, key: str) -> Any:
+    # A side with no rows, as from `get_empty`, has no say in the kind of the result.
+    parts = [column for column in (left, right) if len(column)] or [left]
+    first, last = parts[0], parts[-1]
+    if isinstance(first, Ragged) and isinstance(last, Ragged):
+        if (first.dtype, first.step_shape) == (last.dtype, last.step_shape):
+            values = [block for part in parts for block in part._table.values]
+            offsets = [block for part in parts for block in part._table.offsets]
+            return Ragged._of(RowTable(values, offsets, first.dtype, first.step_shape))
+    elif type(first) is np.ndarray and type(last) is np.ndarray:
+        # Promotion across kinds would turn numbers into text, or round large integers.
+        if first.shape[1:] == last.shape[1:] and first.dtype.kind == last.dtype.kind:
+            return np.concatenate(parts)
+    elif type(first) is type(last) and type(first) in (tuple, str):
+        return first + last if len(parts) == 2 else first
+    return _as_list(left, key) + _as_list(right, key)
+
+
+def _as_list(column: Any, key: str) -> list[Any]:
+    return column if type(column) is list else take_column(column, range(len(column)), key)

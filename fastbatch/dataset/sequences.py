@@ -1,0 +1,82 @@
+"""`grouper` and `index`, which work on any Python objects."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, overload
+
+from fastbatch._core.columns import walk
+from fastbatch._core.groups import cut
+from fastbatch._core.integers import as_int
+
+
+@overload
+def grouper(
+    iterable: Iterable[Any],
+    n: int,
+    fillvalue: Any = None,
+    shorten: Literal[False] = False,
+    num_groups: int | None = None,
+) -> list[tuple[Any, ...]]: ...
+@overload
+def grouper(
+    iterable: Iterable[Any],
+    n: int,
+    fillvalue: Any = None,
+    shorten: bool = ...,
+    num_groups: int | None = None,
+) -> Iterable[tuple[Any, ...]]: ...
+def grouper(
+    iterable: Iterable[Any],
+    n: int,
+    fillvalue: Any = None,
+    shorten: bool = False,
+    num_groups: int | None = None,
+) -> list[tuple[Any, ...]] | Iterator[tuple[Any, ...]]:
+    """Reads the whole iterable into a list of `n`-tuples, the last filled with `fillvalue`.
+
+    `num_groups` adds groups of nothing but fill up to that count, and never removes one.
+    `shorten=True` returns a one-shot iterator instead, with every `None` taken out of each group,
+    the data's own too. An `n` below 1 reads nothing.
+
+    >>> grouper("abcde", 2, "-")
+    [('a', 'b'), ('c', 'd'), ('e', '-')]
+    >>> list(grouper("abc", 2, shorten=True, num_groups=3))
+    [('a', 'b'), ('c',), ()]
+    """
+    n = as_int(n, "n", -sys.maxsize)
+    # The classic code asserts these two, and its callers may catch that.
+    if num_groups is not None and not isinstance(num_groups, int):
+        raise AssertionError(f"num_groups must be an int, not {type(num_groups).__name__}")
+    if shorten and fillvalue is not None:
+        raise AssertionError("shorten=True removes the fill, so it takes no fillvalue")
+
+    if n > 0:
+        groups = cut(iterable, n, bool(shorten))
+    else:
+        iter(iterable)  # refuses what is not iterable
+        groups = []
+    missing = 0
+    if num_groups is not None and num_groups > len(groups):
+        missing = as_int(num_groups - len(groups), "num_groups")
+    if shorten:
+        return itertools.chain(groups, itertools.repeat((), missing)) if missing else iter(groups)
+    try:
+        if groups and len(groups[-1]) < n:
+            groups[-1] += (fillvalue,) * (n - len(groups[-1]))
+        if missing:
+            groups += [(fillvalue,) * n] * missing
+    except MemoryError:
+        raise MemoryError(f"no memory for the fill of n={n}, num_groups={num_groups}") from None
+    return groups
+
+
+def index(nested: Any, path: Sequence[Any]) -> Any:
+    """`nested[path[0]][path[1]]...`, for any indexable objects and a path of one index or more.
+
+    >>> index([["a"], ["b", {"k": "c"}]], [1, 1, "k"])
+    'c'
+    """
+    return walk(nested, path)
