@@ -1,7 +1,7 @@
 """Builds csrc/ as one static library, and each fastbatch/_core/*.pyx as a module linked to it.
 
 FASTBATCH_BUILD picks a variant: "strict" turns warnings in csrc/ into errors; "address" and
-"thread" add those sanitizers, and Cython's bounds checks.
+"thread" add those sanitizers.
 """
 
 import os
@@ -64,14 +64,10 @@ setup(
     libraries=[("fastbatch_kernels", kernels)],
     ext_modules=cythonize(
         modules,
-        build_dir=f"build/cython-{'checked' if SANITIZE else 'fast'}",
-        compiler_directives={
-            "language_level": 3,
-            "boundscheck": bool(SANITIZE),
-            "wraparound": False,
-            "cdivision": True,
-            "auto_pickle": False,
-        },
+        build_dir="build/cython",
+        # Bounds checks stay on in every build: they guard indexing into users' lists, and hot
+        # loops go through C pointers, which have none to pay for.
+        compiler_directives={"language_level": 3, "cdivision": True, "auto_pickle": False},
     ),
     cmdclass={"build_ext": BuildAfterKernels},
 )
