@@ -1,5 +1,7 @@
 """`blend`: one stream of draws from several data sets."""
 
+from __future__ import annotations
+
 import math
 import numbers
 from collections.abc import Sequence

@@ -1,5 +1,7 @@
 """What can be streamed: anything with keys, and a way to get each key's sample."""
 
+from __future__ import annotations
+
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence

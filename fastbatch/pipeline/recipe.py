@@ -1,5 +1,7 @@
 """A planner with its arguments: the plan of any epoch, and the fingerprints that identify it."""
 
+from __future__ import annotations
+
 import functools
 import inspect
 import json

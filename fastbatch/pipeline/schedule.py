@@ -1,5 +1,7 @@
 """An epoch's steps on all ranks, across any number of changes in how many there are."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import numpy as np

@@ -1,5 +1,7 @@
 """`stream_from_map`: a data set's samples, fetched by threads and delivered in a fixed order."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
