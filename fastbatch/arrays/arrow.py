@@ -265,7 +265,7 @@ def _write_block(
         check_offsets(offsets, len(values), "row", "values")
         values = values[offsets[0] : offsets[-1]]
         offsets -= offsets[0]
-    items = pa.array(np.require(values, requirements="CA").reshape(-1))
+    items = pa.array(np.require(values, requirements=["C", "A"]).reshape(-1))
     for axis in range(len(step_shape), 0, -1):
         kind = pa.list_(items.type, values.shape[axis])
         items = pa.Array.from_buffers(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, overload
 
@@ -196,3 +197,12 @@ def _as_values(values: ArrayLike) -> Array:
 def _one_block(values: Array, offsets: Int64Array) -> RowTable:
     dtype = values.dtype if values.dtype.isnative else values.dtype.newbyteorder("=")
     return RowTable((values,), (offsets,), dtype, values.shape[1:])
+
+
+def _reduce_table(table: RowTable) -> tuple[Any, ...]:
+    from fastbatch.arrays.mapped import reduce_table
+
+    return reduce_table(table)
+
+
+copyreg.pickle(RowTable, _reduce_table)
