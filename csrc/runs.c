@@ -1,0 +1,108 @@
+#include "runs.h"
+
+#include <float.h>
+#include <math.h>
+
+typedef enum { ADJOINS, AFTER_GAP, BAD_TIME } arrival;
+
+#define LOAD(type, address) (*(type *)memcpy(&(type){0}, address, sizeof(type)))
+
+FB_INLINE bool is_real(fb_time_kind kind) {
+    return kind == FB_FLOAT32 || kind == FB_FLOAT64;
+}
+
+FB_INLINE int64_t whole_at(fb_span times, fb_time_kind kind, int64_t step) {
+    const char *at = times.data + step * times.stride;
+    return kind == FB_TIME_INT32 ? LOAD(int32_t, at) : LOAD(int64_t, at);
+}
+
+FB_INLINE double real_at(fb_span times, fb_time_kind kind, int64_t step) {
+    const char *at = times.data + step * times.stride;
+    return kind == FB_FLOAT32 ? LOAD(float, at) : LOAD(double, at);
+}
+
+/* 0.4 - 0.3 exceeds 0.1, so floats are allowed their rounding error, up to half a step. */
+FB_INLINE arrival real_arrival(const fb_times *times, fb_span span, int64_t step) {
+    double now = real_at(span, times->kind, step);
+    double before = step ? real_at(span, times->kind, step - 1) : -INFINITY;
+    if (!isfinite(now) || now <= before)
+        return BAD_TIME;
+    double excess = now - before - times->real_step;
+    if (step == 0 || !(excess > 1e-6 * times->real_step))
+        return ADJOINS;
+    double epsilon = times->kind == FB_FLOAT32 ? FLT_EPSILON : DBL_EPSILON;
+    bool is_rounding = excess <= epsilon * (fabs(now) + fabs(before));
+    return is_rounding && excess <= times->real_step / 2 ? ADJOINS : AFTER_GAP;
+}
+
+FB_INLINE arrival whole_arrival(const fb_times *times, fb_span span, int64_t step) {
+    int64_t now = whole_at(span, times->kind, step);
+    if (step == 0)
+        return times->kind == FB_DATETIME && now == INT64_MIN ? BAD_TIME : ADJOINS;
+    int64_t before = whole_at(span, times->kind, step - 1);
+    if (now <= before)
+        return BAD_TIME;
+    return (uint64_t)now - (uint64_t)before > times->whole_step ? AFTER_GAP : ADJOINS;
+}
+
+static void add_run(fb_runs *runs, int64_t series, int64_t start, int64_t stop) {
+    if (start == stop)
+        return;
+    if (runs->count < runs->room) {
+        runs->series[runs->count] = series;
+        runs->start[runs->count] = start;
+        runs->stop[runs->count] = stop;
+    }
+    runs->count++;
+}
+
+static bool has_length(const fb_rows *rows, int64_t series, int64_t length, fb_span *span) {
+    return !rows || (fb_find_row(rows, series, span) == FB_OK && span->length == length);
+}
+
+fb_status fb_find_runs(const int64_t *lengths, int64_t count, const fb_rows *valid, fb_times times,
+                       fb_runs *runs) {
+    runs->count = 0;
+    for (int64_t series = 0; series < count; series++) {
+        int64_t length = lengths[series], start = 0;
+        fb_span flags = {0}, clock = {0};
+        if (!has_length(valid, series, length, &flags) ||
+            !has_length(times.rows, series, length, &clock))
+            return fb_fail(FB_CHANGED, series);
+        for (int64_t step = 0; step < length; step++) {
+            arrival came = !times.rows           ? ADJOINS
+                           : is_real(times.kind) ? real_arrival(&times, clock, step)
+                                                 : whole_arrival(&times, clock, step);
+            bool is_bad = valid && !flags.data[step * flags.stride];
+            if (!FB_UNLIKELY(came != ADJOINS || is_bad))
+                continue;
+            if (came == BAD_TIME) {
+                runs->bad_step = step;
+                return fb_fail(FB_BAD_OFFSETS, series);
+            }
+            add_run(runs, series, start, step);
+            start = step + is_bad;
+        }
+        add_run(runs, series, start, length);
+    }
+    return fb_ok();
+}
+
+fb_status fb_steps_before(fb_times times, int64_t whole, double real, int64_t *steps) {
+    for (int64_t series = 0; series < times.rows->count; series++) {
+        fb_span span;
+        if (fb_find_row(times.rows, series, &span) != FB_OK)
+            return fb_fail(FB_CHANGED, series);
+        int64_t low = 0;
+        for (int64_t high = span.length; low < high;) {
+            int64_t middle = low + (high - low) / 2;
+            if (is_real(times.kind) ? real_at(span, times.kind, middle) < real
+                                    : whole_at(span, times.kind, middle) < whole)
+                low = middle + 1;
+            else
+                high = middle;
+        }
+        steps[series] = low;
+    }
+    return fb_ok();
+}

@@ -1,0 +1,33 @@
+/* Runs: the stretches of a series that hold no bad step and no gap in time. */
+#ifndef FB_RUNS_H
+#define FB_RUNS_H
+
+#include "rows.h"
+
+/* FB_DATETIME is an int64 whose least value stands for a missing time. */
+typedef enum { FB_TIME_INT32, FB_TIME_INT64, FB_DATETIME, FB_FLOAT32, FB_FLOAT64 } fb_time_kind;
+
+typedef struct {
+    const fb_rows *rows; /* NULL without times */
+    fb_time_kind kind;
+    /* The longest interval that is not a gap: one for integer times, one for floats. */
+    uint64_t whole_step;
+    double real_step;
+} fb_times;
+
+typedef struct {
+    int64_t *series, *start, *stop;
+    int64_t room, count;
+    int64_t bad_step; /* set with FB_BAD_OFFSETS */
+} fb_runs;
+
+/* Counts the runs of series with these `lengths`, and lists as many as there is room for.
+ * `valid` has a byte a step, or is NULL. FB_BAD_OFFSETS at the series with a time that is missing,
+ * infinite or not after the one before; FB_CHANGED. */
+fb_status fb_find_runs(const int64_t *lengths, int64_t count, const fb_rows *valid, fb_times times,
+                       fb_runs *runs);
+
+/* How many steps of each series come before a time. FB_CHANGED. */
+fb_status fb_steps_before(fb_times times, int64_t whole, double real, int64_t *steps);
+
+#endif

@@ -1,0 +1,101 @@
+#include "window_starts.h"
+
+#include "rows.h"
+
+/* One huge page of output, which the thread that faults it in also fills. */
+#define TASK_BYTES (2 * 1024 * 1024)
+#define TASK_WINDOWS (TASK_BYTES / 8)
+#define LANES 8
+
+fb_status fb_mark_windows(fb_ints lengths, int64_t span, int64_t stride, fb_window_marks marks) {
+    int64_t buffer[FB_CHUNK], windows = 0, steps = 0, mark = 0;
+    for (int64_t first = 0; first < lengths.count; first += FB_CHUNK, mark++) {
+        int64_t count = fb_min(FB_CHUNK, lengths.count - first);
+        const int64_t *chunk = fb_widen(lengths, first, count, buffer);
+        marks.windows[mark] = windows;
+        marks.steps[mark] = steps;
+        for (int64_t i = 0; i < count; i++) {
+            int64_t length = chunk[i];
+            if (FB_UNLIKELY(length < 0))
+                return fb_fail(FB_NEGATIVE_LENGTH, first + i);
+            if (FB_UNLIKELY(__builtin_add_overflow(steps, length, &steps)))
+                return fb_fail(FB_OVERFLOW, first + i);
+            windows += fb_windows_within(length, span, stride);
+        }
+    }
+    marks.windows[mark] = windows;
+    marks.steps[mark] = steps;
+    return fb_ok();
+}
+
+typedef struct {
+    fb_ints lengths;
+    fb_window_marks marks;
+    int64_t span, stride, mark_count, total, lead_in;
+    int64_t *starts;
+} starts_job;
+
+/* Writes whole vectors where there is `room`: the next series overwrites the excess. Unsigned,
+ * since the excess may wrap around. */
+FB_INLINE void count_up(int64_t *to, int64_t count, int64_t room, uint64_t from, uint64_t stride) {
+    typedef uint64_t lanes __attribute__((vector_size(LANES * 8)));
+    lanes next = from + stride * (lanes){0, 1, 2, 3, 4, 5, 6, 7};
+    int64_t i = 0;
+    for (int64_t whole = fb_min(count, room - LANES + 1); i < whole; i += LANES) {
+        memcpy(to + i, &next, sizeof next);
+        next += stride * LANES;
+    }
+    for (; i < count; i++)
+        to[i] = (int64_t)(from + (uint64_t)i * stride);
+}
+
+FB_INLINE fb_status fill_task(const starts_job job, int64_t task) {
+    int64_t at = fb_max(task * TASK_WINDOWS - job.lead_in, 0);
+    int64_t stop = fb_min((task + 1) * TASK_WINDOWS - job.lead_in, job.total);
+    int64_t mark = fb_last_at_most(job.marks.windows, job.mark_count, at);
+    int64_t skip = at - job.marks.windows[mark], buffer[FB_CHUNK];
+    uint64_t step = (uint64_t)job.marks.steps[mark], stride = (uint64_t)job.stride;
+    for (int64_t first = mark * FB_CHUNK; first < job.lengths.count; first += FB_CHUNK) {
+        int64_t count = fb_min(FB_CHUNK, job.lengths.count - first);
+        const int64_t *chunk = fb_widen(job.lengths, first, count, buffer);
+        for (int64_t i = 0; i < count; i++) {
+            int64_t length = chunk[i];
+            int64_t windows = fb_windows_within(length, job.span, job.stride);
+            int64_t skipped = fb_min(skip, windows), taken = fb_min(windows - skipped, stop - at);
+            count_up(job.starts + at, taken, stop - at, step + (uint64_t)skipped * stride, stride);
+            skip -= skipped;
+            step += (uint64_t)length;
+            if ((at += taken) == stop)
+                return fb_ok();
+        }
+    }
+    return fb_fail(FB_CHANGED, 0);
+}
+
+static fb_status fill_plain(void *context, int64_t task, int worker) {
+    (void)worker;
+    return fill_task(*(starts_job *)context, task);
+}
+
+#if FB_X86
+FB_AVX512 static fb_status fill_avx512(void *context, int64_t task, int worker) {
+    (void)worker;
+    return fill_task(*(starts_job *)context, task);
+}
+#endif
+
+fb_status fb_window_starts(fb_ints lengths, int64_t span, int64_t stride, fb_window_marks marks,
+                           int64_t *starts, fb_threads threads, fb_simd simd) {
+    int64_t mark_count = fb_ceil_div(lengths.count, FB_CHUNK), total = marks.windows[mark_count];
+    if (total == 0)
+        return fb_ok();
+    int64_t lead_in = total > TASK_WINDOWS ? (int64_t)((uintptr_t)starts % TASK_BYTES / 8) : 0;
+    starts_job job = {lengths, marks, span, stride, mark_count, total, lead_in, starts};
+    fb_task fill = fill_plain;
+#if FB_X86
+    if (simd == FB_SIMD_AVX512)
+        fill = fill_avx512;
+#endif
+    (void)simd;
+    return fb_parallel_for(threads, fb_ceil_div(total + lead_in, TASK_WINDOWS), fill, &job);
+}

@@ -1,0 +1,27 @@
+/* The first step of every window over stacked series. */
+#ifndef FB_WINDOW_STARTS_H
+#define FB_WINDOW_STARTS_H
+
+#include "integers.h"
+#include "platform.h"
+
+/* How many windows that cover `span` steps each start 0, `stride`, ... within `length` steps. */
+FB_INLINE int64_t fb_windows_within(int64_t length, int64_t span, int64_t stride) {
+    if (length < span)
+        return 0;
+    return (stride == 1 ? length - span : (length - span) / stride) + 1;
+}
+
+/* The windows and the steps before each FB_CHUNK series, then their totals. */
+typedef struct {
+    int64_t *windows, *steps;
+} fb_window_marks;
+
+/* FB_NEGATIVE_LENGTH, FB_OVERFLOW. */
+fb_status fb_mark_windows(fb_ints lengths, int64_t span, int64_t stride, fb_window_marks marks);
+
+/* FB_CHANGED. */
+fb_status fb_window_starts(fb_ints lengths, int64_t span, int64_t stride, fb_window_marks marks,
+                           int64_t *starts, fb_threads threads, fb_simd simd);
+
+#endif

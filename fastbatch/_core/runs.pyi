@@ -1,0 +1,12 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastbatch._core.rows import RowTable
+
+def window_starts(lengths: NDArray[Any], span: int, stride: int) -> NDArray[np.int64]: ...
+def find_runs(
+    lengths: NDArray[np.int64], valid: RowTable | None, times: RowTable | None, step: float | None
+) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]: ...
+def steps_before(times: RowTable, time: float) -> NDArray[np.int64]: ...

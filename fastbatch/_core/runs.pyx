@@ -1,0 +1,150 @@
+"""Where windows may lie: their starts in stacked series, and the unbroken runs of a series."""
+
+cimport numpy as cnp
+from libc.math cimport INFINITY
+from libc.stdint cimport UINT64_MAX, int64_t, uint64_t
+
+from fastbatch._core.buffers cimport int64_data, new_int64
+from fastbatch._core.integers cimport check_lengths, fb_ints, ints_of
+from fastbatch._core.rows cimport RowTable, fb_rows
+from fastbatch._core.runtime cimport (
+    fb_simd,
+    fb_threads,
+    regain_gil,
+    release_gil,
+    simd,
+    threads_for,
+)
+from fastbatch._core.status cimport FB_BAD_OFFSETS, check, fb_status
+
+cnp.import_array()
+
+
+cdef extern from "window_starts.h" nogil:
+    int FB_CHUNK
+    ctypedef struct fb_window_marks:
+        int64_t *windows
+        int64_t *steps
+
+    fb_status fb_mark_windows(fb_ints lengths, int64_t span, int64_t stride, fb_window_marks marks)
+    fb_status fb_window_starts(
+        fb_ints lengths, int64_t span, int64_t stride, fb_window_marks marks, int64_t *starts,
+        fb_threads threads, fb_simd simd,
+    )
+
+
+cdef extern from "runs.h" nogil:
+    ctypedef enum fb_time_kind:
+        FB_TIME_INT32
+        FB_TIME_INT64
+        FB_DATETIME
+        FB_FLOAT32
+        FB_FLOAT64
+
+    ctypedef struct fb_times:
+        const fb_rows *rows
+        fb_time_kind kind
+        uint64_t whole_step
+        double real_step
+
+    ctypedef struct fb_runs:
+        int64_t *series
+        int64_t *start
+        int64_t *stop
+        int64_t room
+        int64_t count
+        int64_t bad_step
+
+    fb_status fb_find_runs(
+        const int64_t *lengths, int64_t count, const fb_rows *valid, fb_times times, fb_runs *runs
+    )
+    fb_status fb_steps_before(fb_times times, int64_t whole, double real, int64_t *steps)
+
+
+cdef dict TIME_KINDS = {
+    "i4": FB_TIME_INT32, "i8": FB_TIME_INT64, "M8": FB_DATETIME, "m8": FB_DATETIME,
+    "f4": FB_FLOAT32, "f8": FB_FLOAT64,
+}
+
+
+def window_starts(cnp.ndarray lengths, int64_t span, int64_t stride):
+    """The first step of each window that covers `span` steps, in the stacked series."""
+    if span < 1 or stride < 1:
+        raise ValueError("span and stride must be positive")
+    cdef fb_ints ints = ints_of(lengths)
+    cdef int64_t last = (ints.count + FB_CHUNK - 1) // FB_CHUNK
+    cdef cnp.ndarray scratch = new_int64(2 * (last + 1))
+    cdef fb_window_marks marks
+    marks.windows = int64_data(scratch)
+    marks.steps = marks.windows + last + 1
+    state = release_gil(ints.count * 8)
+    cdef fb_status status = fb_mark_windows(ints, span, stride, marks)
+    regain_gil(state)
+    check_lengths(status, lengths)
+
+    cdef cnp.ndarray starts = new_int64(marks.windows[last])
+    cdef int64_t *data = int64_data(starts)
+    cdef fb_threads threads = threads_for(cnp.PyArray_NBYTES(starts))
+    state = release_gil(cnp.PyArray_NBYTES(starts) + ints.count * 8)
+    status = fb_window_starts(ints, span, stride, marks, data, threads, simd())
+    regain_gil(state)
+    check(status)
+    return starts
+
+
+cdef fb_times times_of(RowTable table, step) except *:
+    cdef fb_times times = fb_times(NULL, FB_TIME_INT64, UINT64_MAX, INFINITY)
+    if table is None:
+        return times
+    if table.step_shape:
+        raise ValueError("times must have one value a step")
+    times.rows, times.kind = &table.rows, TIME_KINDS[table.dtype.str[1:3]]
+    if isinstance(step, float):
+        times.real_step = step
+    elif step is not None:
+        times.whole_step = step
+    return times
+
+
+def find_runs(cnp.ndarray lengths not None, RowTable valid, RowTable times, step):
+    """The `(series, start, stop)` arrays of the runs with no bad step and no interval past `step`.
+
+    `step` is a float for float times, else an int in their unit, or None for no limit.
+    """
+    if valid is not None and valid.rows.step_bytes != 1:
+        raise ValueError("valid must have one byte a step")
+    cdef const int64_t *steps = int64_data(lengths)
+    cdef int64_t count = len(lengths)
+    cdef const fb_rows *flags = NULL if valid is None else &valid.rows
+    cdef fb_times clock = times_of(times, step)
+    cdef fb_runs runs
+    cdef fb_status status
+    runs.room, runs.count = -1, 2 * count + 256  # a guess that often saves the second pass
+    while runs.count > runs.room:
+        runs.room = runs.count
+        series, start, stop = new_int64(runs.room), new_int64(runs.room), new_int64(runs.room)
+        runs.series, runs.start, runs.stop = int64_data(series), int64_data(start), int64_data(stop)
+        with nogil:
+            status = fb_find_runs(steps, count, flags, clock, &runs)
+        if status.code == FB_BAD_OFFSETS:
+            around = times.row(status.at)[max(runs.bad_step - 1, 0):runs.bad_step + 1]
+            raise ValueError(
+                f"times must be finite and rise at every step, but step {runs.bad_step} of series "
+                f"{status.at} has {' after '.join(map(str, around[::-1]))}; sort the steps by "
+                "time, and merge or remove repeats"
+            )
+        check(status)
+    return series[:runs.count], start[:runs.count], stop[:runs.count]
+
+
+def steps_before(RowTable times not None, time):
+    """`[np.searchsorted(row, time) for row in times]`; `time` is as `step` is in `find_runs`."""
+    cdef fb_times clock = times_of(times, None)
+    cdef int64_t whole = 0 if isinstance(time, float) else time
+    cdef double real = time
+    cdef cnp.ndarray steps = new_int64(times.rows.count)
+    cdef int64_t *data = int64_data(steps)
+    with nogil:
+        status = fb_steps_before(clock, whole, real, data)
+    check(status)
+    return steps

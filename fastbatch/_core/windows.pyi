@@ -1,0 +1,32 @@
+from typing import Any, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastbatch._core.rows import RowTable
+
+@final
+class WindowTable:
+    series: NDArray[np.int64]
+    first_step: NDArray[np.int64]
+    def __new__(
+        cls,
+        tables: tuple[RowTable, ...],
+        parts: tuple[tuple[int, int, int], ...],
+        stride: int,
+        series: NDArray[np.int64],
+        first_step: NDArray[np.int64],
+        counts: NDArray[np.int64],
+    ) -> WindowTable: ...
+    def __len__(self) -> int: ...
+    def take(self, indices: object, out: object = None) -> Any: ...
+    def locate(self, indices: object) -> tuple[NDArray[np.int64], NDArray[np.int64]]: ...
+
+@final
+class BlockTable:
+    tokens: int
+    def __new__(
+        cls, table: RowTable, order: NDArray[np.int64] | None, size: int, stride: int
+    ) -> BlockTable: ...
+    def __len__(self) -> int: ...
+    def take(self, indices: object) -> NDArray[Any]: ...

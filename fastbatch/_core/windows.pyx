@@ -1,0 +1,275 @@
+"""The tables that turn the number of a window, or of a block, into a copy of it."""
+
+cimport cython
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+
+from fastbatch._core.buffers cimport int64_data, new_int64
+from fastbatch._core.integers cimport as_int64
+from fastbatch._core.rows cimport RowTable, fb_block, fb_rows
+from fastbatch._core.runtime cimport (
+    fb_simd,
+    fb_threads,
+    regain_gil,
+    release_gil,
+    simd,
+    threads_for,
+)
+from fastbatch._core.status cimport FB_BAD_INDEX, check, fb_status
+
+from fastbatch._core.integers import offsets_from_lengths
+
+cnp.import_array()
+
+
+cdef extern from "guide.h" nogil:
+    ctypedef struct fb_guide:
+        const int64_t *starts
+        int64_t count
+
+    fb_guide fb_build_guide(const int64_t *starts, int64_t count, int64_t *entries, int64_t room)
+    int64_t fb_guided(const fb_guide *guide, int64_t position)
+
+
+cdef extern from "windows.h" nogil:
+    ctypedef struct fb_window_part:
+        int64_t offset
+        int64_t size
+        int64_t dilation
+
+    ctypedef struct fb_window_origin
+
+    ctypedef struct fb_window_source:
+        fb_window_part part
+        int64_t step_bytes
+        fb_window_origin *origins
+
+    ctypedef struct fb_windows:
+        fb_guide runs
+        int64_t stride
+        int source_count
+        fb_window_source sources[2]
+
+    fb_status fb_anchor_windows(
+        const fb_windows *windows, fb_window_source *source, const fb_rows *rows,
+        const int64_t *series, const int64_t *first_step,
+    )
+    fb_status fb_take_windows(
+        const fb_windows *windows, const int64_t *indices, int64_t count, char **outputs,
+        fb_threads threads, fb_simd simd,
+    )
+
+
+cdef extern from "blocks.h" nogil:
+    ctypedef struct fb_blocks:
+        const fb_rows *rows
+        const int64_t *order
+        fb_guide stream
+        int64_t size
+        int64_t stride
+        int64_t count
+
+    fb_status fb_take_blocks(
+        const fb_blocks *blocks, const int64_t *indices, int64_t count, char *output,
+        fb_threads threads,
+    )
+
+
+cdef tuple build_guide(fb_guide *guide, cnp.ndarray lengths, int64_t room):
+    """Sets `guide` over intervals of `lengths`, and returns the arrays that it points into."""
+    starts, entries = offsets_from_lengths(lengths), new_int64(room)
+    cdef const int64_t *bounds = int64_data(starts)
+    cdef int64_t *data = int64_data(entries)
+    cdef int64_t count = len(lengths)
+    state = release_gil(count * 8)
+    guide[0] = fb_build_guide(bounds, count, data, room)
+    regain_gil(state)
+    return starts, entries
+
+
+cdef int check_taken(fb_status status, cnp.ndarray indices, str item, int64_t count) except -1:
+    if status.code == FB_BAD_INDEX:
+        raise IndexError(f"{item} {indices[status.at]} is out of range: there are {count}")
+    return check(status)
+
+
+cdef bint overlaps(cnp.ndarray array, const char *low, const char *high) noexcept:
+    cdef const char *start = cnp.PyArray_BYTES(array)
+    return max(low, start) < min(high, start + cnp.PyArray_NBYTES(array))
+
+
+cdef bint overlaps_array(cnp.ndarray array, cnp.ndarray other) noexcept:
+    cdef const char *low = cnp.PyArray_BYTES(other)
+    return overlaps(array, low, low + cnp.PyArray_NBYTES(other))
+
+
+cdef bint overlaps_rows(cnp.ndarray array, const fb_rows *rows) noexcept:
+    cdef const fb_block *block
+    cdef int64_t b, along, across
+    for b in range(rows.block_count):
+        block = &rows.blocks[b]
+        along = (block.steps - 1) * block.stride
+        across = (rows.first_row[b + 1] - rows.first_row[b] - 1) * block.row_stride
+        if block.steps and overlaps(
+            array, block.values + min(along, 0) + min(across, 0),
+            block.values + max(along, 0) + max(across, 0) + rows.step_bytes,
+        ):
+            return True
+    return False
+
+
+@cython.final
+cdef class WindowTable:
+    """Run r has `counts[r]` > 0 windows, from `first_step[r]` of `series[r]` on, `stride` apart.
+
+    `parts` has, for each of one or two `tables`, the `(offset, size, dilation)` to take from it.
+    """
+
+    cdef fb_windows windows
+    cdef tuple tables
+    cdef list kept
+    cdef readonly cnp.ndarray series, first_step
+    cdef int64_t count
+
+    def __cinit__(
+        self, tuple tables not None, tuple parts not None, int64_t stride,
+        cnp.ndarray series not None, cnp.ndarray first_step not None, cnp.ndarray counts not None,
+    ):
+        cdef const int64_t *numbers = int64_data(series)
+        cdef const int64_t *firsts = int64_data(first_step)
+        cdef int64_t runs = len(counts)
+        cdef fb_window_source *source
+        cdef RowTable table
+        if not (1 <= len(tables) <= 2 and stride > 0 and len(series) == len(first_step) == runs):
+            raise ValueError("the runs do not describe windows")
+        self.tables, self.series, self.first_step = tables, series, first_step
+        self.kept = [build_guide(&self.windows.runs, counts, 2 * runs + 2)]
+        self.count = self.windows.runs.starts[runs]
+        self.windows.stride, self.windows.source_count = stride, len(tables)
+        for s in range(len(tables)):
+            table, source = <RowTable?>tables[s], &self.windows.sources[s]
+            source.part.offset, source.part.size, source.part.dilation = parts[s]
+            if source.part.offset < 0 or source.part.size < 1 or source.part.dilation < 1:
+                raise ValueError("the parts do not describe windows")
+            if source.part.size == 1:
+                source.part.dilation = 1
+            origins = new_int64(2 * runs)
+            self.kept.append(origins)
+            source.step_bytes = table.rows.step_bytes
+            source.origins = <fb_window_origin *>int64_data(origins)
+            state = release_gil(runs * 16)
+            status = fb_anchor_windows(&self.windows, source, &table.rows, numbers, firsts)
+            regain_gil(state)
+            table.check(status, numbers)
+
+    def __len__(self):
+        return self.count
+
+    cdef tuple checked_out(self, out, cnp.ndarray indices):
+        cdef RowTable table
+        cdef bint is_pair = len(self.tables) == 2
+        if is_pair and not (isinstance(out, (tuple, list)) and len(out) == 2):
+            raise TypeError("out must be a pair of arrays (x, y), since these windows have targets")
+        cdef tuple arrays = tuple(out) if is_pair else (out,)
+        for s in range(len(arrays)):
+            array, table, name = arrays[s], self.tables[s], f"out[{s}]" if is_pair else "out"
+            if not cnp.PyArray_Check(array):
+                raise TypeError(f"{name} must be a NumPy array, not {type(array).__name__}")
+            if array.dtype != table.dtype:
+                raise TypeError(f"{name} must have dtype {table.dtype}, not {array.dtype}")
+            shape = (len(indices), self.windows.sources[s].part.size, *table.step_shape)
+            if array.shape != shape:
+                raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
+            if not (cnp.PyArray_IS_C_CONTIGUOUS(array) and cnp.PyArray_ISWRITEABLE(array)):
+                raise ValueError(f"{name} must be writable and C-contiguous")
+            shared = overlaps_array(array, indices) or s and overlaps_array(array, arrays[0])
+            for table in self.tables:
+                shared = shared or overlaps_rows(array, &table.rows)
+            if shared:
+                raise ValueError(f"{name} must not share memory with an input or another output")
+        return arrays
+
+    cdef cnp.ndarray new_batch(self, int s, int64_t count):
+        cdef cnp.npy_intp[2] shape = [count, self.windows.sources[s].part.size]
+        return (<RowTable>self.tables[s]).new_steps(2, shape)
+
+    def take(self, indices, out=None):
+        """Windows `indices`: an array for one table, a pair for two."""
+        cdef cnp.ndarray x, y = None, numbers = as_int64(indices, "indices")
+        cdef const int64_t *data = int64_data(numbers)
+        cdef int64_t count = cnp.PyArray_SIZE(numbers)
+        cdef bint is_pair = self.windows.source_count == 2
+        if out is None:
+            x = self.new_batch(0, count)
+            y = self.new_batch(1, count) if is_pair else x
+        else:
+            arrays = self.checked_out(out, numbers)
+            x, y = arrays[0], arrays[is_pair]
+        cdef char *outputs[2]
+        outputs[0], outputs[1] = cnp.PyArray_BYTES(x), cnp.PyArray_BYTES(y)
+        cdef int64_t work = cnp.PyArray_NBYTES(x) + is_pair * cnp.PyArray_NBYTES(y)
+        cdef fb_threads threads = threads_for(work)
+        state = release_gil(work)
+        status = fb_take_windows(&self.windows, data, count, outputs, threads, simd())
+        regain_gil(state)
+        check_taken(status, numbers, "window", self.count)
+        return (x, y) if is_pair else x
+
+    def locate(self, indices):
+        """The series of windows `indices`, and their first steps."""
+        cdef cnp.ndarray numbers = as_int64(indices, "indices")
+        cdef int64_t i, index, run, count = len(numbers)
+        cdef cnp.ndarray series = new_int64(count), steps = new_int64(count)
+        cdef const fb_guide *runs = &self.windows.runs
+        cdef const int64_t *wanted = int64_data(numbers)
+        cdef const int64_t *run_series = int64_data(self.series)
+        cdef const int64_t *run_step = int64_data(self.first_step)
+        cdef int64_t *found_series = int64_data(series)
+        cdef int64_t *found_step = int64_data(steps)
+        for i in range(count):
+            index = wanted[i]
+            if not -self.count <= index < self.count:
+                check_taken(fb_status(FB_BAD_INDEX, i), numbers, "window", self.count)
+            index += self.count if index < 0 else 0
+            run = fb_guided(runs, index)
+            found_series[i] = run_series[run]
+            found_step[i] = run_step[run] + (index - runs.starts[run]) * self.windows.stride
+        return series, steps
+
+
+@cython.final
+cdef class BlockTable:
+    """Blocks of `size` tokens, `stride` apart, in the rows `order` (None for all) end to end."""
+
+    cdef fb_blocks blocks
+    cdef RowTable table
+    cdef tuple kept
+    cdef readonly int64_t tokens
+
+    def __cinit__(self, RowTable table not None, cnp.ndarray order, int64_t size, int64_t stride):
+        if size < 1 or stride < 1:
+            raise ValueError("size and stride must be positive")
+        lengths = table.lengths(order)
+        self.table = table
+        self.kept = order, build_guide(&self.blocks.stream, lengths, len(lengths) // 4 + 2)
+        self.tokens = self.blocks.stream.starts[self.blocks.stream.count]
+        self.blocks.rows, self.blocks.order = &table.rows, int64_data(order)
+        self.blocks.size, self.blocks.stride = size, stride
+        self.blocks.count = (self.tokens - size) // stride + 1 if self.tokens >= size else 0
+
+    def __len__(self):
+        return self.blocks.count
+
+    def take(self, indices):
+        """Blocks `indices`."""
+        cdef cnp.ndarray numbers = as_int64(indices, "indices")
+        cdef const int64_t *data = int64_data(numbers)
+        cdef cnp.npy_intp[2] shape = [len(numbers), self.blocks.size]
+        cdef cnp.ndarray batch = self.table.new_steps(2, shape)
+        cdef char *output = cnp.PyArray_BYTES(batch)
+        cdef fb_threads threads = threads_for(cnp.PyArray_NBYTES(batch))
+        state = release_gil(cnp.PyArray_NBYTES(batch))
+        status = fb_take_blocks(&self.blocks, data, shape[0], output, threads)
+        regain_gil(state)
+        check_taken(status, numbers, "block", self.blocks.count)
+        return batch
