@@ -1,0 +1,248 @@
+"""A long table, with one row for each step, sorted and cut into series."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastbatch.arrays.extras import require
+from fastbatch.arrays.order import argsort
+from fastbatch.arrays.ragged import Ragged
+from fastbatch.arrays.types import Array, Int64Array
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+pa = require("pyarrow", "corpus")
+pc = require("pyarrow.compute", "corpus")
+
+# Columns are interleaved a tile at a time, so that the rows being written stay in the cache.
+_TILE_BYTES = 1 << 19
+
+
+class LongTable:
+    """The series of a pandas, Polars or Arrow table, or of a dict of columns."""
+
+    def __init__(self, table: Any, by: Any, time: Any) -> None:
+        self._table, self._names = _open(table)
+        self._row_count: int | None = None
+        self._by, self._time = [] if by is None else _listed(by, "by"), time
+        self._keys = [self._whole_column(name, "by") for name in self._by]
+        self._clock = None if time is None else self._read_clock(time)
+        self._order: Int64Array | None = None
+        self._offsets: Int64Array | None = None
+        self._bad: Array | None = None
+        self.missing: dict[Any, int] = {}
+        self.names: list[Any] | None = None
+        if self._keys or self._clock is not None:
+            self._sort()
+
+    @property
+    def times(self) -> Ragged | None:
+        return None if self._clock is None else self._cut(self._clock)
+
+    def values(self, names: Any, role: str, dtype: DTypeLike | None) -> Ragged:
+        """The columns `names` side by side, or one named column without that axis."""
+        listed = _listed(names, role)
+        columns = [self._numbers(name, role) for name in listed]
+        dtype = np.result_type(*set(c.dtype for c in columns)) if dtype is None else np.dtype(dtype)
+        if dtype.kind not in "biuf":
+            raise TypeError(f"the dtype of {role} must be a real number's, not {dtype}")
+        steps = np.empty((len(columns[0]), len(columns)), dtype)
+        tile = max(_TILE_BYTES // (dtype.itemsize * len(columns)), 256)
+        for start in range(0, len(steps), tile):
+            for feature, (name, column) in enumerate(zip(listed, columns)):
+                _store(steps[start : start + tile, feature], column[start : start + tile], name)
+        return self._cut(steps[:, 0] if listed[0] is names else steps)
+
+    def valid(self, name: Any) -> Ragged | None:
+        """True on the steps where column `name` is, and where no value read so far is missing."""
+        if name is None:
+            return None if self._bad is None else self._cut(~self._bad)
+        flags = self._numbers(name, "valid")
+        if flags.dtype != bool:
+            raise TypeError(f"valid column {name!r} must hold bools, not {flags.dtype}")
+        return self._cut(flags if self._bad is None else flags & ~self._bad)
+
+    def missing_report(self) -> str:
+        worst = sorted(self.missing.items(), key=lambda item: -item[1])
+        return (
+            f"{np.count_nonzero(self._bad):,} of {self._row_count:,} steps have a missing value, "  # type: ignore[arg-type]
+            f"and no window will touch them: {_some([f'{n:,} in {name!r}' for name, n in worst])}"
+        )
+
+    def _column(self, name: Any, role: str) -> Any:
+        """A column as a chunked Arrow array of plain values."""
+        found = self._names.count(name) if isinstance(name, Hashable) else 0
+        if found > 1:
+            raise ValueError(f"{role} names column {name!r}, but the table has {found} of them")
+        if found:
+            values = self._table[name]
+        elif name is not None and name in getattr(getattr(self._table, "index", None), "names", ()):
+            values = self._table.index.get_level_values(name)
+        else:
+            known = _some([repr(known) for known in self._names])
+            raise ValueError(f"{role} names column {name!r}, but the table has only {known}")
+        try:
+            is_arrow = hasattr(values, "__arrow_c_stream__") and not hasattr(values, "iloc")
+            column = pa.chunked_array(values) if is_arrow else pa.array(values)
+        except (pa.ArrowException, TypeError, OverflowError) as error:
+            raise TypeError(f"{role} column {name!r} must hold one kind of value: {error}") from None
+        column = pa.chunked_array([column]) if isinstance(column, pa.Array) else column
+        if self._row_count not in (None, len(column)):
+            raise ValueError(f"column {name!r} has {len(column)} rows, not {self._row_count}")
+        self._row_count = len(column)
+        if pa.types.is_dictionary(column.type):
+            plain = _without_views(column.type.value_type)
+            chunks = [chunk.dictionary.cast(plain).take(chunk.indices) for chunk in column.chunks]
+            return pa.chunked_array(chunks, plain)
+        return column.cast(_without_views(column.type))
+
+    def _whole_column(self, name: Any, role: str) -> Any:
+        """A column that says where a row belongs, so that none of it may be missing."""
+        column = self._column(name, role)
+        missing = _missing(column)
+        if missing is not None:
+            raise ValueError(
+                f"{role} column {name!r} is missing in row {missing.argmax()} "
+                f"({np.count_nonzero(missing)} rows in all); fill or remove those rows"
+            )
+        return column
+
+    def _read_clock(self, name: Any) -> Array:
+        column = self._whole_column(name, "time")
+        clock: Array = column.to_numpy() if len(column) else np.empty(0, np.int64)
+        if clock.dtype.kind not in "iufMm":
+            raise TypeError(
+                f"time column {name!r} must hold numbers or datetimes, not {column.type}; "
+                "parse it first"
+            )
+        return clock
+
+    def _numbers(self, name: Any, role: str) -> Array:
+        """A column of numbers. Missing ones are noted, and read as NaN or zero."""
+        column = self._column(name, role)
+        if pa.types.is_decimal(column.type) or pa.types.is_null(column.type):
+            column = column.cast(pa.float64())
+        is_float = pa.types.is_floating(column.type)
+        if not (is_float or pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)):
+            raise TypeError(
+                f"{role} column {name!r} must hold numbers, not {column.type}; convert it first"
+            )
+        missing = _missing(column)
+        if missing is not None:
+            self.missing[name] = int(np.count_nonzero(missing))
+            self._bad = missing if self._bad is None else self._bad | missing
+            column = column if is_float else column.fill_null(pa.scalar(0).cast(column.type))
+        numbers: Array = column.to_numpy()
+        return numbers
+
+    def _sort(self) -> None:
+        ranks = [_ranks(key, name) for key, name in zip(self._keys, self._by)]
+        order = None if self._clock is None else np.argsort(self._clock, kind="stable")
+        for rank in reversed(ranks):
+            order = argsort(rank) if order is None else order[argsort(rank[order])]
+        assert order is not None
+        is_first = np.arange(len(order)) == 0
+        for rank in ranks:
+            in_order = rank[order]
+            is_first[1:] |= in_order[1:] != in_order[:-1]
+        firsts = np.flatnonzero(is_first)
+        self._offsets = np.append(firsts, len(order))
+        self._order = order if (order[1:] < order[:-1]).any() else None
+        if self._keys:
+            values = [key.take(order[firsts]).to_pylist() for key in self._keys]
+            self.names = values[0] if len(values) == 1 else list(zip(*values))
+        if self._clock is not None:
+            clock = self._clock[order]
+            repeats = np.flatnonzero((clock[1:] == clock[:-1]) & ~is_first[1:])
+            if len(repeats):
+                at = repeats[0]
+                series = np.searchsorted(firsts, at, "right") - 1
+                raise ValueError(
+                    f"series {self.names[series] if self.names else 0!r} has {self._time!r} "
+                    f"{clock[at]} twice, in rows {order[at]} and {order[at + 1]} "
+                    f"({len(repeats)} repeats in all); merge or remove them, or add a column to by"
+                )
+
+    def _cut(self, steps: Array) -> Ragged:
+        if self._order is not None:
+            steps = steps.take(self._order, axis=0)
+        return Ragged(steps, [0, len(steps)] if self._offsets is None else self._offsets)
+
+
+def _open(table: Any) -> tuple[Any, list[Any]]:
+    """Something that gives columns by name, and the names."""
+    if isinstance(table, Mapping):
+        return table, list(table)
+    if hasattr(table, "columns") and (hasattr(table, "iloc") or hasattr(table, "get_column")):
+        return table, list(table.columns)
+    if hasattr(table, "__arrow_c_stream__"):
+        try:
+            table = pa.table(table)
+        except (pa.ArrowException, TypeError, ValueError):
+            pass
+        else:
+            return table, table.column_names
+    raise TypeError(
+        "table must be a pandas, Polars or Arrow table, or a dict of columns, "
+        f"not {type(table).__name__}"
+    )
+
+
+def _listed(names: Any, role: str) -> list[Any]:
+    if isinstance(names, (set, frozenset)):
+        raise TypeError(f"{role} must be a list of columns; a set has no order")
+    listed = [names] if isinstance(names, (str, bytes)) or not np.iterable(names) else list(names)
+    if not listed:
+        raise ValueError(f"{role} must name at least one column")
+    return listed
+
+
+def _some(items: list[str]) -> str:
+    return ", ".join(items[:20]) + (f" and {len(items) - 20} more" if len(items) > 20 else "")
+
+
+def _without_views(kind: Any) -> Any:
+    """Polars gives text as views, which few of Arrow's functions take."""
+    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind, kind)
+
+
+def _missing(column: Any) -> Array | None:
+    """Where a column is null or NaN, or None if it nowhere is."""
+    if not (column.null_count or pa.types.is_floating(column.type)):
+        return None
+    is_float = pa.types.is_floating(column.type)
+    missing: Array = np.isnan(column.to_numpy()) if is_float else column.is_null().to_numpy()
+    return missing if missing.any() else None
+
+
+def _ranks(key: Any, name: Any) -> Array:
+    """The rank of each row's value among the distinct values."""
+    try:
+        if pa.types.is_floating(key.type):
+            key = pc.add(key, 0.0)  # -0.0 is 0.0
+        distinct = key.unique()
+        ranks: Array = pc.index_in(key, distinct.take(pc.sort_indices(distinct))).to_numpy()
+    except pa.ArrowException:
+        raise TypeError(f"by column {name!r} holds {key.type}, which cannot be sorted") from None
+    return ranks
+
+
+def _store(target: Array, values: Array, name: Any) -> None:
+    """`target[:] = values`, refusing a value that the dtype cannot hold."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        target[:] = values
+    if np.can_cast(values.dtype, target.dtype):
+        return
+    if target.dtype.kind == "f":
+        lost = np.isinf(target) & np.isfinite(values)
+    else:
+        lost = (target != values) & (values == values)
+    if lost.any():
+        raise ValueError(
+            f"column {name!r} has {values[lost.argmax()]}, which {target.dtype} cannot hold; "
+            "choose a wider dtype"
+        )

@@ -1,0 +1,141 @@
+"""The times of steps, and intervals and instants in the unit of those times."""
+
+from __future__ import annotations
+
+import datetime
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+from fastbatch._core.runs import steps_before
+from fastbatch.arrays.ragged import Ragged
+from fastbatch.arrays.series import as_series, check_lines_up, list_series
+from fastbatch.arrays.types import Int64Array
+
+# Units are converted in Python's integers, since NumPy's own conversion wraps around silently.
+_MONTHS = {"Y": 12, "M": 1}
+_SECONDS = {"W": 604800, "D": 86400, "h": 3600, "m": 60, "s": 1}
+_ATTOSECONDS = {unit: seconds * 10**18 for unit, seconds in _SECONDS.items()} | {
+    unit: 1000**power for power, unit in enumerate(("as", "fs", "ps", "ns", "us", "ms"))
+}
+
+
+def as_times(times: Any, lengths: Int64Array) -> Ragged:
+    """`times` as one number or datetime for each step, in a dtype that the kernels read."""
+    items = list_series(times, "times", scalar_steps=True)
+    if isinstance(items, list):
+        items = Ragged.from_rows([]) if not items else [_from_objects(row) for row in items]
+    clock = as_series(items, "times")
+    check_lines_up(clock, "times", lengths)
+    if clock.dtype.kind not in "iufMm" or clock.dtype.itemsize > 8:
+        raise TypeError(f"times must hold numbers or datetimes, not {clock.dtype}")
+    if clock.step_shape:
+        raise ValueError(f"times must have one value a step, not shape {clock.step_shape}")
+    if clock.dtype.kind != "u" and clock.dtype.itemsize >= 4:
+        return clock
+    values = clock.values
+    if clock.dtype == np.uint64 and int(values.max(initial=0)) >= 2**63:
+        raise ValueError(f"times must be below 2**63, not {values.max()}; subtract the first")
+    return Ragged.from_lengths(values.astype("f4" if clock.dtype.kind == "f" else "i8"), lengths)
+
+
+def _from_objects(row: Any) -> Any:
+    """A row of Python's dates or durations as an array; any other row as it is."""
+    if not isinstance(row, (list, tuple, np.ndarray)) or not np.iterable(row) or not len(row):
+        return row
+    if isinstance(row[0], (np.datetime64, np.timedelta64)):
+        return np.asarray(row)
+    if isinstance(row[0], (datetime.date, datetime.timedelta)):
+        return np.array([_as_numpy(time) for time in row])
+    return row
+
+
+def _as_numpy(value: Any) -> Any:
+    """Python's and pandas' instants (in UTC) and durations as NumPy's; anything else as it is."""
+    if isinstance(value, (datetime.date, datetime.timedelta)) and hasattr(value, "to_numpy"):
+        return value.to_numpy()
+    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
+        return np.datetime64(value.astimezone(datetime.timezone.utc).replace(tzinfo=None))
+    if isinstance(value, datetime.date):
+        return np.datetime64(value)
+    if isinstance(value, datetime.timedelta):
+        if value.microseconds == 0:
+            return np.timedelta64(value.days * 86400 + value.seconds, "s")
+        return np.timedelta64(value // datetime.timedelta(microseconds=1), "us")
+    return value
+
+
+def _in_units(value: Any, dtype: np.dtype[Any], name: str) -> tuple[int, int]:
+    """A datetime64 or timedelta64 in the unit of `dtype`, as a numerator and a denominator."""
+    if np.isnat(value):
+        raise ValueError(f"{name} must not be NaT")
+    unit, multiple = np.datetime_data(dtype)
+    if value.dtype.kind == "M" and unit in _MONTHS:
+        month = value.astype("M8[M]")
+        return int(month.astype("i8")) + bool(value > month), _MONTHS[unit] * multiple
+    if value.dtype.kind == "M" and np.datetime_data(value.dtype)[0] in _MONTHS:
+        value = value.astype("M8[D]")
+    own_unit, own_multiple = np.datetime_data(value.dtype)
+    scale = _MONTHS if unit in _MONTHS else _ATTOSECONDS
+    if unit not in scale or own_unit not in scale:
+        raise ValueError(
+            f"{name}={value!r} has no fixed length in the unit of the times, {dtype}; "
+            "give both in months, or the longest month as 31 days"
+        )
+    return int(value.astype("i8")) * own_multiple * scale[own_unit], scale[unit] * multiple
+
+
+def _as_ratio(value: Any, dtype: np.dtype[Any], name: str, kind: type) -> tuple[int, int]:
+    """`value` exactly, in the unit of `dtype`. For datetimes it must be of NumPy's type `kind`."""
+    value = _as_numpy(value)
+    if dtype.kind in "Mm":
+        if not isinstance(value, kind):
+            raise TypeError(
+                f"{name} must be a {kind.__name__.removesuffix('64')} for times of {dtype}, "
+                f"not {type(value).__name__}"
+            )
+        return _in_units(value, dtype, name)
+    if not isinstance(value, numbers.Real) or isinstance(value, (bool, np.timedelta64)):
+        raise TypeError(f"{name} must be a number for times of {dtype}, not {type(value).__name__}")
+    if isinstance(value, numbers.Integral):
+        return int(value), 1
+    if not math.isfinite(value):
+        raise ValueError(f"{name} must be finite, not {value}")
+    return float(value).as_integer_ratio()
+
+
+def _as_float(numerator: int, denominator: int, name: str) -> float:
+    try:
+        return numerator / denominator
+    except OverflowError:
+        raise ValueError(f"{name} is too large for a float") from None
+
+
+def as_step(step: Any, times: Ragged) -> float:
+    """The longest interval that is no gap: a float for float times, else an int in their unit."""
+    numerator, denominator = _as_ratio(step, times.dtype, "step", np.timedelta64)
+    if numerator <= 0:
+        raise ValueError("step must be positive")
+    if times.dtype.kind == "f":
+        return _as_float(numerator, denominator, "step")
+    return min(numerator // denominator, 2**64 - 1)
+
+
+def count_before(times: Ragged, instant: Any) -> Int64Array:
+    """How many steps of each series come before `instant`."""
+    dtype = times.dtype
+    if dtype.kind == "M" and isinstance(instant, str):
+        try:
+            instant = datetime.datetime.fromisoformat(instant.replace("Z", "+00:00"))
+        except ValueError:
+            raise ValueError(f'at must be a date such as "2013-10-01", not {instant!r}') from None
+    kind = np.timedelta64 if dtype.kind == "m" else np.datetime64
+    numerator, denominator = _as_ratio(instant, dtype, "at", kind)
+    if dtype.kind == "f":
+        with np.errstate(over="ignore"):  # rounded as the times were
+            rounded = float(dtype.type(_as_float(numerator, denominator, "at")))
+        return steps_before(times._table, rounded)
+    whole = -(-numerator // denominator)
+    return times.lengths if whole >= 2**63 else steps_before(times._table, max(whole, -(2**63)))

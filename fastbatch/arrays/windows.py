@@ -1,0 +1,332 @@
+"""Sliding windows over many series."""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+import numpy as np
+
+from fastbatch._core import runs as kernels
+from fastbatch._core.integers import as_integers
+from fastbatch._core.windows import WindowTable
+from fastbatch.arrays.arguments import as_position, check_choice
+from fastbatch.arrays.epochs import EpochBatches
+from fastbatch.arrays.order import permutation
+from fastbatch.arrays.ragged import Ragged
+from fastbatch.arrays.series import as_series, as_valid, check_lines_up
+from fastbatch.arrays.times import as_step, as_times, count_before
+from fastbatch.arrays.types import Array, Int64Array, Integers
+from fastbatch.arrays.window_layout import Geometry, Runs, cut_points
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+
+def window_starts(
+    lengths: Integers, size: int, *, stride: int = 1, dilation: int = 1
+) -> Int64Array:
+    """The first step of each window, counted through series of `lengths` laid end to end.
+
+    No window crosses from one series into the next.
+
+    >>> window_starts([4, 2, 5], 3).tolist()
+    [0, 1, 6, 7, 8]
+    """
+    geometry = Geometry.checked(size, stride, dilation)
+    return kernels.window_starts(as_integers(lengths, "lengths"), geometry.span, geometry.stride)
+
+
+class Windows:
+    """Every window of `size` steps in some series, copied only when it is asked for.
+
+    `series` is a list of series, a `Ragged`, or one array for a single series; `targets`, `valid`
+    and `times` are alike, with one entry for each step. Arrays are borrowed. A window never
+    crosses from one series into the next, and a series too short for one gives none.
+
+    The window at `s` is steps `s, s + dilation, ...`, and `s` runs `0, stride, ...` in each series.
+    Its target is `horizon` consecutive steps of `targets`, from `lead` steps after its last: 0
+    labels that step, 1 forecasts the next. A window is left out if, up to its target's last step,
+    it passes a step where `valid` is false, or an interval between `times` longer than `step`.
+
+    >>> w = Windows([[1, 2, 3], [10, 20]], 2)
+    >>> w.take([0, 1, 2]).tolist()
+    [[1, 2], [2, 3], [10, 20]]
+    >>> values = np.arange(7)
+    >>> x, y = Windows(values, 2, targets=values, lead=1, horizon=2)[-1]
+    >>> x.tolist(), y.tolist()
+    ([3, 4], [5, 6])
+    """
+
+    _series: Ragged
+    _targets: Ragged | None
+    _times: Ragged | None
+    _names: list[Any] | None
+    _geometry: Geometry
+    # The steps start[s]:stop[s] of each series s belong to this set: fewer than all after `split`.
+    _start: Int64Array
+    _stop: Int64Array
+    _runs: Runs
+    _table: WindowTable
+
+    def __init__(
+        self,
+        series: Any,
+        size: int,
+        *,
+        targets: Any = None,
+        lead: int = 0,
+        horizon: int = 1,
+        stride: int = 1,
+        dilation: int = 1,
+        valid: Any = None,
+        times: Any = None,
+        step: Any = None,
+    ) -> None:
+        geometry = Geometry.checked(size, stride, dilation, lead, horizon)
+        self._lay_out(geometry, series, targets, valid, times, step)
+
+    def _lay_out(
+        self, geometry: Geometry, series: Any, targets: Any, valid: Any, times: Any, step: Any
+    ) -> None:
+        if targets is None and (geometry.lead, geometry.horizon) != (0, 1):
+            raise ValueError("lead and horizon need targets; to forecast, pass the series again")
+        if times is None and step is not None:
+            raise ValueError("step needs times; to start a window every few steps, pass stride")
+        self._geometry, self._names = geometry, None
+        self._series = as_series(series, "series")
+        lengths = self._series.lengths
+        self._targets = None if targets is None else as_series(targets, "targets")
+        if self._targets is not None:
+            check_lines_up(self._targets, "targets", lengths)
+        self._times = clock = None if times is None else as_times(times, lengths)
+        self._runs = Runs.whole(lengths)
+        self._start, self._stop = self._runs.start, lengths
+        if valid is not None or clock is not None:
+            found = kernels.find_runs(
+                lengths,
+                None if valid is None else as_valid(valid, lengths)._table,
+                None if clock is None else clock._table,
+                None if clock is None or step is None or not lengths.any() else as_step(step, clock),
+            )
+            self._runs = Runs(*found)
+        self._index()
+        if not len(self):
+            warnings.warn(f"there are no windows: {self._why_none()}", stacklevel=3)
+
+    def _index(self) -> None:
+        tables = tuple(rows._table for rows in (self._series, self._targets) if rows is not None)
+        geometry = self._geometry
+        self._table = WindowTable(
+            tables, geometry.parts, geometry.stride, *self._runs.windows(geometry)
+        )
+
+    def _why_none(self) -> str:
+        longest = int((self._stop - self._start).max(initial=0))
+        return self._runs.why_no_window(self._geometry, longest)
+
+    @staticmethod
+    def from_table(
+        table: Any,
+        size: int,
+        *,
+        by: Any,
+        features: Any,
+        targets: Any = None,
+        time: Any = None,
+        step: Any = None,
+        valid: Any = None,
+        lead: int = 0,
+        horizon: int = 1,
+        stride: int = 1,
+        dilation: int = 1,
+        dtype: DTypeLike | None = None,
+        target_dtype: DTypeLike | None = None,
+    ) -> Windows:
+        """The windows of a long table (pandas, Polars, Arrow or a dict of columns), copied once.
+
+        `by` names the column or columns that tell series apart (None for a single series), which
+        are numbered in their sorted order: see `names`. Rows are sorted by `time`, or without it
+        keep their order. `features` and `targets` are lists of columns, or one name for steps
+        without a feature axis; they take `dtype` and `target_dtype`, else their columns' common one.
+        `valid` names a column of bools. A missing value marks its step as not valid, with a warning
+        that counts them. Needs pyarrow, from the `[corpus]` extra.
+
+        >>> table = {"id": ["b", "a", "a", "b"], "day": [2, 2, 1, 1], "sold": [4, 2, 1, 3]}
+        >>> w = Windows.from_table(table, 2, by="id", time="day", features="sold")
+        >>> w.names, w.take([0, 1]).tolist()
+        (['a', 'b'], [[1, 2], [3, 4]])
+        """
+        from fastbatch.arrays.long_table import LongTable
+
+        geometry = Geometry.checked(size, stride, dilation, lead, horizon)
+        if time is None and step is not None:
+            raise ValueError("step needs time, the column that it is measured in")
+        long = LongTable(table, by, time)
+        x = long.values(features, "features", dtype)
+        y = None if targets is None else long.values(targets, "targets", target_dtype)
+        flags = long.valid(valid)
+        if long.missing:
+            warnings.warn(long.missing_report(), stacklevel=2)
+        windows = object.__new__(Windows)
+        windows._lay_out(geometry, x, y, flags, long.times, step)
+        windows._names = long.names
+        return windows
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_table"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._index()
+
+    def __repr__(self) -> str:
+        shapes = " -> ".join(str(shape) for shape in self.shapes)
+        steps = self._stop - self._start
+        # A part counts only the series that it has steps of.
+        steps = steps[(steps > 0) | (self._series.lengths == 0)]
+        short = np.count_nonzero(steps < self._geometry.span)
+        notes = f", {short:,} too short" if short else ""
+        notes += f", {self.invalid_steps:,} steps not valid" if self.invalid_steps else ""
+        return f"Windows({len(self):,} of {shapes} from {len(steps):,} series{notes})"
+
+    @property
+    def series(self) -> Ragged:
+        """The whole series that the windows are cut from, even in a part from `split`."""
+        return self._series
+
+    @property
+    def targets(self) -> Ragged | None:
+        """The targets of every step of `series`, or None."""
+        return self._targets
+
+    @property
+    def times(self) -> Ragged | None:
+        """The times of every step of `series`, or None."""
+        return self._times
+
+    @property
+    def names(self) -> list[Any] | None:
+        """Each series' value of `by`, for windows from a table; else None."""
+        return self._names
+
+    @property
+    def shapes(self) -> tuple[tuple[int, ...], ...]:
+        """The shape of one window, and if there are targets that of one target."""
+        x = (self._geometry.size, *self._series.step_shape)
+        if self._targets is None:
+            return (x,)
+        return x, (self._geometry.horizon, *self._targets.step_shape)
+
+    @property
+    def invalid_steps(self) -> int:
+        """How many steps are marked as not valid, or have a missing value in their table."""
+        return int((self._stop - self._start).sum() - (self._runs.stop - self._runs.start).sum())
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __getitem__(self, window: int | np.integer[Any]) -> Any:
+        """A copy of one window: `x`, or `(x, y)` if there are targets."""
+        batch = self._table.take((as_position(window, len(self._table), "window"),))
+        return batch[0] if self._targets is None else (batch[0][0], batch[1][0])
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def take(self, indices: Integers, out: Array | tuple[Array, Array] | None = None) -> Any:
+        """Windows `indices`: `x` of shape `(batch, size, *features)`, or with targets `(x, y)`.
+
+        `y` has shape `(batch, horizon, *labels)`. `out` is what would be returned, to be filled
+        instead: C-contiguous, and of exactly that shape and dtype.
+        """
+        return self._table.take(indices, out)
+
+    @overload
+    def locate(self, i: int | np.integer[Any]) -> tuple[int, int]: ...
+    @overload
+    def locate(self, i: Integers) -> tuple[Int64Array, Int64Array]: ...
+    def locate(self, i: Any) -> tuple[Any, Any]:
+        """The series of window `i` and its first step there; for many windows, two arrays.
+
+        >>> Windows([[1, 2, 3], [10, 20, 30]], 2).locate(3)
+        (1, 1)
+        """
+        if np.iterable(i):
+            return self._table.locate(i)
+        series, steps = self._table.locate((as_position(i, len(self), "window"),))
+        return int(series[0]), int(steps[0])
+
+    def batches(
+        self, batch_size: int, *, drop_last: bool = False, seed: int | None = None, epoch: int = 0
+    ) -> Iterator[Any]:
+        """Every window once, as `take` gives them; with `seed`, in `LazyPermutation`'s order.
+
+        >>> [x.tolist() for x in Windows([1, 2, 3, 4], 2).batches(2)]
+        [[[1, 2], [2, 3]], [[3, 4]]]
+        """
+        return map(self._table.take, EpochBatches(len(self), batch_size, drop_last, seed, epoch))
+
+    def split(
+        self,
+        *fractions: float,
+        by: Literal["time", "series"] = "time",
+        at: Any = None,
+        seed: int | None = None,
+    ) -> tuple[Windows, ...]:
+        """Parts whose windows, targets included, share no step: those across a cut are left out.
+
+        `fractions` sum to 1 and cut each series' own steps. `at`, a time or a rising list of them,
+        instead starts a new part at the same `times` in all series. With `by="series"` the
+        fractions deal out the series that have windows: in order, or shuffled by `seed`.
+
+        >>> train, test = Windows(np.arange(10), 3).split(0.7, 0.3)
+        >>> train[-1].tolist(), test[0].tolist()
+        ([4, 5, 6], [7, 8, 9])
+        """
+        check_choice(by, "by", ("time", "series"))
+        if (at is None) == (not fractions) or (at is not None and by == "series"):
+            raise ValueError('give either fractions, as in split(0.8, 0.2), or at= with by="time"')
+        if seed is not None and by == "time":
+            raise ValueError('seed shuffles whole series, so it needs by="series"')
+        if by == "series":
+            cuts = self._cuts_between_series(fractions, seed)
+        elif at is None:
+            cuts = [self._start + cut for cut in cut_points(fractions, self._stop - self._start)]
+        else:
+            cuts = self._cuts_at(at)
+        parts = []
+        for start, stop in itertools.pairwise([self._start, *cuts, self._stop]):
+            part = object.__new__(Windows)
+            runs = self._runs.within(start, stop)
+            part.__setstate__(vars(self) | {"_start": start, "_stop": stop, "_runs": runs})
+            if not len(part):
+                why = f"in it, {part._why_none()}"
+                if by == "series":
+                    why = f"only {len(np.unique(self._table.series))} series have any"
+                raise ValueError(f"part {len(parts)} would have no window: {why}; move the cuts")
+            parts.append(part)
+        return tuple(parts)
+
+    def _cuts_between_series(
+        self, fractions: tuple[float, ...], seed: int | None
+    ) -> list[Int64Array]:
+        """A series that belongs before a cut is cut at its end, and any other at its start."""
+        dealt = np.unique(self._table.series)
+        if seed is not None:
+            dealt = dealt[permutation(len(dealt), seed)]
+        places = np.zeros(len(self._series), np.int64)
+        places[dealt] = np.arange(len(dealt))
+        points = cut_points(fractions, np.array([len(dealt)], np.int64))
+        return [np.where(places < point, self._stop, self._start) for point in points]
+
+    def _cuts_at(self, at: Any) -> list[Int64Array]:
+        if self._times is None:
+            raise ValueError("at= needs windows with times; without them, give fractions")
+        instants = at if np.iterable(at) and not isinstance(at, str) else [at]
+        cuts = [count_before(self._times, instant) for instant in instants]
+        if not cuts or any((a > b).any() for a, b in itertools.pairwise(cuts)):
+            raise ValueError("at must be one time, or a list of rising times")
+        return [np.clip(cut, self._start, self._stop) for cut in cuts]
