@@ -1,0 +1,132 @@
+import datetime as dt
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fastbatch as fb
+
+HOURS = [0, 1, 2, 7, 8]
+START = dt.datetime(2013, 3, 10)
+EAST = dt.timezone(dt.timedelta(hours=-5))
+INSTANTS = [START + dt.timedelta(hours=hour) for hour in HOURS]
+
+
+def pairs(times, step):
+    return [x.tolist() for x in fb.Windows(np.arange(len(times)), 2, times=times, step=step)]
+
+
+@pytest.mark.parametrize(
+    ("times", "step"),
+    [
+        (HOURS, 1),
+        (HOURS, 4.5),
+        (np.array(HOURS, np.float16), 1),
+        (np.array(HOURS) + 2**62, 1),
+        (np.array(INSTANTS, "M8[ns]"), np.timedelta64(1, "h")),
+        (np.array(INSTANTS, "M8[h]"), np.timedelta64(299, "m")),
+        (list(np.array(INSTANTS, "M8[s]")), pd.Timedelta("1h")),
+        (INSTANTS, dt.timedelta(hours=1)),
+        ([time.replace(tzinfo=EAST) for time in INSTANTS], dt.timedelta(hours=1)),
+        (pd.DatetimeIndex(INSTANTS, tz="UTC").tz_convert("America/New_York"), pd.Timedelta("1h")),
+        ([dt.date(2020, 1, 1 + day) for day in HOURS], dt.timedelta(days=1)),
+        ([dt.timedelta(hours=hour) for hour in HOURS], dt.timedelta(hours=1, microseconds=1)),
+        (np.array(HOURS, "M8[M]"), np.timedelta64(1, "M")),
+        (np.array(HOURS, "M8[M]").astype("M8[D]"), np.timedelta64(31, "D")),
+    ],
+)
+def test_no_window_spans_a_hole_in_time(times, step):
+    assert pairs(times, step) == [[0, 1], [1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_rounding_in_float_times_is_no_gap(dtype):
+    times = np.delete(1000 + np.arange(1000) * 0.1, 500).astype(dtype)
+    assert pairs(times, 0.1) == [[i, i + 1] for i in range(998) if i != 499]
+
+
+def test_coarse_floats_still_show_a_missing_step():
+    assert pairs(np.array(HOURS, "f4") + 2**23, 1) == [[0, 1], [1, 2], [3, 4]]
+    assert pairs(np.array([0, 1, 3], "f4") + 2**23, 1) == [[0, 1]]
+
+
+def test_huge_intervals_and_steps_do_not_wrap():
+    assert pairs([-(2**63), 2**63 - 2, 2**63 - 1], 5) == [[1, 2]]
+    assert pairs([-(2**63), 2**63 - 1], 10**30) == [[0, 1]]
+    assert len(pairs(np.array(INSTANTS, "M8[ns]"), np.timedelta64(10**9, "D"))) == 4
+
+
+def test_times_without_a_step_have_no_gaps():
+    assert len(pairs(HOURS, None)) == 4
+
+
+def test_a_stack_of_times_is_one_row_for_each_series():
+    w = fb.Windows([[1, 2, 3], [4, 5, 6]], 2, times=np.array([[0, 1, 3], [0, 2, 3]]), step=1)
+    assert [x.tolist() for x in w] == [[1, 2], [5, 6]]
+
+
+@pytest.mark.parametrize(
+    ("times", "message"),
+    [
+        ([0, 1, 1], "step 2 of series 1 has 1 after 1"),
+        ([0, 2, 1], "step 2 of series 1 has 1 after 2"),
+        ([0, np.nan, 2], "step 1 of series 1 has nan"),
+        ([0, 1, np.inf], "step 2 of series 1 has inf"),
+        (np.array(["NaT", "2020", "2021"], "M8[Y]"), "step 0 of series 1 has NaT"),
+        (np.array(["2020", "2021", "NaT"], "M8[Y]"), "step 2 of series 1 has NaT"),
+        (np.array([0, 1, 2**63], "u8"), r"below 2\*\*63"),
+    ],
+)
+def test_times_must_rise(times, message):
+    times = np.asarray(times)
+    with pytest.raises(ValueError, match=message):
+        fb.Windows([[1], [1, 2, 3]], 2, times=[np.zeros(1, times.dtype), times])
+
+
+@pytest.mark.parametrize(
+    ("times", "step", "error", "message"),
+    [
+        (HOURS, 0, ValueError, "step must be positive"),
+        (HOURS, float("nan"), ValueError, "step must be finite"),
+        (HOURS, True, TypeError, "step must be a number"),
+        (HOURS, np.timedelta64(1, "h"), TypeError, "step must be a number"),
+        ([0.5, 1.5], 10**400, ValueError, "too large"),
+        (INSTANTS, 1, TypeError, "step must be a timedelta"),
+        (INSTANTS, np.timedelta64("NaT", "s"), ValueError, "NaT"),
+        (INSTANTS, np.timedelta64(1, "M"), ValueError, "31 days"),
+        ([1j, 2j], 1, TypeError, "numbers or datetimes"),
+    ],
+)
+def test_a_step_must_suit_the_times(times, step, error, message):
+    with pytest.raises(error, match=message):
+        pairs(times, step)
+
+
+@pytest.mark.parametrize(
+    "at",
+    [
+        "2013-03-10T07:00",
+        "2013-03-10T02:00:01Z",
+        np.datetime64("2013-03-10T02:00:00.000000001"),
+        dt.datetime(2013, 3, 10, 1, tzinfo=EAST),
+        pd.Timestamp("2013-03-10 01:00", tz="America/New_York"),
+    ],
+)
+@pytest.mark.parametrize("unit", ["h", "ns"])
+def test_a_cut_may_be_any_kind_of_instant(at, unit):
+    w = fb.Windows(HOURS, 1, times=np.array(INSTANTS, f"M8[{unit}]"))
+    assert [len(part) for part in w.split(at=at)] == [3, 2]
+
+
+@pytest.mark.parametrize(
+    ("times", "at"),
+    [
+        (np.array(HOURS, "M8[M]"), "1970-03-02"),
+        (np.array(HOURS, "M8[M]").astype("M8[s]"), np.datetime64("1970-08")),
+        (np.array([0.4, 0.5, 0.6, 0.7, 0.8], "f4"), 0.7),
+        (np.array(HOURS, "m8[h]"), dt.timedelta(hours=3)),
+        (HOURS, 2.5),
+    ],
+)
+def test_a_cut_is_taken_in_the_unit_of_the_times(times, at):
+    assert [len(part) for part in fb.Windows(HOURS, 1, times=times).split(at=at)] == [3, 2]
