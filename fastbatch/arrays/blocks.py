@@ -48,9 +48,7 @@ class Blocks:
 
     def __setstate__(self, arguments: tuple[Ragged, int, int, int | None, int]) -> None:
         rows, self._size, self._overlap, seed, epoch = self._arguments = arguments
-        order = None
-        if seed is not None:
-            order = LazyPermutation(len(rows), seed, epoch).take(range(len(rows)))
+        order = None if seed is None else LazyPermutation(len(rows), seed, epoch)[:]
         self._table = BlockTable(rows._table, order, self._size, self._size - self._overlap)
 
     def __repr__(self) -> str:

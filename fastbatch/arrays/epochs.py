@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-import numpy as np
-
-from fastbatch._core.integers import as_int, seed_key
+from fastbatch._core.integers import as_int
 from fastbatch.arrays.arguments import as_flag
 from fastbatch.arrays.order import LazyPermutation
 from fastbatch.arrays.types import Int64Array
@@ -23,8 +21,7 @@ class EpochBatches:
     ) -> None:
         self._size = as_int(batch_size, "batch_size", 1)
         self._stop = count - count % self._size if as_flag(drop_last, "drop_last") else count
-        seed_key(seed, epoch)
-        self._order = None if seed is None else LazyPermutation(count, seed, epoch)
+        self._order = LazyPermutation(count, seed, epoch)
 
     def __len__(self) -> int:
         return -(-self._stop // self._size)
@@ -42,5 +39,4 @@ class EpochBatches:
                 yield numbers[first : first + size]
 
     def _numbers(self, start: int, count: int) -> Int64Array:
-        positions = np.arange(start, min(start + count, self._stop), dtype=np.int64)
-        return positions if self._order is None else self._order.take(positions)
+        return self._order[start : min(start + count, self._stop)]
