@@ -1,0 +1,19 @@
+/* Length buckets: choosing their bounds, and finding each row's. */
+#ifndef FB_BUCKETS_H
+#define FB_BUCKETS_H
+
+#include "integers.h"
+
+/* The buckets that minimise their slots plus (penalty + 1/2) for each bucket. `lengths` ascend
+ * strictly, and ends[run] rows have lengths[run] or less. Bucket b holds the runs from cuts[b] up
+ * to cuts[b + 1]; `cuts` has room for runs + 1 entries. The penalty, given in two halves, is at
+ * most the slots of a single bucket. */
+fb_status fb_cheapest_buckets(const int64_t *lengths, const int64_t *ends, int64_t runs,
+                              uint64_t penalty_high, uint64_t penalty_low, int64_t *cuts,
+                              int64_t *buckets);
+
+/* found[row] = the number of `bounds`, which ascend, that are below the row's length. */
+fb_status fb_find_buckets(fb_ints lengths, const int64_t *bounds, uint32_t count, uint32_t *found,
+                          fb_threads threads);
+
+#endif

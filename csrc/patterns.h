@@ -1,0 +1,53 @@
+/* Packing on the length histogram. A pattern lists the lengths in a pack and says how many packs
+ * are like it, so the work depends on the number of distinct lengths until the rows are dealt. */
+#ifndef FB_PATTERNS_H
+#define FB_PATTERNS_H
+
+#include "integers.h"
+
+/* counts[run] >= 0 rows have lengths[run]; the lengths ascend strictly from 0 or more. */
+typedef struct {
+    const int64_t *lengths, *counts;
+    int64_t runs;
+} fb_histogram;
+
+/* What one pack may hold. Both are at least 1. */
+typedef struct {
+    int64_t tokens, rows;
+} fb_capacity;
+
+/* repeats[p] packs each hold one row from every run in runs[offsets[p]:offsets[p + 1]]. */
+typedef struct {
+    int64_t *offsets, *runs, *repeats;
+    int64_t count, pattern_limit, entry_limit;
+} fb_patterns;
+
+/* Nothing useful bounds how many patterns a kernel makes, so it grows its output, which starts
+ * zeroed, and the caller frees that, after a failure too. This makes room for `count` more patterns
+ * with `entries` more runs in all. */
+fb_status fb_reserve_patterns(fb_patterns *patterns, int64_t count, int64_t entries);
+fb_status fb_append_pattern(fb_patterns *patterns, const int64_t *runs, int64_t rows,
+                            int64_t repeats);
+void fb_free_patterns(fb_patterns *patterns);
+
+/* Best-fit decreasing: adds the histogram's rows to the packs of `start`, then to new ones. A row
+ * longer than the capacity gets a pack to itself. */
+fb_status fb_best_fit(fb_histogram histogram, fb_capacity capacity, fb_patterns start,
+                      fb_patterns *out);
+
+/* A number of packs that no packing can go below. A row longer than the capacity counts as one. */
+int64_t fb_least_packs(fb_histogram histogram, fb_capacity capacity);
+
+/* A plan's arrays; costs[p] is the sum of the lengths in pack p. */
+typedef struct {
+    int64_t *indices, *offsets, *costs;
+    int64_t rows, packs;
+} fb_packs;
+
+/* Deals out `order`, the row numbers sorted by length. Pack p of `out` is pack shuffle[p] of the
+ * patterns, or pack p where `shuffle` is NULL; `shuffle` may be out.costs. FB_CHANGED unless the
+ * patterns hold exactly the histogram's rows. */
+fb_status fb_deal_rows(fb_histogram histogram, fb_patterns patterns, const int64_t *order,
+                       const int64_t *shuffle, fb_packs out, fb_threads threads);
+
+#endif

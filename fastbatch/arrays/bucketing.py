@@ -1,0 +1,171 @@
+"""`bucket` and `bucket_boundaries`: batches of a few fixed widths."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from fastbatch._core.buckets import cheapest_buckets, find_buckets
+from fastbatch._core.integers import as_int, as_int64, as_integers, seed_key, subkey
+from fastbatch._core.order import sort_runs
+from fastbatch.arrays.oversize import check_oversize, oversize_error
+from fastbatch.arrays.plan import Plan
+from fastbatch.arrays.types import Array, Int64Array, Integers, Oversize
+
+_UNLIMITED = 2**63 - 1
+
+
+def bucket_boundaries(lengths: Integers, num_buckets: int) -> Int64Array:
+    """The bucket bounds that leave the least padding possible.
+
+    The bounds ascend and are inclusive, and the last is the longest length. There are
+    `num_buckets` of them, or one for each distinct length if that is fewer.
+
+    >>> bucket_boundaries([1, 2, 2, 3, 9, 10], 2).tolist()
+    [3, 10]
+    """
+    num_buckets = as_int(num_buckets, "num_buckets", 1)
+    return _best_bounds(as_integers(lengths, "lengths"), num_buckets, _UNLIMITED)
+
+
+def bucket(
+    lengths: Integers,
+    buckets: int | Integers,
+    batch_size: int | None = None,
+    *,
+    max_tokens: int | None = None,
+    oversize: Oversize = "error",
+    seed: int | None = None,
+    epoch: int = 0,
+) -> Plan:
+    """Draws each batch from one length bucket, for compilers that want few shapes.
+
+    The plan's `widths` are the batches' bucket bounds. Only a bucket's last batch can have fewer
+    rows than its others.
+
+    Args:
+        lengths: Each row's length.
+        buckets: Ascending, inclusive upper bounds; or how many to take from `bucket_boundaries`
+            of the rows that are within `max_tokens`.
+        batch_size: The most rows in a batch.
+        max_tokens: The most rows x bound in a batch, a bound of 0 counting as 1. Give this,
+            `batch_size` or both.
+        oversize: For a row past the last bound, or whose bound is past `max_tokens`: "error",
+            "drop" to list it in `dropped`, or "alone" for a batch as wide as the row.
+        seed: Shuffles each bucket's rows, and the batches. Without it the buckets come shortest
+            first, each in row order.
+        epoch: Gives another order for the same seed.
+
+    >>> plan = bucket([3, 8, 1, 4, 7], [4, 8], max_tokens=8)
+    >>> plan.tolist(), plan.widths.tolist()
+    ([[0, 2], [3], [1], [4]], [4, 4, 8, 8])
+    """
+    lengths = as_integers(lengths, "lengths")
+    if batch_size is None and max_tokens is None:
+        raise ValueError("give batch_size, max_tokens or both")
+    most_rows = _UNLIMITED if batch_size is None else as_int(batch_size, "batch_size", 1)
+    budget = _UNLIMITED if max_tokens is None else as_int(max_tokens, "max_tokens", 1)
+    check_oversize(oversize)
+    key = seed_key(seed, epoch)
+    counted = not isinstance(buckets, (list, tuple, range)) and np.ndim(buckets) == 0
+    if counted:
+        given = _best_bounds(lengths, as_int(buckets, "buckets", 1), budget)
+    else:
+        given = _as_bounds(buckets)
+    bounds = given[: given.searchsorted(budget, "right")]
+
+    order, used, ends = sort_runs(find_buckets(lengths, bounds), key)
+    if len(used) and used[-1] == len(bounds):
+        used, ends = used[:-1], ends[:-1]
+    fitting = int(ends[-1]) if len(ends) else 0
+    too_long = np.sort(order[fitting:])
+    if len(too_long) and oversize == "error":
+        limit = f"max_tokens={budget}" if counted else _describe_limit(given, bounds, budget)
+        raise oversize_error(lengths, too_long, limit)
+
+    widths = bounds[used]
+    sizes = np.full(len(widths), most_rows)
+    if max_tokens is not None:
+        sizes = np.minimum(sizes, budget // np.maximum(widths, 1))
+    offsets, widths = _cut_buckets(ends, sizes, widths)
+    dropped = None
+    if oversize == "drop":
+        order, dropped = order[:fitting], too_long
+    elif len(too_long):
+        offsets = np.concatenate([offsets, np.arange(fitting + 1, len(order) + 1)])
+        widths = np.concatenate([widths, lengths[order[fitting:]].astype(np.int64)])
+    rows = offsets[1:] - offsets[:-1]
+    costs = np.minimum(widths, _UNLIMITED // rows) * rows
+    plan = Plan._of(order, offsets, widths=widths, dropped=dropped, costs=costs)
+    return plan._shuffled_by(None if key is None else subkey(key, 1))
+
+
+def _as_bounds(buckets: object) -> Int64Array:
+    bounds = as_int64(buckets, "buckets")
+    if len(bounds) and bounds[0] < 0:
+        raise ValueError(f"buckets[0] must be at least 0, not {bounds[0]}")
+    falls = bounds[1:] <= bounds[:-1]
+    if falls.any():
+        at = int(falls.argmax()) + 1
+        raise ValueError(
+            f"buckets must ascend, but buckets[{at}] is {bounds[at]}, after {bounds[at - 1]}"
+        )
+    return bounds
+
+
+def _describe_limit(given: Int64Array, usable: Int64Array, budget: int) -> str:
+    within = f" within max_tokens={budget}" if len(usable) < len(given) else ""
+    if len(usable):
+        return f"{usable[-1]}, the last bucket bound{within}"
+    return f"any bucket{within} holds, since there is none"
+
+
+def _cut_buckets(
+    ends: Int64Array, sizes: Int64Array, bounds: Int64Array
+) -> tuple[Int64Array, Int64Array]:
+    """The offsets and widths of batches of `sizes[b]` rows from the bucket up to `ends[b]`."""
+    rows = ends.copy()
+    rows[1:] -= ends[:-1]
+    batches = (rows - 1) // sizes + 1
+    offsets = np.zeros(batches.sum() + 1, np.int64)
+    offsets[1:] = sizes.repeat(batches)
+    offsets[batches.cumsum()] = rows - (batches - 1) * sizes
+    return offsets.cumsum(out=offsets), bounds.repeat(batches)
+
+
+def _best_bounds(lengths: Array, count: int, longest: int) -> Int64Array:
+    """The best `count` bounds for the rows of up to `longest` tokens.
+
+    The least padding is convex in the number of buckets, so some penalty for each bucket makes
+    `count` the best number, and with a penalty the best cuts take one linear pass.
+    """
+    distinct, ends = sort_runs(lengths, None)[1:]
+    runs = int(distinct.searchsorted(longest, "right"))
+    distinct, ends = distinct[:runs], ends[:runs]
+    if count >= runs:
+        return distinct.copy()
+    # At penalty `low` there are too many buckets, and at `high` not.
+    low, many = 0, np.arange(runs + 1)
+    high, few = int(distinct[-1]) * int(ends[-1]), np.array([0, runs])
+    while len(few) - 1 < count and low < high:
+        middle = min(max(math.isqrt((low + 1) * high), low), high - 1)
+        cuts = cheapest_buckets(distinct, ends, middle)
+        if len(cuts) - 1 > count:
+            low, many = middle + 1, cuts
+        else:
+            high, few = middle, cuts
+    return distinct[_splice(many, few, count)[1:] - 1]
+
+
+def _splice(many: Int64Array, few: Int64Array, count: int) -> Int64Array:
+    """Cuts for exactly `count` buckets, from two sets of cuts that are best at the same penalty.
+
+    Where a bucket of `many` lies inside one of `few`, going over from one to the other costs
+    nothing extra, by the quadrangle inequality.
+    """
+    extra = count + 1 - len(few)
+    if not extra:
+        return few
+    crossing = int(np.argmax(many[extra + 1 : extra + len(few)] <= few[1:]))
+    return np.concatenate([many[: crossing + extra + 1], few[crossing + 1 :]])

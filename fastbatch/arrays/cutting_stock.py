@@ -1,0 +1,116 @@
+"""`pack(method="optimal")`: heuristics first, then a dive through the linear programme."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastbatch._core.packing import best_fit, fill_exactly, fill_rows, fill_slots, least_packs
+from fastbatch.arrays.extras import require
+from fastbatch.arrays.pattern_programme import SLACK, PatternProgramme, pricing_work
+from fastbatch.arrays.patterns import NO_PATTERNS, Capacity, Patterns, count_packs, join, select
+from fastbatch.arrays.types import Int64Array
+
+# The fixed amount of work, in the programme's units; a fifth is kept for rounding its solution.
+_WORK = 4_000_000_000
+# Steps of the exact-fill search, which take 3 to 30 ns each: on all rows, and within the dive.
+_FILL_STEPS = 2**25
+_DIVE_FILL_STEPS = 2**16
+# Past these sizes the work would not reach a useful solution, so lengths are rounded up to a grid.
+_MOST_LENGTHS = 1500
+_MOST_PRICING_WORK = 2**25
+_MOST_PRICED_TOKENS = 2**20  # FB_MAX_PRICED_TOKENS in csrc/cutting_stock.h
+
+
+def fewest_packs(
+    lengths: Int64Array, counts: Int64Array, capacity: Capacity
+) -> tuple[Patterns, int]:
+    """The best packing found of a histogram, and a proven least number of packs."""
+    # Even where the heuristics would do, so that the need does not depend on the data.
+    require("highspy", "optimal")
+    bound = least_packs(lengths, counts, capacity)
+    best = None
+    for packing in _heuristics(lengths, counts, capacity, _FILL_STEPS):
+        best = min(best or packing, packing, key=count_packs)
+        if count_packs(best) == bound:
+            return best, bound
+    assert best is not None
+
+    # Rows of length 0 and oversize rows are left to best fit, which places them perfectly.
+    first, stop = lengths.searchsorted([0, capacity[0]], "right")
+    grid, classes, lasts = _coarsen(lengths[first:stop], capacity)
+    class_counts = np.diff(counts[first:stop].cumsum()[lasts], prepend=0)
+    (offsets, runs, repeats), proven = _dive(
+        classes, class_counts, (capacity[0] // grid, capacity[1])
+    )
+    if not (lengths[first:stop] % grid).any():
+        bound = max(bound, proven + int(counts[stop:].sum()))
+    start, left = fill_slots(lengths, counts, (offsets, first + lasts[runs], repeats))
+    return min(best, best_fit(lengths, left, capacity, start), key=count_packs), bound
+
+
+def _heuristics(
+    lengths: Int64Array, counts: Int64Array, capacity: Capacity, steps: int
+) -> Iterator[Patterns]:
+    """Packings of the whole histogram, the quickest first."""
+    yield best_fit(lengths, counts, capacity)
+    if capacity[1] < capacity[0] // max(int(lengths[0]), 1):
+        start, left = fill_rows(lengths, counts, capacity)
+        yield best_fit(lengths, left, capacity, start)
+    start, left = fill_exactly(lengths, counts, capacity, steps)
+    yield best_fit(lengths, left, capacity, start)
+
+
+def _coarsen(lengths: Int64Array, capacity: Capacity) -> tuple[int, Int64Array, Int64Array]:
+    """The finest grid that the programme can take, the distinct lengths in steps of it, rounded
+    up, and the last run that has each. A pack that fits on the grid fits without it."""
+    grid = int(np.gcd.reduce(lengths))
+    while capacity[0] // grid > _MOST_PRICED_TOKENS and 2 * grid <= capacity[0]:
+        grid *= 2
+    while True:
+        steps = capacity[0] // grid
+        # A row that is rounded up past the capacity has a pack to itself, and so still fits.
+        rounded = np.minimum((lengths - 1) // grid + 1, steps)
+        lasts = np.flatnonzero(np.diff(rounded, append=steps + 1))
+        work = pricing_work(rounded[lasts], (steps, capacity[1]))
+        if len(lasts) <= _MOST_LENGTHS and work <= _MOST_PRICING_WORK:
+            return grid, rounded[lasts], lasts
+        grid *= 2
+
+
+def _dive(lengths: Int64Array, counts: Int64Array, capacity: Capacity) -> tuple[Patterns, int]:
+    """Fixes the whole packs of the programme's solution, and solves again for the rows left.
+
+    Returns the best packing met on the way, and a lower bound.
+    """
+    programme = PatternProgramme(lengths, capacity, _WORK)
+    starts = list(_heuristics(lengths, counts, capacity, _FILL_STEPS // 8))
+    for packing in starts:
+        programme.add(packing)
+    best = min(starts, key=count_packs)
+    bound = least_packs(lengths, counts, capacity)
+    amounts, proven = programme.solve(counts, bound, _WORK // 5)
+    bound = max(bound, proven)
+
+    fixed, left = NO_PATTERNS, counts
+    while amounts is not None and count_packs(best) > bound:
+        whole = (amounts + SLACK).astype(np.int64)
+        if not whole.any():
+            whole[amounts.argmax()] = 1
+        slots = select((*programme.patterns[:2], whole), np.flatnonzero(whole))
+        taken, left = fill_slots(lengths, left, slots)
+        fixed = join(fixed, taken)
+        filled, rest = fill_exactly(lengths, left, capacity, _DIVE_FILL_STEPS)
+        best = min(
+            best,
+            best_fit(lengths, left, capacity, fixed),
+            best_fit(lengths, rest, capacity, join(fixed, filled)),
+            key=count_packs,
+        )
+        if not left.any() or count_packs(best) == bound:
+            break
+        amounts, proven = programme.solve(left, bound - count_packs(fixed), 0)
+        if count_packs(fixed) + proven >= count_packs(best):
+            break
+    return best, bound

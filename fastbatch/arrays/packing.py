@@ -1,0 +1,128 @@
+"""`pack`: rows laid end to end."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import numpy as np
+
+from fastbatch._core.integers import as_int, as_integers, length_range, seed_key, subkey
+from fastbatch._core.order import shuffled_range, sort_runs
+from fastbatch._core.packing import best_fit, deal_rows, least_packs, next_fit
+from fastbatch.arrays.arguments import check_choice
+from fastbatch.arrays.oversize import check_oversize, oversize_error
+from fastbatch.arrays.patterns import Capacity, count_packs
+from fastbatch.arrays.plan import Plan
+from fastbatch.arrays.types import Array, Integers, Oversize
+
+_UNLIMITED = 2**63 - 1
+
+
+def pack(
+    lengths: Integers,
+    max_tokens: int,
+    *,
+    method: Literal["sequential", "best_fit", "optimal"] = "best_fit",
+    max_rows: int | None = None,
+    oversize: Oversize = "error",
+    seed: int | None = None,
+    epoch: int = 0,
+) -> Plan:
+    """Puts rows end to end: each batch of the plan is a pack of at most `max_tokens` tokens.
+
+    The plan's `lower_bound` is a proven least number of packs for its rows, whatever the method,
+    and its `costs` are the tokens in each pack.
+
+    Args:
+        lengths: Each row's length.
+        max_tokens: The most that a pack's lengths may sum to.
+        method: "sequential" fills one pack after another, in row order. "best_fit" takes the rows
+            longest first, and puts each in the fullest pack that has room. "optimal" solves the
+            cutting-stock programme within a fixed amount of work, and is never worse than
+            "best_fit". It needs the `[optimal]` extra, and may change with a release or with the
+            solver's version: save its plan to keep it.
+        max_rows: The most rows in a pack.
+        oversize: For a row longer than `max_tokens`: "error", "drop" to list it in `dropped`, or
+            "alone" for a pack as wide as the row.
+        seed: "sequential" takes the rows in the order of `permutation`. The other methods shuffle
+            rows of equal length among the packs, and the packs.
+        epoch: Gives another order for the same seed.
+
+    >>> plan = pack([5, 4, 3, 2, 2], 8)
+    >>> plan.tolist(), plan.lower_bound
+    ([[0, 2], [1, 3, 4]], 2)
+    >>> pack([5, 4, 3, 2, 2], 8, method="sequential").tolist()
+    [[0], [1, 2], [3, 4]]
+    """
+    lengths = as_integers(lengths, "lengths")
+    capacity = (
+        as_int(max_tokens, "max_tokens", 1),
+        _UNLIMITED if max_rows is None else as_int(max_rows, "max_rows", 1),
+    )
+    check_choice(method, "method", ("sequential", "best_fit", "optimal"))
+    check_oversize(oversize)
+    key = seed_key(seed, epoch)
+    if method == "sequential":
+        return _pack_in_order(lengths, capacity, oversize, key)
+    return _pack_by_length(lengths, capacity, oversize, key, method == "optimal")
+
+
+def _pack_in_order(lengths: Array, capacity: Capacity, oversize: Oversize, key: int | None) -> Plan:
+    max_tokens, dropped = capacity[0], None
+    if length_range(lengths)[1] > max_tokens and oversize != "alone":
+        dropped = np.flatnonzero(lengths > lengths.dtype.type(max_tokens))
+        if oversize == "error":
+            raise oversize_error(lengths, dropped, f"max_tokens={max_tokens}")
+    order = np.arange(len(lengths)) if key is None else shuffled_range(len(lengths), key)
+    ordered = lengths if key is None else lengths.take(order)
+    if dropped is not None:
+        kept = ordered <= lengths.dtype.type(max_tokens)
+        order, ordered = order[kept], ordered[kept]
+    offsets, costs, lower_bound = next_fit(ordered, capacity)
+    return Plan._of(
+        order,
+        offsets,
+        widths=np.maximum(costs, max_tokens),
+        packed=True,
+        dropped=dropped,
+        lower_bound=lower_bound,
+        costs=costs,
+        shuffled=key is not None,
+    )
+
+
+def _pack_by_length(
+    lengths: Array, capacity: Capacity, oversize: Oversize, key: int | None, optimal: bool
+) -> Plan:
+    max_tokens, dropped = capacity[0], None
+    order, distinct, ends = sort_runs(lengths, key)
+    counts = ends.copy()
+    counts[1:] -= ends[:-1]
+    if len(distinct) and distinct[-1] > max_tokens and oversize != "alone":
+        runs = distinct.searchsorted(max_tokens, "right")
+        fitting = ends[runs] - counts[runs]
+        if oversize == "error":
+            raise oversize_error(lengths, order[fitting:], f"max_tokens={max_tokens}")
+        order, dropped = order[:fitting], np.sort(order[fitting:])
+        distinct, counts = distinct[:runs], counts[:runs]
+
+    if optimal:
+        from fastbatch.arrays.cutting_stock import fewest_packs
+
+        patterns, lower_bound = fewest_packs(distinct, counts, capacity)
+    else:
+        patterns = best_fit(distinct, counts, capacity)
+        lower_bound = least_packs(distinct, counts, capacity)
+    shuffle = None if key is None else shuffled_range(count_packs(patterns), subkey(key, 1))
+    indices, offsets, costs = deal_rows(distinct, counts, patterns, order, shuffle)
+    del order
+    return Plan._of(
+        indices,
+        offsets,
+        widths=np.maximum(costs, max_tokens),
+        packed=True,
+        dropped=dropped,
+        lower_bound=lower_bound,
+        costs=costs,
+        shuffled=key is not None,
+    )
