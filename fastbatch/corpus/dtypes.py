@@ -36,7 +36,7 @@ def as_column_dtype(dtype: Any, column: str) -> np.dtype[Any] | None:
         return None
     allowed = f'the dtype of column "{column}" must be one of {", ".join(DTYPES)}'
     try:
-        name = np.dtype(dtype).name
+        name: str = np.dtype(dtype).name
     except (TypeError, ValueError, SyntaxError, OverflowError):
         raise TypeError(f"{allowed}, not this {type(dtype).__name__}") from None
     if name not in DTYPES:

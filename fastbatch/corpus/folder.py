@@ -39,7 +39,6 @@ class CorpusFolder:
                     raise
         self.options = self._manifest.options
         self.shard_count = len(self._manifest.shards)
-        self.skipped_count = self._manifest.skipped.count if self._manifest.skipped else 0
 
     def skipped(self) -> list[dict[str, Any]]:
         stored = self._manifest.skipped

@@ -50,7 +50,6 @@ class MegatronPair:
 
     format = "megatron"
     shard_count = 1
-    skipped_count = 0
 
     def __init__(self, index_path: Path, data_path: Path) -> None:
         self.path, self._data_path = index_path, data_path

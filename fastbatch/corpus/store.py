@@ -55,6 +55,16 @@ class Corpus:
         return self._files.path
 
     @property
+    def format(self) -> str:
+        """Either "fastbatch" or "megatron"."""
+        return self._files.format
+
+    @property
+    def shard_count(self) -> int:
+        """How many shards hold the rows."""
+        return self._files.shard_count
+
+    @property
     def rows(self) -> Ragged:
         """The first column."""
         return next(iter(self.columns.values()))

@@ -1,0 +1,122 @@
+import gzip
+import io
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fastbatch.corpus.lengths_file import read_lengths
+from tests.corpus.stores import corrupted
+
+LENGTHS = [3, 3, 0, 1200]
+
+
+def npy(array):
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read_content(content, field=None):
+        path = tmp_path / "lengths"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_lengths(path, field).tolist()
+
+    return read_content
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "3\n3\n0\n1200\n",
+        "\n3\r\n\r\n3\r\n0\r\n1200",
+        "3\r3\r0\r1200\r",
+        '\ufeff# made by hand\n 3 \n"3"\n# more\n0.0\n1.2e+03\n',
+        "Length\n003\n+3\n0\n1\u202f200\n",
+        "3\n3\n0\n1200\n".encode("utf-16"),
+        "3\n3\n0\n1200\n".encode("utf-16-be"),
+        "length,count\n3,2\n7,0\n0,1\n1200,1\n",
+        'Lengths of 2024;\n;\n"Count"; LENGTH \n2;3\n;\n1;0\n1;1200;\n',
+        "# length count\n3  2\n0  1\n1200 1\n",
+        "\tlength\tfrequency\n0\t3\t2\n1\t0\t1\n2\t1200\t1\n",
+        ",length\n0,3\n1,3\n2,0\n3,1200\n",
+        "Längen\nlength,count\n3,2\n0,1\n1200,1\n".encode("cp1252"),
+        gzip.compress(b"3\n3\n0\n1200\n", mtime=0),
+        npy(np.array(LENGTHS, ">u2")),
+    ],
+    ids=lambda content: ascii(content[:24]),
+)
+def test_files_as_people_save_them_give_the_same_lengths(read, content):
+    assert read(content) == LENGTHS
+
+
+@given(st.lists(st.integers(0, 2**63 - 1)), st.sampled_from(["\n", " \n", "\n\n"]))
+def test_any_lengths_are_read_exactly(read, lengths, end):
+    assert read("".join(f"{length}{end}" for length in lengths)) == lengths
+
+
+def test_a_title_that_could_be_a_lost_row_is_told(read):
+    with pytest.warns(UserWarning, match="taking 'twelve' for a title"):
+        assert read("twelve\n3\n") == [3]
+
+
+def test_a_field_chooses_the_column_of_a_table(read):
+    assert read('path,Samples\n"a,\nb.wav",30\n#c.wav,4\n', "samples") == [30, 4]
+    assert read("samples\n30\n", "samples") == [30]
+    with pytest.raises(ValueError, match="no header names the column 'size'"):
+        read("path,samples\na,3\n", "size")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("3\n\n-4\n", "line 3: '-4' is not a whole number"),
+        ("3\n2.5\n", "line 2: '2.5' is not a whole number"),
+        ("NaN\n3\n", "line 1: 'NaN' is not a whole number"),
+        ("12x\n3\n", "line 1: '12x' is not a whole number"),
+        (f"3\n{2**63}\n", "line 2: .* is not a whole number from 0 to 2"),
+        ("3\n1.000\n", "line 2: '1.000' may have a thousands separator"),
+        ("3,2\n4,1\n", "line 1: .* a table needs the header length,count"),
+        ("3 200\n4 100\n", "line 1: .* a table needs the header length,count"),
+        ("length,anzahl\n3,2\n", "line 1: .* no column named count.*--field length"),
+        ("length,count,count\n3,2,1\n", "line 1: the header repeats"),
+        ("length,count\n3,2\n4\n", "line 3: there are 1 cells"),
+        ("length,count\n3,1,200\n", "line 2: there are 3 cells"),
+        ("length,count\n3,\n", "line 2: '' is not a whole number"),
+        ("length,count\n3,1000000000000\n", "the counts add up to 1,000,000,000,000 rows"),
+        ("To be, or not to be\nthat is the question\n", "line 1: 'To be"),
+        (b"PAR1\0\0\0", "neither text nor"),
+        (gzip.compress(b"3\n" * 99, mtime=0)[:-9], "ended before"),
+        (npy(np.ones(3)), "must hold integers, not float64"),
+        (npy(np.ones((3, 2), int)), "must be 1-D"),
+        (npy(np.array([3, -1])), "row 1 has length -1"),
+        (npy(np.array([3, None])), "[Oo]bject"),
+        (npy(np.arange(9))[:-3], "EOF|should have"),
+    ],
+    ids=lambda content: ascii(content[:24]),
+)
+def test_a_bad_file_is_named_with_the_line_and_the_cause(read, content, message):
+    with pytest.raises(ValueError, match=f"lengths: .*({message})"):
+        read(content)
+
+
+@pytest.mark.filterwarnings("ignore")
+@given(corrupted(npy(np.arange(3))) | corrupted(b"length,count\n3,2\n"))
+def test_a_corrupted_file_is_read_or_refused_by_name(read, content):
+    try:
+        assert min(read(content), default=0) >= 0
+    except ValueError as error:
+        assert "lengths: " in str(error)
+
+
+def test_the_real_length_sets(data_dir):
+    for name, rows, tokens in [
+        ("squad_384.csv", 88_641, 15_249_479),
+        ("openchat.txt", 6_144, 9_521_300),
+        ("librispeech_samples.txt", 28_539, 5_794_034_668),
+    ]:
+        lengths = read_lengths(data_dir / "lengths" / name)
+        assert (len(lengths), lengths.sum()) == (rows, tokens)
