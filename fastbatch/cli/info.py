@@ -1,0 +1,82 @@
+"""`fastbatch info` and `fastbatch verify`."""
+
+import json
+import math
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from fastbatch.arrays.ragged import Ragged
+from fastbatch.cli.text import counted, table
+from fastbatch.corpus.store import Corpus
+
+_SHOWN_SKIPPED = 5
+_SHOWN_CHARACTERS = 100
+
+
+def declare_verify(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "corpus", metavar="DIR", help="a corpus's folder, or a Megatron prefix, .idx or .bin"
+    )
+
+
+def declare_info(parser: ArgumentParser) -> None:
+    declare_verify(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON, with all skipped records")
+
+
+def run_verify(options: Namespace) -> None:
+    """Reads every file of a corpus, and exits with status 1 at the first that is damaged."""
+    corpus = Corpus.open(options.corpus)
+    corpus.verify()
+    checked = "all checksums match"
+    if corpus.format == "megatron":
+        checked = "the index and the sizes agree (Megatron's format has no checksums)"
+    print(f"{options.corpus}: {counted(len(corpus), 'row')}; {checked}")
+
+
+def run_info(options: Namespace) -> None:
+    """Prints a corpus's columns and lengths, how it was prepared, and the records skipped."""
+    corpus = Corpus.open(options.corpus)
+    columns = [_describe_column(name, rows) for name, rows in corpus.columns.items()]
+    skipped = corpus.skipped
+    if options.json:
+        report = {"path": str(corpus.path), "format": corpus.format, "rows": len(corpus)}
+        report |= {"shards": corpus.shard_count, "columns": columns, "options": corpus.options}
+        print(json.dumps({**report, "skipped": skipped}, indent=2))
+        return
+    shards = counted(corpus.shard_count, "shard")
+    print(f"{options.corpus}: {counted(len(corpus), 'row')} in {shards}, {corpus.format} format\n")
+    numbers = ("tokens", "shortest", "mean", "longest", "bytes")
+    lines = [["column", "dtype", *numbers]]
+    for column in columns:
+        kind = f"{column['dtype']} {column['step_shape'] or ''}".strip()
+        lines.append([column["name"], kind, *(f"{column[key]:,}" for key in numbers)])
+    print(table(lines, 2))
+    if corpus.options:
+        print("\nprepared with")
+        print(table([[f"  {key}", _short(value)] for key, value in corpus.options.items()], 2))
+    if skipped:
+        rest = "; --json lists them all" if len(skipped) > _SHOWN_SKIPPED else ""
+        print(f"\nskipped {counted(len(skipped), 'record')}{rest}")
+        for record in skipped[:_SHOWN_SKIPPED]:
+            print("  " + ", ".join(f"{key}: {value}" for key, value in record.items()))
+
+
+def _describe_column(name: str, rows: Ragged) -> dict[str, Any]:
+    lengths = rows.lengths
+    tokens = int(lengths.sum())
+    return {
+        "name": name,
+        "dtype": rows.dtype.name,
+        "step_shape": rows.step_shape,
+        "tokens": tokens,
+        "shortest": int(lengths.min()) if len(rows) else 0,
+        "mean": round(tokens / max(len(rows), 1), 1),
+        "longest": int(lengths.max(initial=0)),
+        "bytes": tokens * rows.dtype.itemsize * math.prod(rows.step_shape),
+    }
+
+
+def _short(value: object) -> str:
+    text = json.dumps(value)
+    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}..."

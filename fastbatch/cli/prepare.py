@@ -1,0 +1,86 @@
+"""`fastbatch prepare`."""
+
+from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
+
+from fastbatch.cli.text import counted, integer_from
+from fastbatch.corpus import prepare
+
+
+def declare(parser: ArgumentParser) -> None:
+    # An option that is not given stays out of the call, so the defaults are those of `prepare`.
+    parser.argument_default = SUPPRESS
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="INPUT", help="files, folders or quoted glob patterns")
+    add("--out", required=True, metavar="DIR", help="the folder of the corpus")
+    add("--overwrite", action="store_true", help="replace a corpus, or other unfinished work")
+
+    add = parser.add_argument_group("reading").add_argument
+    add(
+        "--field",
+        action="append",
+        metavar="F",
+        help="a field to store as a column; repeat it for several (default: text)",
+    )
+    add(
+        "--unit",
+        choices=("line", "paragraph", "file"),
+        help="what makes a document in plain text (default: line)",
+    )
+    add(
+        "--format",
+        choices=("jsonl", "json", "text", "csv", "tsv", "parquet", "arrow"),
+        help="the format of all inputs (default: by each file's extension)",
+    )
+    add("--encoding", metavar="E", help="the encoding of text files (default: UTF-8 or UTF-16)")
+    add(
+        "--no-quotes",
+        dest="quotes",
+        action="store_false",
+        help="quotation marks in CSV and TSV are ordinary text",
+    )
+    add(
+        "--on-error",
+        choices=("raise", "skip"),
+        help="stop at a bad record (default), or skip it and list it in the corpus",
+    )
+
+    add = parser.add_argument_group("tokenizing").add_argument
+    add(
+        "--tokenizer",
+        metavar="T",
+        help="bytes (UTF-8, the default), a tokenizer.json, or a Hugging Face model's name",
+    )
+    add("--eos", type=integer_from(0), metavar="ID", help="an id to end each row with")
+    add(
+        "--no-special-tokens",
+        dest="add_special_tokens",
+        action="store_false",
+        help="leave out the tokenizer's own markers, such as [CLS]",
+    )
+
+    add = parser.add_argument_group("running").add_argument
+    add("--workers", type=integer_from(1), metavar="N", help="tasks at once (default: all CPUs)")
+    add(
+        "--executor",
+        choices=("local", "ray"),
+        help="run here (default), or on a running Ray cluster that shares the files",
+    )
+    add("--shard-bytes", type=integer_from(1), metavar="N", help="bytes of input for each shard")
+    add(
+        "--progress",
+        action=BooleanOptionalAction,
+        help="show a progress bar (default: on a terminal)",
+    )
+
+
+def run(options: Namespace) -> None:
+    """Tokenizes text, JSON Lines, CSV, Parquet or Arrow files into a corpus on disk.
+
+    If it is stopped, the same command goes on where it was.
+    """
+    corpus = prepare(**{name: value for name, value in vars(options).items() if name != "run"})
+    columns = "; ".join(
+        f"{name}: {counted(int(rows.lengths.sum()), 'token')}, {rows.dtype}"
+        for name, rows in corpus.columns.items()
+    )
+    print(f"{options.out}: {counted(len(corpus), 'row')}; {columns}")

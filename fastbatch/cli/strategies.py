@@ -1,0 +1,68 @@
+"""Each way of batching, run on the same lengths under the same limits."""
+
+import importlib
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from fastbatch.arrays.batching import cluster, group
+from fastbatch.arrays.bucketing import bucket
+from fastbatch.arrays.extras import require
+from fastbatch.arrays.packing import pack
+from fastbatch.arrays.plan import Plan
+from fastbatch.arrays.types import Int64Array
+
+
+class Outcome(NamedTuple):
+    strategy: str
+    call: str
+    batches: int
+    slots: int
+    padding: float
+    seconds: float
+    lower_bound: int | None
+
+
+def compare(
+    lengths: Int64Array, max_tokens: int, batch_size: int | None, buckets: int, seed: int
+) -> Iterator[Outcome]:
+    """Plans `lengths`, of which none is past `max_tokens`, by each strategy in turn."""
+    # Rows in random order must fit the budget even beside the longest.
+    rows = min(max_tokens // max(int(lengths.max()), 1), batch_size or max_tokens)
+    limits = {"batch_size": batch_size, "max_tokens": max_tokens}
+    packs = {"max_tokens": max_tokens, "max_rows": batch_size}
+    run = partial(_run, lengths, seed)
+    yield run("random", group, {"batch_size": rows})
+    yield run("bucket", bucket, {"buckets": buckets, **limits})
+    yield run("cluster", cluster, limits)
+    yield run("pack sequential", pack, {**packs, "method": "sequential"})
+    yield run("pack best_fit", pack, {**packs, "method": "best_fit"})
+    try:
+        require("highspy", "optimal")
+        importlib.import_module("fastbatch.arrays.cutting_stock")  # so that it is not timed
+    except ModuleNotFoundError as error:
+        warnings.warn(f"optimal packing is left out; {error}", stacklevel=1)
+    else:
+        yield run("pack optimal", pack, {**packs, "method": "optimal"})
+
+
+def _run(
+    lengths: Int64Array,
+    seed: int,
+    strategy: str,
+    planner: Callable[..., Plan],
+    options: dict[str, object],
+) -> Outcome:
+    options = {key: value for key, value in options.items() if value is not None} | {"seed": seed}
+    first, shown = (len(lengths), "len(lengths)") if planner is group else (lengths, "lengths")
+    start = time.perf_counter()
+    plan = planner(first, **options)
+    seconds = time.perf_counter() - start
+    stats = plan.stats(lengths)
+    arguments = ", ".join(f"{key}={value!r}" for key, value in options.items())
+    call = f"fastbatch.{planner.__name__}({shown}, {arguments})"
+    return Outcome(
+        strategy, call, len(plan), stats.slots, 1 - stats.efficiency, seconds, plan.lower_bound
+    )

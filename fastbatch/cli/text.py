@@ -1,0 +1,37 @@
+"""Numbers as the command reads them, and tables as it prints them."""
+
+import argparse
+from collections.abc import Callable, Sequence
+
+
+def integer_from(least: int) -> Callable[[str], int]:
+    """An argparse type for integers of at least `least`."""
+
+    def parse(text: str) -> int:
+        try:
+            if least <= int(text) < 1 << 63:
+                return int(text)
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(
+            f"must be an integer from {least} to 2**63 - 1, not {text!r}"
+        )
+
+    return parse
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 row" and "1,024 rows"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def table(lines: Sequence[Sequence[str]], text_columns: int) -> str:
+    """Aligns the cells: the first `text_columns` to the left, and the rest to the right."""
+    widths = [max(map(len, column)) for column in zip(*lines)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if number < text_columns else cell.rjust(width)
+            for number, (cell, width) in enumerate(zip(line, widths))
+        ).rstrip()
+        for line in lines
+    )
