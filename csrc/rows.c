@@ -1,8 +1,5 @@
 #include "rows.h"
 
-#define TASK_BYTES (128 * 1024)
-#define PREFETCH_ROWS 4
-
 fb_status fb_row_lengths(const fb_rows *rows, const int64_t *indices, int64_t count,
                          int64_t *lengths) {
     const fb_rows table = *rows;
@@ -40,9 +37,9 @@ static fb_status take_some(void *context, int64_t task, int worker) {
     int64_t stop = fb_min((task + 1) * job.per_task, job.count);
     for (int64_t i = task * job.per_task; i < stop; i++) {
         fb_span span;
-        if (job.indices && i + PREFETCH_ROWS < stop &&
-            fb_find_row(&rows, job.indices[i + PREFETCH_ROWS], &span) == FB_OK)
-            __builtin_prefetch(span.data);
+        if (job.indices && i + FB_PREFETCH_ROWS < stop &&
+            fb_find_row(&rows, job.indices[i + FB_PREFETCH_ROWS], &span) == FB_OK)
+            fb_prefetch_span(span, rows.step_bytes);
         fb_code code = fb_find_row(&rows, job.indices ? job.indices[i] : i, &span);
         if (code != FB_OK || span.length != job.offsets[i + 1] - job.offsets[i])
             return fb_fail(FB_CHANGED, i);
@@ -57,7 +54,52 @@ fb_status fb_take_rows(const fb_rows *rows, const int64_t *indices, int64_t coun
     int64_t bytes = offsets[count] * rows->step_bytes;
     if (bytes == 0)
         return fb_ok();
-    int64_t per_task = fb_ceil_div(count, fb_ceil_div(bytes, TASK_BYTES));
+    int64_t per_task = fb_rows_per_task(count, bytes);
     take_job job = {rows, indices, offsets, count, per_task, values};
     return fb_parallel_for(threads, fb_ceil_div(count, per_task), take_some, &job);
+}
+
+fb_status fb_count_pieces(const fb_rows *rows, int64_t max_length, int64_t *ends) {
+    int64_t total = 0;
+    for (int64_t b = 0; b < rows->block_count; b++) {
+        const fb_block *block = &rows->blocks[b];
+        int64_t first = rows->first_row[b], count = rows->first_row[b + 1] - first, pieces = 0;
+        if (!block->offsets &&
+            __builtin_mul_overflow(count, fb_piece_count(block->steps, max_length), &pieces))
+            return fb_fail(FB_OVERFLOW, first);
+        for (int64_t i = 0; block->offsets && i < count; i++) {
+            int64_t start = block->offsets[i], stop = block->offsets[i + 1];
+            if (start < 0 || start > stop || stop > block->steps)
+                return fb_fail(FB_BAD_OFFSETS, first + i);
+            if (__builtin_add_overflow(pieces, fb_piece_count(stop - start, max_length), &pieces))
+                return fb_fail(FB_OVERFLOW, first + i);
+        }
+        if (__builtin_add_overflow(total, pieces, &total))
+            return fb_fail(FB_OVERFLOW, first);
+        ends[b] = total;
+    }
+    return fb_ok();
+}
+
+fb_status fb_cut_pieces(const fb_rows *rows, int64_t max_length, const int64_t *ends,
+                        int64_t *origin, int64_t *offsets) {
+    int64_t piece = 0;
+    for (int64_t b = 0; b < rows->block_count; b++) {
+        const fb_block *block = &rows->blocks[b];
+        int64_t first = rows->first_row[b], at = block->offsets ? block->offsets[0] : 0;
+        for (int64_t row = first; row < rows->first_row[b + 1]; row++) {
+            int64_t stop = block->offsets ? block->offsets[row - first + 1] : at + block->steps;
+            do {
+                if (piece == ends[b] || at < 0 || stop < at)
+                    return fb_fail(FB_CHANGED, row);
+                origin[piece] = row;
+                offsets[b + piece++] = at;
+                at += fb_min(stop - at, max_length);
+            } while (at < stop);
+        }
+        if (piece != ends[b])
+            return fb_fail(FB_CHANGED, first);
+        offsets[b + piece] = at;
+    }
+    return fb_ok();
 }

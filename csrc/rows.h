@@ -73,6 +73,26 @@ FB_INLINE void fb_copy_steps(char *to, const char *from, int64_t count, int64_t 
             memcpy(to + i * step_bytes, from + i * stride, (size_t)step_bytes);
 }
 
+/* A gather is cut into tasks that write about this much. */
+#define FB_GATHER_TASK_BYTES (128 * 1024)
+
+/* How many of `count` rows make one task, where all together write `bytes` > 0. */
+static inline int64_t fb_rows_per_task(int64_t count, int64_t bytes) {
+    return fb_ceil_div(count, fb_ceil_div(bytes, FB_GATHER_TASK_BYTES));
+}
+
+/* A gather finds this many rows at a time, so that their offsets are fetched side by side. */
+#define FB_SPAN_RUN 64
+#define FB_PREFETCH_ROWS 4
+#define FB_PREFETCH_BYTES 512
+
+/* Starts to fetch the head of a row; the processor's own prefetcher takes over from there. */
+FB_INLINE void fb_prefetch_span(fb_span span, int64_t step_bytes) {
+    int64_t bytes = fb_min(span.length * step_bytes, FB_PREFETCH_BYTES);
+    for (int64_t i = 0; i < bytes; i += 64)
+        __builtin_prefetch((const void *)((uintptr_t)span.data + (uintptr_t)i));
+}
+
 /* In these, NULL `indices` stand for 0..count-1, and a fault's position is one in `indices`. */
 
 fb_status fb_row_lengths(const fb_rows *rows, const int64_t *indices, int64_t count,
@@ -85,5 +105,18 @@ fb_status fb_row_offsets(const fb_rows *rows, const int64_t *indices, int64_t co
 /* Lays the rows end to end, at the offsets from fb_row_offsets. Also FB_CHANGED. */
 fb_status fb_take_rows(const fb_rows *rows, const int64_t *indices, int64_t count,
                        const int64_t *offsets, char *values, fb_threads threads);
+
+/* How many pieces of at most `max_length` steps a row makes. An empty row makes one. */
+FB_INLINE int64_t fb_piece_count(int64_t length, int64_t max_length) {
+    return length <= max_length ? 1 : fb_ceil_div(length, max_length);
+}
+
+/* ends[b] = how many pieces the rows of blocks 0..b make. FB_BAD_OFFSETS, FB_OVERFLOW. */
+fb_status fb_count_pieces(const fb_rows *rows, int64_t max_length, int64_t *ends);
+
+/* Each piece's row, and the offsets of the pieces: for each block in turn, one more than it has
+ * pieces. A block without offsets counts as its rows end to end. FB_CHANGED. */
+fb_status fb_cut_pieces(const fb_rows *rows, int64_t max_length, const int64_t *ends,
+                        int64_t *origin, int64_t *offsets);
 
 #endif

@@ -23,6 +23,11 @@ cdef extern from "rows.h" nogil:
         const fb_rows *rows, const int64_t *indices, int64_t count, const int64_t *offsets,
         char *values, fb_threads threads,
     )
+    fb_status fb_count_pieces(const fb_rows *rows, int64_t max_length, int64_t *ends)
+    fb_status fb_cut_pieces(
+        const fb_rows *rows, int64_t max_length, const int64_t *ends, int64_t *origin,
+        int64_t *offsets,
+    )
 
 
 cdef enum:
@@ -146,7 +151,7 @@ cdef class RowTable:
         return new_array(ndim + len(self.step_shape), sizes, self.dtype)
 
     cdef cnp.ndarray view_row(self, int64_t row):
-        cdef fb_span span
+        cdef fb_span span = fb_span(NULL, 0, 0)
         cdef cnp.npy_intp[MAX_AXES] shape, strides
         cdef cnp.npy_intp stride = self.dtype.itemsize
         cdef int axis
@@ -198,3 +203,47 @@ cdef class RowTable:
         regain_gil(state)
         self.check(status, numbers)
         return values, offsets
+
+    def split(self, int64_t max_length):
+        """The table of the rows' pieces, on the same memory, and the row that each came from."""
+        if max_length < 1:
+            raise ValueError(f"max_length must be at least 1, not {max_length}")
+        cdef Py_ssize_t b, count = self.rows.block_count
+        cdef cnp.ndarray block_ends = new_int64(count)
+        cdef int64_t *ends = int64_data(block_ends)
+        state = release_gil(min(self.rows.count, 1 << 32) * 8)
+        cdef fb_status status = fb_count_pieces(&self.rows, max_length, ends)
+        regain_gil(state)
+        self.check(status, NULL)
+
+        cdef int64_t pieces = ends[count - 1] if count else 0
+        cdef cnp.ndarray origin = new_int64(pieces), cuts = new_int64(pieces + count)
+        cdef int64_t *origin_data = int64_data(origin)
+        cdef int64_t *cuts_data = int64_data(cuts)
+        state = release_gil(pieces * 16)
+        status = fb_cut_pieces(&self.rows, max_length, ends, origin_data, cuts_data)
+        regain_gil(state)
+        self.check(status, NULL)
+
+        cdef list values = [], offsets = []
+        cdef int64_t start, rows
+        cdef const fb_block *block
+        for b in range(count):
+            array, block = self.values[b], &self.rows.blocks[b]
+            start = ends[b - 1] if b else 0
+            rows = self.rows.first_row[b + 1] - self.rows.first_row[b]
+            if ends[b] - start == rows:
+                values.append(array)
+                offsets.append(self.offsets[b])
+                continue
+            bounds = cuts[b + start:b + ends[b] + 1]
+            if block.offsets == NULL and cnp.PyArray_NDIM(array) > len(self.step_shape) + 1:
+                if rows > 1 and block.row_stride != block.steps * block.stride:
+                    # No one stride reaches every step of this stack: each row becomes a block.
+                    values.extend(array)
+                    offsets.extend([bounds[:(ends[b] - start) // rows + 1]] * rows)
+                    continue
+                array = array.reshape(rows * block.steps, *self.step_shape)
+            values.append(array)
+            offsets.append(bounds)
+        return RowTable(values, offsets, self.dtype, self.step_shape), origin

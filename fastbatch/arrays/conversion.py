@@ -1,24 +1,160 @@
 """Rows as users hold them, turned into the table that kernels read."""
 
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Mapping, Set
 from typing import Any
 
 import numpy as np
 
-from fastbatch._core.integers import offsets_from_lengths
+from fastbatch._core.nesting import Walk, array_of
 from fastbatch._core.rows import RowTable
+from fastbatch.arrays.casting import cast, common_dtype, native
+from fastbatch.arrays.types import Array, Int64Array
+
+_INT64 = np.dtype(np.int64)
 
 
-def table_from_rows(rows: Any, dtype: "np.dtype[Any] | None") -> RowTable:
-    """The table of a `RowTable`, an array or a sequence of rows, borrowed where it can be."""
-    if isinstance(rows, RowTable):
-        if dtype is None or dtype == rows.dtype:
-            return rows
-        rows = [rows.row(i) for i in range(len(rows))]
-    arrays = [np.asarray(row, dtype) for row in rows]
-    filled = [array for array in arrays if len(array)] or [np.empty(0, dtype or np.int64)]
-    first = filled[0]
-    if all(isinstance(row, np.ndarray) and row.dtype == first.dtype for row in rows):
-        return RowTable(arrays, None, first.dtype.newbyteorder("="), first.shape[1:])
-    values = np.concatenate(filled)
-    offsets = offsets_from_lengths(np.array([len(array) for array in arrays], np.int64))
-    return RowTable([values], [offsets], values.dtype, values.shape[1:])
+def table_from_rows(
+    rows: Any, dtype: np.dtype[Any] | None = None, *, name: str = "rows", item: str = "row"
+) -> RowTable:
+    """The table of anything that `Ragged.from_rows` takes, borrowed where it can be.
+
+    Errors call the argument `name` and one of its rows `item`, as in "series 3 of targets".
+    """
+    return select_rows(rows, None, dtype, name=name, item=item)[0]
+
+
+def select_rows(
+    rows: Any,
+    indices: Int64Array | None,
+    dtype: np.dtype[Any] | None = None,
+    *,
+    name: str = "rows",
+    item: str = "row",
+) -> tuple[RowTable, Int64Array | None]:
+    """A table, and which of its rows are `rows[indices]` (None for all). No other row is read."""
+    label = f"{item} {{}}" if name == "rows" else f"{item} {{}} of {name}"
+    source = read_rows(rows, indices, False, name, label)
+    chosen = indices
+    if isinstance(source, Walk):
+        source, chosen = table_of(source, dtype, indices, label), None
+    if dtype is None or dtype == source.dtype:
+        return source, chosen
+    return cast_rows(source, chosen, dtype, indices, label), None
+
+
+def read_rows(
+    rows: Any, indices: Int64Array | None, nested: bool, name: str = "rows", label: str = "row {}"
+) -> RowTable | Walk:
+    """The table of all `rows` where that takes no reading, else a walk over rows `indices`."""
+    if type(rows) is list or type(rows) is tuple:
+        return Walk(rows, indices, nested, label)
+    table = getattr(rows, "_table", rows)
+    if isinstance(table, RowTable):
+        return table
+    # pandas offers the Arrow protocol for any column, but would need pyarrow and a copy for it.
+    if not isinstance(getattr(rows, "dtype", None), np.dtype):
+        from fastbatch.arrays.arrow import is_arrow, table_from_arrow
+
+        if is_arrow(rows):
+            return table_from_arrow(rows)
+    array = None if isinstance(rows, (str, bytes)) else _array_of(rows, name)
+    if array is not None:
+        if array.ndim >= 2 and not array.dtype.hasobject:
+            return RowTable((array,), None, native(array.dtype), array.shape[2:])
+        if array.shape == (0,) and not array.dtype.hasobject:
+            return RowTable((), None, native(array.dtype), ())
+    sequence = rows if array is None else array
+    if isinstance(rows, (str, bytes, Mapping, Set)) or not np.iterable(sequence):
+        raise TypeError(f"{name} must be a sequence of rows, not {type(rows).__name__}")
+    indexable = hasattr(sequence, "__getitem__") and hasattr(sequence, "__len__")
+    return Walk(
+        sequence if indices is None or indexable else list(sequence), indices, nested, label
+    )
+
+
+def table_of(
+    walk: Walk, dtype: np.dtype[Any] | None, numbers: Int64Array | None, label: str = "row {}"
+) -> RowTable:
+    """The table of a walk of one level. Borrowed rows keep their own dtype."""
+    if walk.blocks is not None:
+        return RowTable(walk.blocks, None, walk.dtypes[0], walk.step_shape)
+    values = values_of(walk, dtype, numbers, label)
+    return RowTable((values,), walk.offsets, values.dtype, walk.step_shape)
+
+
+def values_of(
+    walk: Walk, dtype: np.dtype[Any] | None, numbers: Int64Array | None, label: str = "row {}"
+) -> Array:
+    """All the steps of a walk over rows `numbers`, end to end, in memory of their own."""
+    pieces, shape = walk.pieces, (walk.offsets[-1][-1], *walk.step_shape)
+    if dtype is None:
+        dtype = common_dtype(walk.dtypes, pieces) if walk.dtypes else _INT64
+        if dtype is None:  # casting to the first dtype finds the row to blame
+            dtype = walk.dtypes[0]
+    parts, start = [], 0
+    for _, group in itertools.groupby(pieces, operator.attrgetter("dtype")):
+        run = list(group)
+        part = np.concatenate(run, axis=None) if walk.borrows or len(run) > 1 else run[0]
+        holder = _holder(walk.offsets, walk.step_shape, numbers, label, start)
+        parts.append(cast(part, dtype, holder))
+        start += part.size
+    if not parts:
+        return np.empty(shape, dtype)
+    return (parts[0] if len(parts) == 1 else np.concatenate(parts)).reshape(shape)
+
+
+def cast_rows(
+    table: RowTable,
+    indices: Int64Array | None,
+    dtype: np.dtype[Any],
+    numbers: Int64Array | None,
+    label: str = "row {}",
+) -> RowTable:
+    """A copy of rows `indices` as `dtype`. Errors call them rows `numbers`."""
+    values, offsets = table.take(indices)
+    values = cast(values, dtype, _holder([offsets], table.step_shape, numbers, label))
+    return RowTable((values,), (offsets,), dtype, table.step_shape)
+
+
+def as_array(values: Any, name: str) -> Array:
+    """`np.asarray(values)` of at least one axis, with the checks that rows get."""
+    if type(values) is np.ndarray and values.ndim:
+        return values
+    array = None if isinstance(values, str) else _array_of(values, name)
+    if array is None and not isinstance(values, str) and np.iterable(values):
+        return values_of(Walk((values,), None, False, name), None, None, name)
+    if array is None or not array.ndim:
+        raise TypeError(f"{name} must be an array or a sequence, not {type(values).__name__}")
+    return array
+
+
+def row_holding(offsets: list[Int64Array], position: int, numbers: Int64Array | None) -> int:
+    """The number of the row that holds item `position` of the last level of `offsets`."""
+    for level in reversed(offsets):
+        position = int(np.searchsorted(level, position, "right")) - 1
+    return position if numbers is None else int(numbers[position])
+
+
+def _holder(
+    offsets: list[Int64Array],
+    step_shape: tuple[int, ...],
+    numbers: Int64Array | None,
+    label: str,
+    start: int = 0,
+) -> Callable[[int], str]:
+    return lambda i: label.format(
+        row_holding(offsets, (start + i) // math.prod(step_shape), numbers)
+    )
+
+
+def _array_of(values: Any, name: str) -> Array | None:
+    try:
+        return array_of(values)
+    except (TypeError, ValueError, RuntimeError) as error:
+        kind = ValueError if isinstance(error, ValueError) else TypeError
+        raise kind(f"{name} cannot be read as an array: {error}") from error

@@ -17,7 +17,8 @@ from fastbatch._core.integers import (
 )
 from fastbatch._core.rows import RowTable
 from fastbatch.arrays.arguments import as_flag, as_position
-from fastbatch.arrays.conversion import table_from_rows
+from fastbatch.arrays.casting import as_dtype, native
+from fastbatch.arrays.conversion import as_array, table_from_rows
 from fastbatch.arrays.types import Array, Int64Array, Integers
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class Ragged:
     _table: RowTable
 
     def __init__(self, values: ArrayLike, offsets: Integers) -> None:
-        values, offsets = _as_values(values), as_int64(offsets, "offsets")
+        values, offsets = as_array(values, "values"), as_int64(offsets, "offsets")
         check_offsets(offsets, len(values), "row", "values")
         self._table = _one_block(values, offsets)
 
@@ -59,7 +60,7 @@ class Ragged:
         >>> Ragged.from_lengths([1, 2, 3], [2, 1]).tolist()
         [[1, 2], [3]]
         """
-        values = _as_values(values)
+        values = as_array(values, "values")
         offsets = offsets_from_lengths(as_integers(lengths, "lengths"))
         if offsets[-1] != len(values):
             raise ValueError(f"lengths sum to {offsets[-1]}, but there are {len(values)} values")
@@ -78,11 +79,10 @@ class Ragged:
         Ragged(2 rows, int32)
         """
         copy = as_flag(copy, "copy")
-        source = rows._table if isinstance(rows, Ragged) else rows
-        table = table_from_rows(source, None if dtype is None else np.dtype(dtype))
+        table = table_from_rows(rows, as_dtype(dtype))
         if copy:
             return Ragged._of(_one_block(*table.take()))
-        return rows if isinstance(rows, Ragged) and table is source else Ragged._of(table)
+        return rows if isinstance(rows, Ragged) and table is rows._table else Ragged._of(table)
 
     @staticmethod
     def from_arrow(array: Any) -> Ragged:
@@ -179,24 +179,12 @@ class Ragged:
         >>> pieces.tolist(), origin.tolist()
         ([[1, 2], [3], [4]], [0, 0, 1])
         """
-        from fastbatch.arrays.pieces import split_rows
-
-        table, origin = split_rows(self._table, as_int(max_length, "max_length", 1))
+        table, origin = self._table.split(as_int(max_length, "max_length", 1))
         return Ragged._of(table), origin
 
 
-def _as_values(values: ArrayLike) -> Array:
-    if isinstance(values, (list, tuple)):
-        return Ragged.from_rows([values]).values
-    array = np.asarray(values)
-    if array.ndim == 0:
-        raise TypeError(f"values must be an array or a sequence, not {type(values).__name__}")
-    return array
-
-
 def _one_block(values: Array, offsets: Int64Array) -> RowTable:
-    dtype = values.dtype if values.dtype.isnative else values.dtype.newbyteorder("=")
-    return RowTable((values,), (offsets,), dtype, values.shape[1:])
+    return RowTable((values,), (offsets,), native(values.dtype), values.shape[1:])
 
 
 def _reduce_table(table: RowTable) -> tuple[Any, ...]:

@@ -1,0 +1,28 @@
+/* Checked conversion between integer types, and between float and double, for use in a gather. */
+#ifndef FB_CASTS_H
+#define FB_CASTS_H
+
+#include "platform.h"
+
+/* A kind is NumPy's: 'b', 'i', 'u' or 'f'. */
+typedef struct {
+    char kind;
+    int64_t size;
+} fb_type;
+
+/* The integers that two types share are a power of two in number, from `low` up. So `loop` can
+ * return the bitwise or of every value - low, and all values fit if that has no `excess` bit. */
+typedef struct {
+    uint64_t (*loop)(char *to, const char *from, int64_t count, uint64_t low);
+    uint64_t low, excess;
+} fb_cast;
+
+/* Its `loop` is NULL if there is none for these types. */
+fb_cast fb_find_cast(fb_type from, fb_type to, fb_simd simd);
+
+/* Converts `count` items, which may be unaligned. False if one does not fit. */
+FB_INLINE bool fb_cast_items(const fb_cast *cast, char *to, const char *from, int64_t count) {
+    return !(cast->loop(to, from, count, cast->low) & cast->excess);
+}
+
+#endif

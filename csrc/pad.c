@@ -1,0 +1,194 @@
+#include "pad.h"
+
+/* Lists narrower than this are filled a whole run at a time, and then written over. */
+#define NARROW_BYTES 256
+
+fb_status fb_longest_row(const fb_rows *rows, const int64_t *indices, int64_t count,
+                         int64_t *longest) {
+    const fb_rows table = *rows;
+    if (!indices && table.block_count == 1 && !table.blocks->offsets)
+        count = fb_min(count, 1);
+    int64_t most = 0;
+    for (int64_t i = 0; i < count; i++) {
+        fb_span span;
+        fb_code code = fb_find_row(&table, indices ? indices[i] : i, &span);
+        if (code != FB_OK)
+            return fb_fail(code, i);
+        most = fb_max(most, span.length);
+    }
+    *longest = most;
+    return fb_ok();
+}
+
+static bool overlap(uintptr_t a, int64_t a_bytes, const char *b, int64_t b_bytes) {
+    return a_bytes && a < (uintptr_t)b + (uintptr_t)b_bytes &&
+           (uintptr_t)b < a + (uintptr_t)a_bytes;
+}
+
+int64_t fb_first_row_within(const fb_rows *rows, const int64_t *indices, int64_t count,
+                            const char *start, int64_t bytes) {
+    for (int64_t i = 0; bytes && i < count; i++) {
+        int64_t row = indices ? indices[i] : i;
+        fb_span span;
+        if (fb_find_row(rows, row, &span) != FB_OK)
+            continue;
+        row += row < 0 ? rows->count : 0;
+        int64_t block = fb_block_of(rows, row), reach = (span.length - 1) * span.stride;
+        const int64_t *offsets = rows->blocks[block].offsets;
+        if (offsets && overlap((uintptr_t)&offsets[row - rows->first_row[block]], 16, start, bytes))
+            return i;
+        if (span.length && overlap((uintptr_t)(span.data + fb_min(reach, 0)),
+                                   fb_max(reach, -reach) + rows->step_bytes, start, bytes))
+            return i;
+    }
+    return -1;
+}
+
+FB_INLINE void write_mask(char *mask, int64_t length, int64_t width, bool left) {
+    memset(mask + (left ? width - length : 0), 1, (size_t)length);
+    memset(mask + (left ? 0 : length), 0, (size_t)(width - length));
+}
+
+typedef struct {
+    const fb_rows *rows;
+    const int64_t *indices;
+    int64_t count, per_task;
+    const fb_cast *cast;
+    const fb_box *box;
+    fb_simd simd;
+} rows_job;
+
+static bool cast_steps(const rows_job *job, char *to, fb_span span) {
+    int64_t step_bytes = job->box->step_bytes, items = step_bytes / job->box->fill.size;
+    if (span.stride == job->rows->step_bytes)
+        return fb_cast_items(job->cast, to, span.data, span.length * items);
+    bool fits = true;
+    for (int64_t i = 0; i < span.length; i++)
+        fits &= fb_cast_items(job->cast, to + i * step_bytes, span.data + i * span.stride, items);
+    return fits;
+}
+
+static fb_status pad_some_rows(void *context, int64_t task, int worker) {
+    (void)worker;
+    const rows_job job = *(rows_job *)context;
+    const fb_rows rows = *job.rows;
+    const fb_box *box = job.box;
+    const int64_t width = box->widths[0], step = box->step_bytes;
+    int64_t stop = fb_min((task + 1) * job.per_task, job.count);
+    for (int64_t i = task * job.per_task; i < stop; i++) {
+        fb_span span;
+        if (i + FB_PREFETCH_ROWS < stop && job.indices &&
+            fb_find_row(&rows, job.indices[i + FB_PREFETCH_ROWS], &span) == FB_OK)
+            fb_prefetch_span(span, rows.step_bytes);
+        if (fb_find_row(&rows, job.indices ? job.indices[i] : i, &span) != FB_OK)
+            return fb_fail(FB_CHANGED, i);
+        span.length = fb_min(span.length, box->limits[0]);
+        char *row = box->values + i * width * step;
+        int64_t spare = (width - span.length) * step;
+        char *data = box->left ? row + spare : row;
+        if (!job.cast)
+            fb_copy_steps(data, span.data, span.length, span.stride, step);
+        else if (!cast_steps(&job, data, span))
+            return fb_fail(FB_OVERFLOW, i);
+        fb_fill_bytes(box->left ? row : row + span.length * step, spare, &box->fill);
+        if (box->mask)
+            write_mask(box->mask + i * width, span.length, width, box->left);
+    }
+    return fb_ok();
+}
+
+fb_status fb_pad_rows(const fb_rows *rows, const int64_t *indices, int64_t count,
+                      const fb_cast *cast, const fb_box *box, fb_simd simd, fb_threads threads) {
+    int64_t bytes = count * box->widths[0] * fb_max(box->step_bytes, box->mask != NULL);
+    if (bytes == 0)
+        return fb_ok();
+    int64_t per_task = threads.count > 1 ? fb_rows_per_task(count, bytes) : count;
+    rows_job job = {rows, indices, count, per_task, cast, box, simd};
+    return fb_parallel_for(threads, fb_ceil_div(count, per_task), pad_some_rows, &job);
+}
+
+/* Measures lists [first, stop) of `level`, and all that they keep. */
+static void measure(const fb_nest *nest, const fb_box *box, int level, int64_t first, int64_t stop,
+                    int64_t *longest) {
+    const int64_t *offsets = nest->offsets[level];
+    int64_t most = 0, limit = box->limits[level];
+    for (int64_t i = first; i < stop; i++)
+        most = fb_max(most, offsets[i + 1] - offsets[i]);
+    longest[level] = fb_max(longest[level], most);
+    if (level + 1 == box->depth)
+        return;
+    if (most <= limit) {
+        measure(nest, box, level + 1, offsets[first], offsets[stop], longest);
+        return;
+    }
+    for (int64_t i = first; i < stop; i++)
+        measure(nest, box, level + 1, offsets[i],
+                offsets[i] + fb_min(offsets[i + 1] - offsets[i], limit), longest);
+}
+
+void fb_longest_lists(const fb_nest *nest, const fb_box *box, int64_t *longest) {
+    memset(longest, 0, (size_t)box->depth * sizeof *longest);
+    measure(nest, box, 0, 0, nest->count, longest);
+}
+
+typedef struct {
+    const fb_nest *nest;
+    const fb_box *box;
+    int64_t per_task;
+    int64_t steps[FB_MAX_LEVELS + 1]; /* in the room for one list of each level, then 1 */
+} nest_job;
+
+static void fill_steps(const fb_box *box, int64_t at, int64_t steps) {
+    fb_fill_bytes(box->values + at * box->step_bytes, steps * box->step_bytes, &box->fill);
+    if (box->mask)
+        memset(box->mask + at, 0, (size_t)steps);
+}
+
+/* Writes lists [first, stop) of `level` side by side, from step `at` of the box. */
+static void write_lists(const nest_job *job, int level, int64_t first, int64_t stop, int64_t at) {
+    const fb_box *box = job->box;
+    const int64_t *offsets = job->nest->offsets[level];
+    const int64_t room = job->steps[level], item = job->steps[level + 1], step = box->step_bytes;
+    const bool innermost = level + 1 == box->depth;
+    const bool narrow = innermost && room * step < NARROW_BYTES;
+    if (narrow)
+        fill_steps(box, at, (stop - first) * room);
+    for (int64_t i = first; i < stop; i++, at += room) {
+        int64_t length = fb_min(offsets[i + 1] - offsets[i], box->limits[level]);
+        int64_t spare = room - length * item, data = box->left ? at + spare : at;
+        if (!innermost) {
+            write_lists(job, level + 1, offsets[i], offsets[i] + length, data);
+        } else {
+            memcpy(box->values + data * step, job->nest->values + offsets[i] * step,
+                   (size_t)(length * step));
+            if (box->mask)
+                memset(box->mask + data, 1, (size_t)length);
+        }
+        if (!narrow)
+            fill_steps(box, box->left ? at : at + length * item, spare);
+    }
+}
+
+static fb_status pad_some_lists(void *context, int64_t task, int worker) {
+    (void)worker;
+    const nest_job *job = context;
+    int64_t first = task * job->per_task;
+    write_lists(job, 0, first, fb_min(first + job->per_task, job->nest->count),
+                first * job->steps[0]);
+    return fb_ok();
+}
+
+fb_status fb_pad_nest(const fb_nest *nest, const fb_box *box, fb_threads threads) {
+    nest_job job = {.nest = nest, .box = box};
+    if (nest->count == 0 || (box->step_bytes == 0 && !box->mask))
+        return fb_ok();
+    for (int level = 0; level < box->depth; level++)
+        if (box->widths[level] == 0)
+            return fb_ok();
+    job.steps[box->depth] = 1;
+    for (int level = box->depth - 1; level >= 0; level--)
+        job.steps[level] = job.steps[level + 1] * box->widths[level];
+    job.per_task =
+        fb_rows_per_task(nest->count, nest->count * job.steps[0] * fb_max(box->step_bytes, 1));
+    return fb_parallel_for(threads, fb_ceil_div(nest->count, job.per_task), pad_some_lists, &job);
+}

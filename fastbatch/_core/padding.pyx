@@ -1,0 +1,236 @@
+"""Binds the kernels that pad flat and nested rows, and the casts that they apply on the way."""
+
+cimport numpy as cnp
+from libc.stdint cimport INT64_MAX, int64_t
+
+from fastbatch._core.buffers cimport int64_data, new_array
+from fastbatch._core.fill cimport fb_fill, fill_of
+from fastbatch._core.rows cimport RowTable, fb_rows
+from fastbatch._core.runtime cimport fb_simd, fb_threads, regain_gil, release_gil, simd, threads_for
+from fastbatch._core.status cimport FB_OK, FB_OVERFLOW, check, fb_status
+
+cnp.import_array()
+
+
+cdef extern from "casts.h" nogil:
+    ctypedef struct fb_type:
+        char kind
+        int64_t size
+
+    ctypedef struct fb_cast:
+        void *loop
+
+    fb_cast fb_find_cast(fb_type source, fb_type target, fb_simd simd)
+    bint fb_cast_items(const fb_cast *cast, char *target, const char *source, int64_t count)
+
+
+cdef extern from "pad.h" nogil:
+    enum: FB_MAX_LEVELS
+
+    ctypedef struct fb_box:
+        int depth
+        int64_t limits[FB_MAX_LEVELS]
+        int64_t widths[FB_MAX_LEVELS]
+        bint left
+        int64_t step_bytes
+        fb_fill fill
+        char *values
+        char *mask
+
+    ctypedef struct fb_nest:
+        int64_t count
+        const int64_t *offsets[FB_MAX_LEVELS]
+        const char *values
+
+    fb_status fb_longest_row(
+        const fb_rows *rows, const int64_t *indices, int64_t count, int64_t *longest
+    )
+    int64_t fb_first_row_within(
+        const fb_rows *rows, const int64_t *indices, int64_t count, const char *start,
+        int64_t bytes,
+    )
+    fb_status fb_pad_rows(
+        const fb_rows *rows, const int64_t *indices, int64_t count, const fb_cast *cast,
+        const fb_box *box, fb_simd simd, fb_threads threads,
+    )
+    void fb_longest_lists(const fb_nest *nest, const fb_box *box, int64_t *longest)
+    fb_status fb_pad_nest(const fb_nest *nest, const fb_box *box, fb_threads threads)
+
+
+cdef enum:
+    MAX_AXES = 32
+
+cdef cnp.dtype BOOL = cnp.PyArray_DescrFromType(cnp.NPY_BOOL)
+
+
+class TooLong(Exception):
+    """A list on level `args[0]` is longer than its limit."""
+
+
+class NotCast(Exception):
+    """There is no compiled cast between the two dtypes, or a value does not fit."""
+
+
+cdef fb_cast find_cast(cnp.dtype source, cnp.dtype target) except *:
+    cdef fb_cast cast = fb_find_cast(
+        fb_type(source.kind, source.itemsize), fb_type(target.kind, target.itemsize), simd()
+    )
+    if not (cnp.PyArray_ISNBO(source.byteorder) and cnp.PyArray_ISNBO(target.byteorder)):
+        cast.loop = NULL
+    return cast
+
+
+def cast_array(cnp.ndarray values not None, cnp.dtype dtype not None):
+    """`values.astype(dtype)`, or None if there is no compiled cast or a value does not fit."""
+    cdef fb_cast cast = find_cast(values.descr, dtype)
+    if cast.loop == NULL:
+        return None
+    values = cnp.PyArray_GETCONTIGUOUS(values)
+    cdef cnp.ndarray result = new_array(values.ndim, values.shape, dtype)
+    cdef int64_t count = cnp.PyArray_SIZE(values)
+    state = release_gil(cnp.PyArray_NBYTES(values))
+    cdef bint fits = fb_cast_items(&cast, result.data, values.data, count)
+    regain_gil(state)
+    return result if fits else None
+
+
+cdef int set_level(
+    fb_box *box, int level, int64_t longest, length, int64_t multiple, bint truncate
+) except -1:
+    cdef int64_t limit = longest if length is None else length
+    if limit < 0 or multiple < 1:
+        raise ValueError("expected a length of at least 0 and a multiple of at least 1")
+    if longest > limit and not truncate:
+        raise TooLong(level)
+    cdef int64_t spare = 0 if multiple == 1 else (multiple - limit % multiple) % multiple
+    if limit > INT64_MAX - spare:
+        raise ValueError(f"length {limit}, rounded up to a multiple of {multiple}, is too large")
+    box.limits[level], box.widths[level] = limit, limit + spare
+    return 0
+
+
+cdef cnp.ndarray checked_out(out, int ndim, const cnp.npy_intp *shape, cnp.dtype dtype):
+    if not cnp.PyArray_Check(out):
+        raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
+    cdef cnp.ndarray array = <cnp.ndarray>out
+    if array.ndim != ndim or not cnp.PyArray_CompareLists(array.shape, <cnp.npy_intp *>shape, ndim):
+        wanted = tuple([shape[axis] for axis in range(ndim)])
+        raise ValueError(
+            f"out has shape {out.shape}, but the batch has {wanted}; "
+            "pass length= to give every batch the same width"
+        )
+    if not cnp.PyArray_EquivTypes(array.descr, dtype):
+        raise TypeError(
+            f"out has dtype {out.dtype}, but the batch has {dtype}; pass dtype= to convert the rows"
+        )
+    if not cnp.PyArray_ISWRITEABLE(array):
+        raise ValueError("out is read-only")
+    if not cnp.PyArray_IS_C_CONTIGUOUS(array):
+        raise ValueError("out must be C-contiguous")
+    return array
+
+
+cdef tuple open_box(
+    fb_box *box, int64_t count, tuple step_shape, cnp.dtype dtype, bytes fill, bint left,
+    bint with_mask, out,
+):
+    """Points a box whose levels are set at `(values, mask)`, which it returns."""
+    cdef cnp.npy_intp[MAX_AXES] shape
+    cdef int axis, ndim = 1 + box.depth + len(step_shape)
+    if ndim > MAX_AXES:
+        raise ValueError(f"a batch may have {MAX_AXES} axes, not {ndim}")
+    shape[0] = count
+    for axis in range(box.depth):
+        shape[1 + axis] = box.widths[axis]
+    for axis in range(len(step_shape)):
+        shape[1 + box.depth + axis] = step_shape[axis]
+    cdef cnp.ndarray values = (
+        new_array(ndim, shape, dtype) if out is None else checked_out(out, ndim, shape, dtype)
+    )
+    cdef cnp.ndarray mask = new_array(1 + box.depth, shape, BOOL) if with_mask else None
+    box.step_bytes = dtype.itemsize
+    for axis in range(1 + box.depth, ndim):
+        box.step_bytes *= shape[axis]
+    box.fill, box.left = fill_of(fill, dtype.itemsize), left
+    box.values, box.mask = values.data, mask.data if with_mask else NULL
+    return values, mask
+
+
+cdef int refuse_overlap(RowTable table, cnp.ndarray indices, int64_t count, cnp.ndarray out) except -1:
+    cdef int64_t size = cnp.PyArray_NBYTES(out)
+    cdef const int64_t *numbers = int64_data(indices)
+    if numbers != NULL and size and out.data < <char *>(numbers + count) and (
+        <char *>numbers < out.data + size
+    ):
+        raise ValueError("out shares memory with indices; pass a separate array")
+    if fb_first_row_within(&table.rows, numbers, count, out.data, size) >= 0:
+        raise ValueError("out shares memory with rows; pass a separate array")
+    return 0
+
+
+def pad_rows(
+    RowTable table not None, cnp.ndarray indices, cnp.dtype dtype not None, bytes fill not None,
+    length, int64_t multiple, bint left, bint truncate, bint with_mask, out,
+):
+    """Rows `indices`, or all, as `(values, mask or None)`. May raise `TooLong` and `NotCast`."""
+    cdef const int64_t *numbers = int64_data(indices)
+    cdef int64_t longest = 0, count = table.rows.count if indices is None else indices.shape[0]
+    cdef fb_cast cast
+    cdef const fb_cast *chosen = NULL
+    if dtype is not table.dtype and not cnp.PyArray_EquivTypes(dtype, table.dtype):
+        cast, chosen = find_cast(table.dtype, dtype), &cast
+        if cast.loop == NULL:
+            raise NotCast
+    state = release_gil(count)
+    cdef fb_status status = fb_longest_row(&table.rows, numbers, count, &longest)
+    regain_gil(state)
+    if status.code != FB_OK:
+        table.check(status, numbers)
+
+    cdef fb_box box
+    box.depth = 1
+    set_level(&box, 0, longest, length, multiple, truncate)
+    cdef tuple result = open_box(&box, count, table.step_shape, dtype, fill, left, with_mask, out)
+    if out is not None:
+        refuse_overlap(table, indices, count, out)
+    cdef int64_t size = cnp.PyArray_NBYTES(<cnp.ndarray>result[0])
+    cdef fb_threads threads = threads_for(size)
+    state = release_gil(size)
+    status = fb_pad_rows(&table.rows, numbers, count, chosen, &box, simd(), threads)
+    regain_gil(state)
+    if status.code == FB_OVERFLOW:
+        raise NotCast
+    check(status)
+    return result
+
+
+def pad_nest(
+    list offsets not None, cnp.ndarray values not None, bytes fill not None, tuple lengths not None,
+    tuple multiples not None, bint left, bint truncate, bint with_mask, out,
+):
+    """What a `Walk` found, as `(values, mask or None)`. May raise `TooLong`."""
+    cdef fb_nest nest
+    cdef fb_box box
+    cdef int64_t[FB_MAX_LEVELS] longest
+    cdef int level
+    if not 1 <= len(offsets) == len(lengths) == len(multiples) <= FB_MAX_LEVELS:
+        raise ValueError(f"rows may be nested {FB_MAX_LEVELS} deep, not {len(offsets)}")
+    values = cnp.PyArray_GETCONTIGUOUS(values)
+    box.depth, nest.count, nest.values = len(offsets), len(offsets[0]) - 1, values.data
+    for level in range(box.depth):
+        nest.offsets[level] = int64_data(offsets[level])
+        box.limits[level] = INT64_MAX if lengths[level] is None else lengths[level]
+    fb_longest_lists(&nest, &box, longest)
+    for level in range(box.depth):
+        set_level(&box, level, longest[level], lengths[level], multiples[level], truncate)
+
+    cdef tuple result = open_box(
+        &box, nest.count, (<object>values).shape[1:], values.descr, fill, left, with_mask, out
+    )
+    cdef int64_t size = cnp.PyArray_NBYTES(<cnp.ndarray>result[0])
+    cdef fb_threads threads = threads_for(size)
+    state = release_gil(size)
+    cdef fb_status status = fb_pad_nest(&nest, &box, threads)
+    regain_gil(state)
+    check(status)
+    return result

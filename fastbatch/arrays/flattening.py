@@ -1,0 +1,67 @@
+"""`flatten`: rows end to end, for attention without padding."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from fastbatch._core.flattening import flatten_rows
+from fastbatch._core.integers import as_int, as_int64
+from fastbatch.arrays.casting import fill_item
+from fastbatch.arrays.conversion import select_rows
+from fastbatch.arrays.plan import Plan
+from fastbatch.arrays.types import Array, Int64Array, Integers
+
+
+class Flat(NamedTuple):
+    """Rows end to end. A segment is one row, or the fill after the last row of a pack.
+
+    Attributes:
+        values: The steps, of shape `(length, *features)` or `(packs, length, *features)`.
+        position_ids: Each step's position in its segment, from 0, as int64.
+        segment_ids: Each step's row within its pack, from 1, as int32. The fill has 0.
+        cu_seqlens: Where each segment starts, and where the last ends, as int32. It counts
+            through all the packs as if they were one line.
+        max_length: The length of the longest segment, the fill included.
+    """
+
+    values: Array
+    position_ids: Int64Array
+    segment_ids: Array
+    cu_seqlens: Array
+    max_length: int
+
+    def __repr__(self) -> str:
+        return (
+            f"Flat({self.values.dtype} values of shape {self.values.shape}, "
+            f"{len(self.cu_seqlens) - 1:,} segments, max_length={self.max_length})"
+        )
+
+
+def flatten(
+    rows: Any, indices: Integers | Plan | None = None, *, length: int | None = None, fill: Any = 0
+) -> Flat:
+    """Lays `rows[indices]` end to end, with what attention needs to keep them apart.
+
+    Args:
+        rows: A `Ragged`, or anything that `Ragged.from_rows` takes.
+        indices: The rows to read, or None for all. With a `Plan`, each batch is one pack, and the
+            arrays are `(packs, length)`.
+        length: The size to fill up to; more tokens than that are an error. By default it is the
+            capacity of a plan from `pack`, and otherwise just enough.
+        fill: The value after the last row.
+
+    >>> flat = flatten([[11, 12, 13], [21, 22]], length=6)
+    >>> flat.values.tolist(), flat.position_ids.tolist()
+    ([11, 12, 13, 21, 22, 0], [0, 1, 2, 0, 1, 0])
+    >>> flat.segment_ids.tolist(), flat.cu_seqlens.tolist(), flat.max_length
+    ([1, 1, 1, 2, 2, 0], [0, 3, 5, 6], 3)
+    """
+    if length is not None:
+        length = as_int(length, "length")
+    packs = None
+    if isinstance(indices, Plan):
+        if length is None and indices.packed and indices.widths is not None:
+            length = int(indices.widths.max(initial=0))
+        indices, packs = indices.indices, indices.offsets
+    table, chosen = select_rows(rows, None if indices is None else as_int64(indices, "indices"))
+    return Flat(*flatten_rows(table, chosen, packs, length, fill_item(fill, table.dtype)))
