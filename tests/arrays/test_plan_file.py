@@ -75,6 +75,7 @@ def test_every_cut_every_flipped_bit_and_an_extra_byte_are_refused(path):
     number = int.from_bytes(whole, "little")
     flipped = [(number ^ 1 << bit).to_bytes(len(whole), "little") for bit in range(8 * len(whole))]
     for damaged in [*(whole[:size] for size in range(len(whole))), *flipped, whole + b"\n"]:
+        path.unlink(missing_ok=True)  # some file systems flush a file that is overwritten
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match=r"cannot load a plan from .*epoch\.plan"):
             fb.Plan.load(path)

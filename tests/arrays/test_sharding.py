@@ -95,8 +95,8 @@ def test_no_rank_always_has_the_dearest_batch(step_costs):
 
 
 def test_a_seeded_shard_is_the_same_in_every_release():
-    plan = fb.cluster(np.arange(5000) * 7919 % 311, 9, seed=3, epoch=1).shard(2, 5)
-    assert hashlib.sha256(plan.indices.tobytes()).hexdigest()[:16] == "PIN"
+    plan = plan_of([3] * 501, costs=np.arange(501) * 7919 % 311, shuffled=True).shard(2, 5)
+    assert hashlib.sha256(plan.indices.tobytes()).hexdigest()[:16] == "9bf32c8361b41fd5"
 
 
 @pytest.mark.parametrize(

@@ -217,37 +217,42 @@ def test_the_fingerprint_is_its_definition_on_any_threads(threads):
     assert fingerprint(values) == fingerprint(values.astype(np.int64)) == subkey(total, len(values))
 
 
-def stored_state():
-    s = resumed(state_after(2, number=3, rank=0, world_size=2), rank=0, world_size=3)
-    take(s, 1)
-    return s.state_dict()
+def pairs(lengths, seed, epoch):
+    costs = lengths[:20].reshape(10, 2).sum(axis=1)
+    return fb.Plan(range(20), range(0, 21, 2), costs=costs, shuffled=True)
+
+
+def run_pairs(legs, state=None):
+    """The last state, and the last leg's batches, of a run of `(world_size, steps)` legs."""
+    for world_size, steps in legs:
+        s = fb.BatchSampler(pairs, LENGTHS, seed=7, rank=0, world_size=world_size)
+        s.set_epoch(3)
+        s.load_state_dict(state or s.state_dict())
+        batches, state = take(s, steps), s.state_dict()
+    return state, batches
 
 
 def test_the_stored_fixture_loads_and_is_what_is_saved():
     stored = json.loads(FIXTURE.read_text())
-    assert stored == stored_state()
-    assert list(resumed(stored, rank=1, world_size=2)) == ["PIN"]
+    assert stored == run_pairs([(2, 2), (3, 1)])[0]
+    assert run_pairs([(1, 9)], stored)[1] == [[8, 9], [12, 13], [18, 19]]
 
 
-json_values = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
-    st.lists,
-    max_leaves=5,
-)
+odd_values = st.sampled_from([None, True, 1.0, float("nan"), "", "drop", [], [[]], {}, 2**200])
 
 
-@settings(max_examples=200)
-@given(st.data(), json_values)
+@given(st.data(), odd_values | st.integers())
 def test_any_changed_or_missing_field_is_refused(data, value):
-    state = json.loads(FIXTURE.read_text())
-    holder = data.draw(st.sampled_from([state, state["legs"], *state["legs"]]))
-    key = data.draw(st.sampled_from(list(state if holder is state else range(len(holder)))))
-    if data.draw(st.booleans()) or repr(holder[key]) == repr(value):
-        del holder[key]
-    else:
-        holder[key] = value
-    with pytest.raises(ValueError, match="sampler state"):
-        sampler().load_state_dict(state)
+    for place in range(4):
+        state = json.loads(FIXTURE.read_text())
+        holder = [state, state["legs"], *state["legs"]][place]
+        key = data.draw(st.sampled_from(list(state if holder is state else range(len(holder)))))
+        if holder[key] == value or data.draw(st.booleans()):
+            del holder[key]
+        else:
+            holder[key] = value
+        with pytest.raises(ValueError, match=r"sampler state(:| is damaged| has version)"):
+            sampler().load_state_dict(state)
 
 
 def test_impossible_steps_are_refused_even_under_a_right_checksum():
