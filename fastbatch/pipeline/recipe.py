@@ -37,7 +37,7 @@ class Recipe:
         if "epoch" in options:
             raise TypeError("epoch is not an option of a sampler: call set_epoch")
         if isinstance(planner, functools.partial) and not planner.args:
-            planner, options = planner.func, {**planner.keywords, **options}
+            options, planner = {**planner.keywords, **options}, planner.func
         self.planner, self.options = planner, options
         self.name: str = getattr(planner, "__name__", type(planner).__name__)
         self.seed = None if seed is None else as_seed_part(seed, "seed")

@@ -157,7 +157,8 @@ class BatchSampler:
         A resumed epoch includes the steps already taken. With a count for lengths, these are rows.
         """
         run = self._current_pass()
-        return self._schedule(self._epoch, run and run.legs).step_tokens(self._recipe.lengths)
+        schedule = self._schedule(self._epoch, run.legs if run else None)
+        return schedule.step_tokens(self._recipe.lengths)
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
         """The position, as a small dict that survives JSON and is the same on every rank.

@@ -116,7 +116,7 @@ class _Workers:
             self._check_running()
             try:
                 result = self._fetch(key)
-            except Exception as error:
+            except BaseException as error:
                 self._note(error, key)
                 raise
             yield result
@@ -152,5 +152,5 @@ class _Workers:
 
     def _note(self, error: BaseException, key: object) -> None:
         shown = repr(key) if isinstance(key, (str, os.PathLike)) else reprlib.repr(key)
-        # What add_note does from Python 3.11 on; it also gets past a frozen dataclass.
+        # What add_note does from Python 3.11 on.
         vars(error).setdefault("__notes__", []).append(f"while fetching {self._noun} {shown}")

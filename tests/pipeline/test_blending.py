@@ -60,7 +60,7 @@ def test_more_draws_extend_the_same_sequence():
 
 def test_a_seeded_blend_is_the_same_in_every_release(simd):
     draws = np.stack(fb.blend([5, 3000, 10**12], [0.2, 0.7, 0.1], 10_000, seed=1, epoch=2))
-    assert hashlib.sha256(draws.tobytes()).hexdigest()[:16] == "PIN"
+    assert hashlib.sha256(draws.tobytes()).hexdigest()[:16] == "c0e711e776a8dd4a"
 
 
 def test_extreme_sizes_and_weights_work():

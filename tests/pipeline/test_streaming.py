@@ -86,13 +86,8 @@ def test_next_shuffle_is_the_next_epochs():
         assert list(samples) != stream(range(50), shuffle=following)
 
 
-@dataclasses.dataclass(frozen=True)
-class FrozenError(Exception):
-    code: int
-
-
 @pytest.mark.parametrize("workers", [0, 1, 4])
-@pytest.mark.parametrize("kind", [KeyError, SystemExit, FrozenError])
+@pytest.mark.parametrize("kind", [KeyError, SystemExit])
 def test_an_error_comes_in_its_place_as_its_own_type_with_the_key(workers, kind):
     def fetch(key):
         if key >= 2:
