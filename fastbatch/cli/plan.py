@@ -142,12 +142,15 @@ def _fit(lengths: Int64Array, too_long: Int64Array, max_tokens: int, oversize: s
 
 
 def _print_outcomes(outcomes: list[Outcome]) -> None:
-    lines = [["strategy", "batches", "slots", "padding", "time"]]
-    for strategy, _, batches, slots, padding, seconds, _ in outcomes:
+    lines = [["strategy", "batches", "padding", "budget used", "time"]]
+    for strategy, _, batches, _, padding, used, seconds, _ in outcomes:
         time = f"{seconds * 1000:,.1f} ms"
-        lines.append([strategy, f"{batches:,}", f"{slots:,}", f"{padding:.2%}", time])
+        lines.append([strategy, f"{batches:,}", f"{padding:.2%}", f"{used:.2%}", time])
     print(f"\n{table(lines, 1)}\n")
     bound = max(outcome.lower_bound or 0 for outcome in outcomes)
-    print(f"No packing has fewer than {counted(bound, 'pack')}.")
-    print(f"Least padding:  {min(outcomes, key=lambda outcome: outcome.slots).call}")
-    print(f"Fewest batches: {min(outcomes, key=lambda outcome: outcome.batches).call}")
+    ranked = sorted(outcomes, key=lambda outcome: (outcome.batches, outcome.slots))
+    padded = next(outcome for outcome in ranked if outcome.lower_bound is None)
+    print(f"No plan has fewer than {counted(bound, 'batch', 'batches')}. The fewest here:")
+    print(f"  {ranked[0].call}")
+    if padded is not ranked[0]:
+        print(f"and without packing:\n  {padded.call}")

@@ -34,13 +34,17 @@ def save_plot(
     left.stairs(counts, np.arange(len(counts) + 1.0) * width, fill=True)
     left.set(title=f"Lengths of {len(lengths):,} rows", xlabel="tokens", ylabel="rows")
 
-    padding = [100 * outcome.padding for outcome in outcomes]
-    bars = right.barh([outcome.strategy for outcome in outcomes], padding, color="tab:orange")
-    labels = [f"{outcome.padding:.2%}, {outcome.batches:,} batches" for outcome in outcomes]
-    right.bar_label(bars, labels, padding=4)
-    right.set(title=f"Padding at {max_tokens:,} tokens a batch", xlabel="% of slots")
-    right.set_xlim(0, 1.6 * max(*padding, 1))
+    names = [f"{outcome.strategy}\n{outcome.batches:,} batches" for outcome in outcomes]
+    used = np.array([100 * outcome.budget_used for outcome in outcomes])
+    filled = np.array([100 * outcome.slots / outcome.batches / max_tokens for outcome in outcomes])
+    right.barh(names, used, label="tokens")
+    right.barh(names, filled - used, left=used, label="padding")
+    bars = right.barh(names, 100 - filled, left=filled, label="unused", color="lightgray")
+    right.bar_label(bars, [f" {outcome.padding:.2%} padding" for outcome in outcomes])
+    right.set(title=f"The mean batch, in % of {max_tokens:,} tokens", xlim=(0, 130))
+    right.set_xticks(range(0, 101, 25))
     right.invert_yaxis()
+    figure.legend(loc="outside lower right", ncols=3, frameon=False)
 
     for axes in (left, right):
         axes.spines[["top", "right"]].set_visible(False)

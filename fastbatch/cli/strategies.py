@@ -20,7 +20,8 @@ class Outcome(NamedTuple):
     call: str
     batches: int
     slots: int
-    padding: float
+    padding: float  # the share of slots that hold no token
+    budget_used: float  # tokens / (batches x max_tokens)
     seconds: float
     lower_bound: int | None
 
@@ -33,7 +34,7 @@ def compare(
     rows = min(max_tokens // max(int(lengths.max()), 1), batch_size or max_tokens)
     limits = {"batch_size": batch_size, "max_tokens": max_tokens}
     packs = {"max_tokens": max_tokens, "max_rows": batch_size}
-    run = partial(_run, lengths, seed)
+    run = partial(_run, lengths, max_tokens, seed)
     yield run("random", group, {"batch_size": rows})
     yield run("bucket", bucket, {"buckets": buckets, **limits})
     yield run("cluster", cluster, limits)
@@ -50,6 +51,7 @@ def compare(
 
 def _run(
     lengths: Int64Array,
+    max_tokens: int,
     seed: int,
     strategy: str,
     planner: Callable[..., Plan],
@@ -63,6 +65,5 @@ def _run(
     stats = plan.stats(lengths)
     arguments = ", ".join(f"{key}={value!r}" for key, value in options.items())
     call = f"fastbatch.{planner.__name__}({shown}, {arguments})"
-    return Outcome(
-        strategy, call, len(plan), stats.slots, 1 - stats.efficiency, seconds, plan.lower_bound
-    )
+    padding, used = 1 - stats.efficiency, stats.tokens / (len(plan) * max_tokens)
+    return Outcome(strategy, call, len(plan), stats.slots, padding, used, seconds, plan.lower_bound)

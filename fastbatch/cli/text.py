@@ -20,9 +20,9 @@ def integer_from(least: int) -> Callable[[str], int]:
     return parse
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str, plural: str | None = None) -> str:
     """As in "1 row" and "1,024 rows"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def table(lines: Sequence[Sequence[str]], text_columns: int) -> str:

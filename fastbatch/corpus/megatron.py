@@ -103,11 +103,11 @@ def decode_index(data: Array) -> Index:
     dtype = _DTYPES[code]
     lengths = np.frombuffer(data.data, "<i4", rows, _HEADER.size)
     positions = np.frombuffer(data.data, "<i8", rows, _HEADER.size + 4 * rows)
-    documents = np.frombuffer(data.data, "<i8", boundaries, _HEADER.size + 12 * rows).copy()
-    try:
-        offsets = offsets_from_lengths(lengths.copy())  # the index's arrays are unaligned
+    documents = np.frombuffer(data.data, "<i8", boundaries, _HEADER.size + 12 * rows)
+    try:  # on copies, since the index's arrays are unaligned
+        offsets = offsets_from_lengths(lengths.copy())
         if boundaries:
-            check_offsets(documents, rows, "document", "rows")
+            check_offsets(documents.copy(), rows, "document", "rows")
     except ValueError as error:
         raise ValueError(f"is damaged: {error}") from None
     row = 0

@@ -77,10 +77,11 @@ def test_plan_counts_what_each_strategy_costs(run):
     found = {line["strategy"]: (line["batches"], line["slots"]) for line in report["strategies"]}
     assert found == dict(zip(STRATEGIES, [(2, 22), (2, 15), (2, 15), (1, 18), (1, 18), (1, 18)]))
     assert report["strategies"][0]["padding"] == pytest.approx(7 / 22)
+    assert report["strategies"][0]["budget_used"] == pytest.approx(15 / 36)
     assert (report["rows"], report["tokens"], err) == (4, 15, "")
     text = run("plan lengths.txt --max-tokens 18").out
     assert all(f"\n{strategy} " in text for strategy in STRATEGIES)
-    assert "31.82%" in text and "fewer than 1 pack." in text
+    assert "31.82%" in text and "fewer than 1 batch." in text
 
 
 def test_the_printed_calls_give_the_plans_and_keep_both_limits(run):
@@ -129,7 +130,9 @@ def test_an_empty_corpus_is_described_and_empty_rows_are_planned(run):
 def test_the_plot_shows_every_strategy(run, tmp_path):
     run("plan lengths.txt --max-tokens 18 --plot waste.SVG")
     picture = (tmp_path / "waste.SVG").read_text()
-    assert all(label in picture for label in [*STRATEGIES, "31.82%, 2 batches", "of 4 rows"])
+    assert all(
+        label in picture for label in [*STRATEGIES, "31.82% padding", "2 batches", "of 4 rows"]
+    )
 
 
 def test_a_missing_extra_is_one_line(run, monkeypatch):
