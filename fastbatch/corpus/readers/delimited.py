@@ -34,6 +34,7 @@ class _Header(NamedTuple):
     delimiter: str
     names: list[str]
     columns: list[int]
+    spaced: bool  # whether a space follows each delimiter, and so is no part of a field
 
 
 def split(path: str, request: Request, size: int) -> None:
@@ -65,9 +66,9 @@ def read(path: str, request: Request, span: Span | None, delimiters: str) -> Ite
             yield Records(columns, bad, table.line, stream.position)
 
 
-def _reader(lines: Iterable[str], delimiter: str, quotes: bool, strict: bool) -> Any:
+def _reader(lines: Iterable[str], delimiter: str, quotes: bool, **dialect: Any) -> Any:
     quoting: Any = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
-    return csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=strict)
+    return csv.reader(lines, delimiter=delimiter, quoting=quoting, **dialect)
 
 
 def _find_header(head: list[str], delimiters: str, request: Request) -> _Header:
@@ -80,7 +81,7 @@ def _find_header(head: list[str], delimiters: str, request: Request) -> _Header:
     widest: list[str] = []
     most = 0
     for delimiter in delimiters:
-        reader = _reader(head, delimiter, request.quotes, strict=False)
+        reader = _reader(head, delimiter, request.quotes, skipinitialspace=True)
         above = 0
         for names in reader:
             filled = sum(1 for name in names if name.strip())
@@ -92,7 +93,8 @@ def _find_header(head: list[str], delimiters: str, request: Request) -> _Header:
                     while not names[-1].strip():
                         names.pop()
                     at = [column for column in columns if column is not None]
-                    found.append(_Header(reader.line_num, delimiter, names, at))
+                    spaced = 0 < len(names) - 1 <= head[reader.line_num - 1].count(delimiter + " ")
+                    found.append(_Header(reader.line_num, delimiter, names, at, spaced))
                     break
             # In a table of one column a blank row divides nothing, unless it is near the top.
             above = 0 if not filled and reader.line_num <= 10 else max(above, filled)
@@ -109,7 +111,8 @@ class _Table:
         self._header, self.line = header, header.line
         self._lines: list[str] = []  # those of the current record
         self._size = 0
-        self._reader = _reader(self._watch(lines), header.delimiter, request.quotes, strict=True)
+        dialect = {"strict": True, "skipinitialspace": header.spaced}
+        self._reader = _reader(self._watch(lines), header.delimiter, request.quotes, **dialect)
 
     def _watch(self, lines: Iterator[str]) -> Iterator[str]:
         for line in lines:
@@ -147,14 +150,14 @@ class _Table:
 
     def _check(self, cells: list[str]) -> list[str] | str:
         """The fields of a record, none for a blank row, or the reason why it is bad."""
-        _, delimiter, names, columns = self._header
+        _, delimiter, names, columns, _ = self._header
         width, lines = len(names), self._lines
         # A spreadsheet saves a blank row as bare delimiters. Those are a record of empty texts
         # only where no other column could tell the two apart.
         if not lines[0].strip(delimiter + " \r\n") and not 1 < len(columns) == len(cells) == width:
             return []
         if len(cells) < width or any(map(str.strip, cells[width:])):
-            return f"the record has {len(cells)} fields at {delimiter!r}, but the header {width}"
+            return f"the header has {width} fields and this record {len(cells)}, at {delimiter!r}"
         if width > 1:
             if cells[0].lstrip("\ufeff") == names[0] and cells[1:width] == names[1:]:
                 return "the header is repeated"

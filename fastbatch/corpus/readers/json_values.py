@@ -67,15 +67,17 @@ class _Values:
 
     def __iter__(self) -> Iterator[tuple[int, Any, str]]:
         """The line, the value and the source text of each record."""
-        while self._peek():
-            if not self._skip("["):
+        if not self._skip("["):
+            while self._peek():
                 yield self._take_value()
-            elif not self._skip("]"):
+        elif not self._skip("]"):
+            yield self._take_value()
+            while self._skip(","):
                 yield self._take_value()
-                while self._skip(","):
-                    yield self._take_value()
-                if not self._skip("]"):
-                    raise Unreadable(self.line, "the JSON array lacks a comma or its closing ]")
+            if not self._skip("]"):
+                raise Unreadable(self.line, "the JSON array lacks a comma or its closing ]")
+        if self._peek():
+            raise Unreadable(self.line, "the file goes on after the end of its JSON array")
 
     def _refill(self) -> bool:
         rest = self._text[self._at :]

@@ -1,0 +1,95 @@
+import csv
+import io
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.corpus.preparing import read, read_path, read_skipping
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "id;text\n1;a\n2;b",
+        "id\ttext\n1\ta\n2\tb",
+        "id|text\n1|a\n2|b",
+        "sep=;\nid;text\n1;a\n2;b",
+        "ID,Text \n1,a\n2,b",
+        'id, "text"\n1, a\n2, "b"',
+        '"id","text"\n"1","a"\n"2","b"',
+        "Survey answers\nid,text\n1,a\n2,b",
+        "Survey answers,\nSaved on,Monday\n,\nid,text\n1,a\n,\n2,b\n,\n",
+        "Survey answers\n\ntext\na\nb",
+        "id,text,,\n1,a,,\n2,b",
+        "id,text\n1,a,\n2,b,",
+        "Text,text\n1,a\n2,b",
+        "\n" * 100 + "text\na\nb",
+    ],
+)
+def test_tables_as_spreadsheets_save_them(table):
+    assert read("a.csv", table.encode()) == ["a", "b"]
+
+
+def test_text_stays_text():
+    texts = ["007", "NA", "null", "2024-01-02", "1e5", "TRUE", " a ", "", "text"]
+    table = "id,text\n" + "".join(f"{i},{text}\n" for i, text in enumerate(texts))
+    assert read("a.csv", table.encode()) == texts
+    assert read("a.csv", b'text\n""\ntext\n\nb') == ["", "text", "b"]
+
+
+def test_a_row_of_empty_fields_keeps_its_place():
+    assert read("a.csv", b"x,y\na,b\n,\nc,d", field=["x", "y"]) == ["a", "", "c"]
+
+
+@given(
+    texts=st.lists(st.text('aé ,;\t"\r\n', max_size=8), max_size=8),
+    delimiter=st.sampled_from(",;\t"),
+    size=st.integers(1, 60),
+)
+def test_whatever_the_csv_module_writes_comes_back(texts, delimiter, size):
+    table = io.StringIO()
+    rows = [("id", "text", "more"), *((i, text, "x") for i, text in enumerate(texts))]
+    csv.writer(table, delimiter=delimiter).writerows(rows)
+    assert read("a.csv", table.getvalue().encode(), shard_bytes=size) == texts
+
+
+@pytest.mark.parametrize(
+    ("table", "fields"),
+    [("id;kind;body\n1;text;a\n", "'id', 'kind', 'body'"), ("word\napple\ntext\npear\n", "'word'")],
+)
+def test_a_data_cell_never_passes_for_the_header(table, fields):
+    with pytest.raises(ValueError, match=f"no field 'text'; the fields are: {fields}"):
+        read("a.csv", table.encode())
+
+
+def test_two_columns_of_one_name_are_refused():
+    with pytest.raises(ValueError, match="2 columns are named 'text'"):
+        read("a.csv", b"text,text\na,b")
+
+
+def test_bad_records_are_named_by_their_first_line():
+    table = b'Title\nid,text\n1,"a\nb"\n2\n3,c,d\n4,"e"f\nid,text\n5,\xff\n6,g'
+    texts, reasons = read_skipping("a.csv", table, shard_bytes=10)
+    assert (texts, list(reasons)) == (["a\nb", "g"], [5, 6, 7, 8, 9])
+    for line, cause in enumerate(["record 1", "record 3", "quotes", "repeated", "UTF-8"], 5):
+        assert cause in reasons[line]
+
+
+@pytest.mark.parametrize("last", ["c", 'c"'])
+def test_a_stray_quote_never_swallows_records(last):
+    table = f'id\ttext\n1\t"a\n2\tb\n3\t{last}\n'.encode()
+    with pytest.raises(ValueError, match=r"line 2: .*quotes=False"):
+        read_skipping("a.tsv", table)
+    assert read("a.tsv", table, quotes=False) == ['"a', "b", last]
+
+
+def test_csv_spectrum(data_dir):
+    folder = data_dir / "formats" / "csv_spectrum"
+    paths = sorted(folder.glob("csvs/*.csv"))
+    assert paths
+    for path in paths:
+        expected = json.loads((folder / "json" / f"{path.stem}.json").read_bytes())
+        for field in expected[0]:
+            assert read_path(path, field=field) == [record[field] for record in expected]

@@ -1,0 +1,183 @@
+import errno
+import gzip
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import fastbatch as fb
+from fastbatch.corpus import readers
+from tests.corpus.preparing import files_of, jsonl, sentences
+
+pytestmark = pytest.mark.filterwarnings("ignore:skipped")
+
+TEXTS = sentences(400)
+
+
+class Flaky:
+    """A tokenizer that counts its texts, and raises `error` at one of them."""
+
+    def __init__(self, at=None, error=ZeroDivisionError, shift=0):
+        self.at, self.error, self.shift, self.count = at, error, shift, 0
+
+    def __call__(self, texts):
+        if self.at in texts:
+            raise self.error
+        self.count += len(texts)
+        return [[len(text) + self.shift] for text in texts]
+
+
+@pytest.fixture(params=["a.jsonl", "a.jsonl.gz"])
+def source(request, tmp_path):
+    data = jsonl(TEXTS[:50]) + b"broken\n" + jsonl(TEXTS[50:390]) + b"broken\n" + jsonl(TEXTS[390:])
+    path = tmp_path / request.param
+    path.write_bytes(gzip.compress(data, 0) if path.suffix == ".gz" else data)
+    return path
+
+
+def run(source, out, tokenizer, **options):
+    options = {"on_error": "skip", "shard_bytes": 4000, "workers": 1, **options}
+    return fb.prepare(source, out, tokenizer=tokenizer, **options)
+
+
+def crash(source, out, **options):
+    with pytest.raises(ZeroDivisionError):
+        run(source, out, Flaky(TEXTS[350]), **options)
+    with pytest.raises(FileNotFoundError):
+        fb.Corpus.open(out)
+
+
+def test_a_run_goes_on_near_where_it_stopped(source, tmp_path):
+    crash(source, tmp_path / "out")
+    again = Flaky()
+    corpus = run(source, tmp_path / "out", again, workers=2)
+    assert again.count < 170
+    assert [bad["line"] for bad in corpus.skipped] == [51, 392]
+    run(source, tmp_path / "calm", Flaky())
+    assert files_of(tmp_path / "out") == files_of(tmp_path / "calm")
+
+
+def test_a_finished_file_is_not_read_again(source, tmp_path, monkeypatch):
+    first, last = tmp_path / "first.txt", tmp_path / "last.txt"
+    first.write_text("first")
+    last.write_text("last")
+    with pytest.raises(ZeroDivisionError):
+        run([first, source, last], tmp_path / "out", Flaky("last"))
+    paths, read = set(), readers.read
+    monkeypatch.setattr(readers, "read", lambda *a: paths.add(a[0].path) or read(*a))
+    assert len(run([first, source, last], tmp_path / "out", Flaky())) == 402
+    assert paths == {str(first), str(last)}
+
+
+def test_a_shard_that_was_cut_meanwhile_is_made_again(source, tmp_path):
+    crash(source, tmp_path / "out")
+    shard = sorted(tmp_path.glob("out/shards/*"))[3]
+    os.truncate(shard, shard.stat().st_size - 2)
+    run(source, tmp_path / "out", Flaky())
+    run(source, tmp_path / "calm", Flaky())
+    assert files_of(tmp_path / "out") == files_of(tmp_path / "calm")
+
+
+def test_changed_inputs_or_options_are_refused(source, tmp_path):
+    out = tmp_path / "out"
+    crash(source, out)
+    for name, value in [("eos", 1), ("shard_bytes", 5000), ("on_error", "raise")]:
+        with pytest.raises(ValueError, match=f"unfinished work with other .*{name}"):
+            run(source, out, Flaky(), **{name: value})
+    with pytest.raises(ValueError, match="unfinished work with other tokenizer"):
+        run(source, out, Flaky(shift=1))
+    os.utime(source, (0, 0))
+    with pytest.raises(ValueError, match="unfinished work with other inputs"):
+        run(source, out, Flaky())
+    assert len(run(source, out, Flaky(), overwrite=True)) == len(TEXTS)
+
+
+def test_an_input_that_changes_during_the_run_gives_no_corpus(source, tmp_path):
+    def touching(texts):
+        if TEXTS[-1] in texts:
+            os.utime(source, (0, 0))
+        return [[1]] * len(texts)
+
+    with pytest.raises(ValueError, match="changed during the run"):
+        run(source, tmp_path / "out", touching)
+    assert not (tmp_path / "out" / "manifest.json").exists()
+
+
+def test_a_full_disk_leaves_the_old_corpus_whole(source, tmp_path, monkeypatch):
+    old, room = run(source, tmp_path / "out", Flaky()).rows.tolist(), iter(range(12))
+
+    def fsync(descriptor):
+        if next(room, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"No space left.*out"):
+        patch.setattr(os, "fsync", fsync)
+        run(source, tmp_path / "out", Flaky(), eos=0, overwrite=True)
+    assert fb.Corpus.open(tmp_path / "out").rows.tolist() == old
+    new = run(source, tmp_path / "out", Flaky(), eos=0, overwrite=True)
+    assert new.rows.tolist() == [[*row, 0] for row in old]
+
+
+def test_ctrl_c_stops_a_long_task_and_leaves_no_thread(tmp_path):
+    (tmp_path / "a.txt").write_text("\n".join(["x" * 1000] * 2000))
+    calls, before = [], set(threading.enumerate())
+
+    def interrupting(texts):
+        if threading.current_thread() not in before:
+            calls.append(len(texts))
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            while any(tmp_path.glob("out/*/*/*.beacon")):
+                time.sleep(0.01)
+        return [[1]] * len(texts)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            fb.prepare(
+                tmp_path / "a.txt", tmp_path / "out", tokenizer=interrupting, shard_bytes=1 << 30
+            )
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    for thread in set(threading.enumerate()) - before:
+        thread.join()
+    assert len(calls) == 1
+
+
+def test_a_worker_on_another_file_system_says_so(source, tmp_path):
+    class Elsewhere(ThreadPoolExecutor):
+        def submit(self, function, job, task):
+            return super().submit(function, job._replace(beacon=tmp_path / "unmounted"), task)
+
+    with Elsewhere() as pool, pytest.raises(OSError, match=r"a worker on .* does not see .*out"):
+        run(source, tmp_path / "out", Flaky(), executor=pool)
+
+
+KILLED_RUN = """
+import sys, fastbatch as fb, fastbatch.corpus.building
+print(flush=True)
+fb.prepare(sys.argv[1], sys.argv[2], eos=256, on_error="skip", shard_bytes=1000, workers=3)
+"""
+
+
+@pytest.mark.parametrize("rounds", [1, pytest.param(8, marks=pytest.mark.large)])
+def test_kill_9_at_random_moments_changes_no_byte(source, tmp_path, rounds):
+    start = time.monotonic()
+    fb.prepare(source, tmp_path / "calm", eos=256, on_error="skip", shard_bytes=1000)
+    duration, rng = time.monotonic() - start, random.Random(rounds)
+    command = [sys.executable, "-W", "ignore", "-c", KILLED_RUN, source, tmp_path / "out"]
+    for _ in range(rounds):
+        for _ in range(2):
+            with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=tmp_path) as process:
+                assert process.stdout.readline()
+                time.sleep(rng.uniform(0, min(duration, 2)))
+                process.kill()
+        fb.prepare(source, tmp_path / "out", eos=256, on_error="skip", shard_bytes=1000)
+        assert files_of(tmp_path / "out") == files_of(tmp_path / "calm")
+        shutil.rmtree(tmp_path / "out")
