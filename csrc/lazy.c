@@ -3,7 +3,13 @@
 #include "random.h"
 #include "shuffle.h"
 
+#if FB_X86
+#include <immintrin.h>
+#endif
+
 #define LANES 64
+#define FIRST_FACTOR 0x7feb352dU
+#define SECOND_FACTOR 0x846ca68bU
 
 void fb_lazy_init(fb_lazy *lazy, int64_t count, uint64_t key) {
     lazy->count = count;
@@ -22,8 +28,8 @@ void fb_lazy_init(fb_lazy *lazy, int64_t count, uint64_t key) {
 
 /* Only the high bits of the result are used, and those depend on every bit of `x`. */
 FB_INLINE uint32_t scramble(uint32_t x, uint32_t key) {
-    x = (x ^ key) * 0x7feb352dU;
-    return (x ^ x >> 15) * 0x846ca68bU;
+    x = (x ^ key) * FIRST_FACTOR;
+    return (x ^ x >> 15) * SECOND_FACTOR;
 }
 
 /* A Feistel network on high_count x 2**low_bits values, less than 2**low_bits more than `count`.
@@ -49,35 +55,65 @@ FB_INLINE void encipher(const fb_lazy *lazy, int64_t *values, int count) {
         values[i] = (int64_t)((uint64_t)high[i] << low_bits | low[i]);
 }
 
-FB_INLINE void apply(const fb_lazy *lazy, int64_t *values, int64_t count) {
-    for (int64_t start = 0; start < count; start += LANES) {
-        int lanes = (int)fb_min(LANES, count - start);
-        if (lanes == LANES)
-            encipher(lazy, values + start, LANES);
-        else
-            encipher(lazy, values + start, lanes);
-    }
-    /* A value past the end follows its cycle, which must come back to where it began. */
-    for (int64_t i = 0; i < count; i++)
-        while (FB_UNLIKELY(values[i] >= lazy->count))
-            encipher(lazy, values + i, 1);
+#if FB_X86
+FB_AVX2 static inline __m256i scramble_avx2(__m256i x, uint32_t key) {
+    x = _mm256_xor_si256(x, _mm256_set1_epi32((int)key));
+    x = _mm256_mullo_epi32(x, _mm256_set1_epi32((int)FIRST_FACTOR));
+    x = _mm256_xor_si256(x, _mm256_srli_epi32(x, 15));
+    return _mm256_mullo_epi32(x, _mm256_set1_epi32((int)SECOND_FACTOR));
 }
 
-#if FB_X86
-FB_AVX2 static void apply_avx2(const fb_lazy *lazy, int64_t *values, int64_t count) {
-    apply(lazy, values, count);
+/* `encipher` for LANES values: several vectors, as each round waits for the one before. */
+FB_AVX2 static void encipher_avx2(const fb_lazy *lazy, int64_t *values) {
+    const int low_bits = lazy->low_bits;
+    const __m256i high_count = _mm256_set1_epi32((int)lazy->high_count);
+    const __m256i low_mask = _mm256_set1_epi32((int)(UINT32_MAX >> (32 - low_bits)));
+    const __m256i shift = _mm256_set1_epi32(32 - low_bits);
+    union {
+        uint32_t lanes[LANES];
+        __m256i vectors[LANES / 8];
+    } low, high;
+    for (int i = 0; i < LANES; i++) {
+        low.lanes[i] = (uint32_t)values[i];
+        high.lanes[i] = (uint32_t)((uint64_t)values[i] >> low_bits);
+    }
+    for (int round = 0; round < FB_LAZY_ROUNDS; round += 2) {
+        for (int i = 0; i < LANES / 8; i++) {
+            __m256i step =
+                _mm256_srlv_epi32(scramble_avx2(high.vectors[i], lazy->keys[round]), shift);
+            low.vectors[i] = _mm256_and_si256(_mm256_add_epi32(low.vectors[i], step), low_mask);
+        }
+        for (int i = 0; i < LANES / 8; i++) {
+            __m256i bits = scramble_avx2(low.vectors[i], lazy->keys[round + 1]);
+            __m256i even = _mm256_srli_epi64(_mm256_mul_epu32(bits, high_count), 32);
+            __m256i odd = _mm256_mul_epu32(_mm256_srli_epi64(bits, 32), high_count);
+            __m256i sum = _mm256_add_epi32(high.vectors[i], _mm256_blend_epi32(even, odd, 0xaa));
+            high.vectors[i] = _mm256_min_epu32(sum, _mm256_sub_epi32(sum, high_count));
+        }
+    }
+    for (int i = 0; i < LANES; i++)
+        values[i] = (int64_t)((uint64_t)high.lanes[i] << low_bits | low.lanes[i]);
 }
 #endif
 
 void fb_lazy_apply(const fb_lazy *lazy, int64_t *values, int64_t count, fb_simd simd) {
-    (void)simd;
-    if (lazy->count <= FB_LAZY_TABLE)
+    if (lazy->count <= FB_LAZY_TABLE) {
         for (int64_t i = 0; i < count; i++)
             values[i] = lazy->table[values[i]];
+        return;
+    }
+    for (int64_t start = 0; start < count; start += LANES) {
+        int lanes = (int)fb_min(LANES, count - start);
+        (void)simd;
 #if FB_X86
-    else if (simd >= FB_SIMD_AVX2)
-        apply_avx2(lazy, values, count);
+        if (lanes == LANES && simd >= FB_SIMD_AVX2)
+            encipher_avx2(lazy, values + start);
+        else
 #endif
-    else
-        apply(lazy, values, count);
+            encipher(lazy, values + start, lanes);
+        /* A value past the end follows its cycle, which must come back to where it began. */
+        for (int64_t i = start; i < start + lanes; i++)
+            while (FB_UNLIKELY(values[i] >= lazy->count))
+                encipher(lazy, values + i, 1);
+    }
 }

@@ -25,6 +25,11 @@ static inline fb_items fb_items_from(fb_items items, int64_t start) {
     return (fb_items){(char *)items.data + start * items.width, items.width};
 }
 
+/* Fetches `ahead` bytes past `data`, which need not exist, into the second-level cache. */
+FB_INLINE void fb_prefetch(const void *data, uintptr_t ahead) {
+    __builtin_prefetch((const void *)((uintptr_t)data + ahead), 0, 2);
+}
+
 typedef enum {
     FB_BY_LENGTH, /* lengths[i] - least */
     FB_BY_CHANCE, /* the low bits of the i-th 16 bits that `key` generates */

@@ -30,19 +30,23 @@ static inline fb_rng fb_skip(fb_rng rng, uint64_t words) {
     return (fb_rng){rng.state + words * UINT64_C(0x2d358dccaa6c78a5)};
 }
 
+/* The high half of a 128-bit product. Keeping both halves in one variable makes gcc spill it. */
+static inline uint64_t fb_high_product(uint64_t a, uint64_t b) {
+    return (uint64_t)((__uint128_t)a * b >> 64);
+}
+
 static inline uint64_t fb_next(fb_rng *rng) {
     *rng = fb_skip(*rng, 1);
-    __uint128_t product = (__uint128_t)rng->state * (rng->state ^ UINT64_C(0x8bb84b93962eacc9));
-    return (uint64_t)product ^ (uint64_t)(product >> 64);
+    uint64_t other = rng->state ^ UINT64_C(0x8bb84b93962eacc9);
+    return rng->state * other ^ fb_high_product(rng->state, other);
 }
 
 /* Uniform in [0, bound), without bias, by multiplying and rejecting (Lemire 2019). */
 static inline uint64_t fb_below(fb_rng *rng, uint64_t bound) {
-    __uint128_t product = (__uint128_t)fb_next(rng) * bound;
-    if (FB_UNLIKELY((uint64_t)product < bound))
-        for (uint64_t least = -bound % bound; (uint64_t)product < least;)
-            product = (__uint128_t)fb_next(rng) * bound;
-    return (uint64_t)(product >> 64);
+    uint64_t word = fb_next(rng);
+    while (FB_UNLIKELY(word * bound < bound) && word * bound < -bound % bound)
+        word = fb_next(rng);
+    return fb_high_product(word, bound);
 }
 
 #endif

@@ -9,6 +9,7 @@
 /* Three bounds up to this multiply to less than 2**60, so one word gives three draws. */
 #define TRIPLE_LIMIT (1 << 20)
 #define TIE_TASKS 1024
+#define READ_AHEAD_BYTES 1024
 
 FB_INLINE void swap(void *items, int width, int64_t i, uint64_t j) {
     uint64_t item = fb_item(items, width, i);
@@ -20,19 +21,21 @@ FB_INLINE void swap(void *items, int width, int64_t i, uint64_t j) {
 FB_INLINE void shuffle_width(void *items, int width, int64_t count, uint64_t key) {
     fb_rng rng = {key};
     int64_t i = 1;
-    for (int64_t stop = fb_min(count, TRIPLE_LIMIT) - 2; i < stop;) {
+    int64_t stop = fb_min(count, TRIPLE_LIMIT);
+    const uint64_t most_product = (uint64_t)(stop * stop * stop);
+    while (i + 3 <= stop) {
+        fb_prefetch((char *)items + i * width, READ_AHEAD_BYTES);
         uint64_t bound = (uint64_t)i + 1;
-        __uint128_t a = (__uint128_t)fb_next(&rng) * bound;
-        __uint128_t b = (__uint128_t)(uint64_t)a * (bound + 1);
-        __uint128_t c = (__uint128_t)(uint64_t)b * (bound + 2);
-        if (FB_UNLIKELY((uint64_t)c < UINT64_C(1) << 54 || bound > 1 << 17)) {
+        uint64_t first = fb_next(&rng), second = first * bound, third = second * (bound + 1);
+        uint64_t rest = third * (bound + 2);
+        if (FB_UNLIKELY(rest < most_product)) {
             uint64_t product = bound * (bound + 1) * (bound + 2);
-            if ((uint64_t)c < product && (uint64_t)c < -product % product)
+            if (rest < product && rest < -product % product)
                 continue;
         }
-        swap(items, width, i++, (uint64_t)(a >> 64));
-        swap(items, width, i++, (uint64_t)(b >> 64));
-        swap(items, width, i++, (uint64_t)(c >> 64));
+        swap(items, width, i++, fb_high_product(first, bound));
+        swap(items, width, i++, fb_high_product(second, bound + 1));
+        swap(items, width, i++, fb_high_product(third, bound + 2));
     }
     for (; i < count; i++)
         swap(items, width, i, fb_below(&rng, (uint64_t)i + 1));
@@ -55,10 +58,11 @@ static fb_status shuffle_bucket(void *context, int64_t bucket, int worker) {
     (void)worker;
     const bucket_job *job = context;
     int64_t start = job->starts[bucket], count = job->starts[bucket + 1] - start;
+    uint64_t key = fb_subkey(job->key, (uint64_t)bucket);
     fb_items items = fb_items_from(job->target, start);
     if (job->dealt.data != job->target.data)
         memcpy(items.data, fb_items_from(job->dealt, start).data, (size_t)(count * items.width));
-    shuffle_in_place(items, count, fb_subkey(job->key, (uint64_t)bucket));
+    shuffle_in_place(items, count, key);
     return fb_ok();
 }
 

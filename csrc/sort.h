@@ -7,6 +7,11 @@
 /* Counting sort takes lengths that span at most this many values. */
 #define FB_COUNTING_SPAN 65536
 
+#define FB_FEW_ROWS 64
+
+/* Sorts up to FB_FEW_ROWS rows with no set-up. False unless all lengths are from 0 to 2**25 - 1. */
+bool fb_sort_few(fb_ints lengths, bool descending, int64_t *order);
+
 /* A span from 0 that a sample of the lengths suggests, which saves a pass over them to find
  * their range; 0 if it would be too wide. */
 int64_t fb_guess_span(fb_ints lengths);

@@ -142,3 +142,26 @@ fb_status fb_parallel_for(fb_threads threads, int64_t count, fb_task task, void 
     atomic_store(&pool->busy, false);
     return status;
 }
+
+#define PAGE 4096
+#define HUGE_PAGE (2 << 20)
+
+typedef struct {
+    char *data;
+    int64_t bytes, skew;
+} touch_job;
+
+static fb_status touch_huge_page(void *context, int64_t task, int worker) {
+    (void)worker;
+    const touch_job *job = context;
+    int64_t stop = fb_min((task + 1) * HUGE_PAGE - job->skew, job->bytes);
+    for (int64_t at = fb_max(task * HUGE_PAGE - job->skew, 0); at < stop; at += PAGE)
+        job->data[at] = 0;
+    return fb_ok();
+}
+
+void fb_touch_pages(void *data, int64_t bytes, fb_threads threads) {
+    touch_job job = {data, bytes, (int64_t)((uintptr_t)data % HUGE_PAGE)};
+    if (threads.count > 1 && bytes > 2 * HUGE_PAGE)
+        fb_parallel_for(threads, fb_ceil_div(bytes + job.skew, HUGE_PAGE), touch_huge_page, &job);
+}

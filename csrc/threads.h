@@ -26,4 +26,8 @@ fb_pool *fb_create_pool(void);
  * and alone if the pool is busy with another call. */
 fb_status fb_parallel_for(fb_threads threads, int64_t count, fb_task task, void *context);
 
+/* Overwrites a byte in each page of a fresh output, each thread in huge pages of its own. Threads
+ * that meet on an untouched one would otherwise each have the system clear it. */
+void fb_touch_pages(void *data, int64_t bytes, fb_threads threads);
+
 #endif

@@ -1,5 +1,6 @@
 """Shuffling, sorting and clustering by length."""
 
+import dataclasses
 import functools
 import statistics
 import subprocess
@@ -128,6 +129,33 @@ def import_time(setting: Setting):
     return [Figure("import fastbatch, beyond NumPy", median, "ms", "under 30 ms", median < 30)]
 
 
+def small_cluster_race(lengths, described):
+    """Beside NumPy doing the whole job, as at this size the cut costs more than the sort."""
+    race, generator = cluster_race(lengths, described, 4096), np.random.default_rng(0)
+    (uncut,) = race.peers
+    shuffle_then_sort = uncut.prepare()
+
+    def whole():
+        order, batches, start = shuffle_then_sort(), [], 0
+        for stop, length in enumerate(lengths[order].tolist()):
+            if (stop - start + 1) * length > 4096:
+                batches.append(order[start:stop])
+                start = stop
+        batches.append(order[start:])
+        generator.shuffle(batches)
+        return batches
+
+    def agrees(plan, batches):
+        ours, theirs = (sorted(lengths[rows].tolist() for rows in each) for each in (plan, batches))
+        return ours == theirs
+
+    peers = [
+        Peer("NumPy: shuffle, sort and cut", lambda: whole, "numpy", agrees),
+        dataclasses.replace(uncut, shown_only=True),
+    ]
+    return dataclasses.replace(race, peers=peers)
+
+
 def small(race, rows, setting: Setting):
     return race(*wikipedia(setting, rows))
 
@@ -136,6 +164,6 @@ for rows in (32, 1000):
     for name, race in {
         "permutation": lambda lengths, _: permutation_race(len(lengths)),
         "argsort": argsort_race,
-        "cluster": functools.partial(cluster_race, max_tokens=4096),
+        "cluster": small_cluster_race,
     }.items():
         case(f"{name}/{rows}", "Small inputs", target=1)(functools.partial(small, race, rows))

@@ -11,10 +11,10 @@ def cut_batches(
     columns: int,
     max_rows: int,
     multiple_of: int,
-    max_tokens: _Int64 | None,
+    max_tokens: tuple[int, ...] | None,
 ) -> tuple[_Int64, _Int64]: ...
 def shuffle_batches(
-    order: NDArray[Any], offsets: _Int64, key: int
+    order: NDArray[Any], offsets: _Int64, costs: _Int64, key: int
 ) -> tuple[_Int64, _Int64, _Int64]: ...
 def jittered(lengths: NDArray[Any], scale: int, jitter: float, key: int) -> _Int64: ...
 def measure_batches(

@@ -4,7 +4,7 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t, uint64_t
 
 from fastbatch._core.buffers cimport int64_data, new_int64
-from fastbatch._core.integers cimport check_lengths, fb_ints, ints_of
+from fastbatch._core.integers cimport as_int64, check_lengths, fb_ints, ints_of
 from fastbatch._core.order cimport fb_items, items_of, shuffled_range
 from fastbatch._core.runtime cimport fb_threads, regain_gil, release_gil, threads_for
 from fastbatch._core.status cimport FB_BAD_INDEX, FB_BAD_OFFSETS, fb_status
@@ -38,7 +38,7 @@ cdef extern from "batches.h" nogil:
 
 def cut_batches(
     cnp.ndarray lengths not None, cnp.ndarray ends, int columns, int64_t max_rows,
-    int64_t multiple_of, cnp.ndarray max_tokens,
+    int64_t multiple_of, tuple max_tokens,
 ):
     """The `(offsets, costs)` of greedy batches over runs of rows, each with `columns` lengths.
 
@@ -47,7 +47,8 @@ def cut_batches(
     cdef fb_runs runs = fb_runs(
         int64_data(lengths), int64_data(ends), len(lengths) // columns, columns
     )
-    cdef fb_limits limits = fb_limits(max_rows, multiple_of, int64_data(max_tokens))
+    cdef cnp.ndarray budgets = None if max_tokens is None else as_int64(max_tokens, "max_tokens")
+    cdef fb_limits limits = fb_limits(max_rows, multiple_of, int64_data(budgets))
     state = release_gil(runs.count * 8)
     cdef int64_t count = fb_cut_batches(runs, limits, NULL, NULL)
     regain_gil(state)
@@ -61,20 +62,24 @@ def cut_batches(
     return offsets, costs
 
 
-def shuffle_batches(cnp.ndarray order, cnp.ndarray offsets not None, key):
-    """`(indices, offsets, chosen)` of the batches from `cut_batches`, in a random order."""
+def shuffle_batches(cnp.ndarray order, cnp.ndarray offsets not None, cnp.ndarray costs, key):
+    """`(indices, offsets, costs)` of the batches from `cut_batches`, in a random order."""
     cdef fb_items items = items_of(order)
     cdef const int64_t *bounds = int64_data(offsets)
     cdef int64_t count = len(offsets) - 1, rows = bounds[count]
     cdef cnp.ndarray chosen = shuffled_range(count, key)
     cdef cnp.ndarray indices = new_int64(rows), new_offsets = new_int64(count + 1)
-    cdef const int64_t *chosen_data = int64_data(chosen)
+    cdef int64_t *chosen_data = int64_data(chosen)
     cdef int64_t *indices_data = int64_data(indices)
     cdef int64_t *new_bounds = int64_data(new_offsets)
     cdef fb_threads threads = threads_for(rows * 8)
     state = release_gil(rows * 8)
     fb_gather_batches(items, bounds, chosen_data, count, indices_data, new_bounds, threads)
     regain_gil(state)
+    cdef const int64_t *costs_data = int64_data(costs)
+    cdef int64_t batch
+    for batch in range(count):
+        chosen_data[batch] = costs_data[chosen_data[batch]]
     return indices, new_offsets, chosen
 
 

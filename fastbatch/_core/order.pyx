@@ -28,6 +28,8 @@ cdef extern from "shuffle.h" nogil:
 cdef extern from "sort.h" nogil:
     int64_t FB_COUNTING_SPAN
     fb_status fb_length_range(fb_ints lengths, int64_t *least, int64_t *most, fb_threads threads)
+    int64_t FB_FEW_ROWS
+    bint fb_sort_few(fb_ints lengths, bint descending, int64_t *order)
     int64_t fb_guess_span(fb_ints lengths)
     fb_status fb_counting_sort(
         fb_ints lengths, int64_t least, int64_t span, bint descending, fb_items order,
@@ -173,6 +175,12 @@ cdef Sorted sort(cnp.ndarray array, bint descending, key, bint narrow, bint keep
 
 def sorted_order(cnp.ndarray lengths, bint descending, key):
     """`np.argsort(lengths, kind="stable")`, and with a `key` each run of ties shuffled."""
+    cdef fb_ints ints = ints_of(lengths)
+    cdef cnp.ndarray order
+    if key is None and ints.count <= FB_FEW_ROWS:
+        order = new_int64(ints.count)
+        if fb_sort_few(ints, descending, int64_data(order)):
+            return order
     return sort(lengths, descending, key, False, False).order
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from fastbatch._core.batches import cut_batches, jittered, shuffle_batches
 from fastbatch._core.integers import as_int, as_int64, length_range, seed_key, subkey
 from fastbatch._core.order import sort_rows, sorted_order
 from fastbatch.arrays.arguments import as_flag
-from fastbatch.arrays.columns import as_columns
+from fastbatch.arrays.columns import as_columns, is_sequence
 from fastbatch.arrays.order import MAX_ROWS, permutation
 from fastbatch.arrays.oversize import check_oversize, oversize_error
 from fastbatch.arrays.plan import Plan
@@ -94,7 +95,8 @@ def cluster(
     multiple_of = as_int(multiple_of, "multiple_of", 1)
     check_oversize(oversize)
     key = seed_key(seed, epoch)
-    jitter = _as_jitter(jitter, key)
+    if type(jitter) is not float or jitter:
+        jitter = _as_jitter(jitter, key)
 
     refused = None if oversize == "alone" else budgets
     if len(columns) == 1 and not jitter:
@@ -108,24 +110,21 @@ def cluster(
     offsets, costs = cut_batches(in_order, ends, len(columns), max_rows, multiple_of, budgets)
     del in_order  # as large as the plan, where lengths have a wide range
     if key is not None:
-        order, offsets, chosen = shuffle_batches(order, offsets, subkey(key, _BATCHES))
-        costs = costs[chosen]
+        order, offsets, costs = shuffle_batches(order, offsets, costs, subkey(key, _BATCHES))
     return Plan._of(order, offsets, dropped=dropped, costs=costs, shuffled=key is not None)
 
 
-def _as_budgets(max_tokens: int | Sequence[int] | None, columns: int) -> Int64Array | None:
+def _as_budgets(max_tokens: Any, columns: int) -> tuple[int, ...] | None:
     if max_tokens is None:
         return None
-    if not isinstance(max_tokens, (list, tuple)) and not getattr(max_tokens, "ndim", 0):
-        return as_int64([as_int(max_tokens, "max_tokens", 1)] * columns, "max_tokens")
-    budgets = as_int64(max_tokens, "max_tokens").copy()
-    if len(budgets) != columns:
+    if type(max_tokens) is int or not is_sequence(max_tokens):
+        return (as_int(max_tokens, "max_tokens", 1),) * columns
+    if len(max_tokens) != columns:
         raise ValueError(
             f"max_tokens must be one integer, or one for each of the {columns} columns of "
-            f"lengths, not {len(budgets)}"
+            f"lengths, not {len(max_tokens)}"
         )
-    as_int(budgets.min(), "max_tokens", 1)
-    return budgets
+    return tuple(as_int(budget, "max_tokens", 1) for budget in max_tokens)
 
 
 def _as_jitter(jitter: float, key: int | None) -> float:
@@ -142,11 +141,11 @@ def _as_jitter(jitter: float, key: int | None) -> float:
 _Ordered = tuple[Array, Int64Array, "Int64Array | None", "Int64Array | None"]
 
 
-def _sort_by_length(lengths: Array, budgets: Int64Array | None, key: int | None) -> _Ordered:
+def _sort_by_length(lengths: Array, budgets: tuple[int, ...] | None, key: int | None) -> _Ordered:
     # A shuffled plan is gathered from the order, which can then be narrow.
     rows = sort_rows(lengths, None if key is None else subkey(key, _TIES), key is not None)
     order, in_order, ends = rows.order, rows.lengths, rows.ends
-    if budgets is None or not len(order) or in_order[-1] <= budgets[0]:
+    if budgets is None or not len(order) or in_order.item(-1) <= budgets[0]:
         return order, in_order, ends, None
     runs = kept = int(np.searchsorted(in_order, budgets[0], side="right"))
     if ends is not None:
@@ -155,7 +154,7 @@ def _sort_by_length(lengths: Array, budgets: Int64Array | None, key: int | None)
 
 
 def _sort_by_keys(
-    columns: list[Array], budgets: Int64Array | None, jitter: float, key: int | None
+    columns: list[Array], budgets: tuple[int, ...] | None, jitter: float, key: int | None
 ) -> _Ordered:
     most = max(length_range(column)[1] for column in columns)
     columns = [column.astype(np.int64, copy=False) for column in columns]
@@ -170,7 +169,7 @@ def _sort_by_keys(
 
     in_order = np.stack([column[order] for column in columns], axis=1)
     dropped = None
-    if budgets is not None and most > budgets.min():
+    if budgets is not None and most > min(budgets):
         too_long = np.any(in_order > budgets, axis=1)
         if too_long.any():
             dropped, order, in_order = (

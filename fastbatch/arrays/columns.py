@@ -10,8 +10,10 @@ from fastbatch.arrays.types import Array
 
 def as_columns(lengths: Any) -> list[Array]:
     """The columns of `(n, k)` lengths, or the one column of 1-D lengths."""
+    if type(lengths) is np.ndarray and lengths.ndim == 1:
+        return [as_integers(lengths, "lengths")]
     if isinstance(lengths, (list, tuple)):
-        if not lengths or not _is_row(lengths[0]):
+        if not lengths or not is_sequence(lengths[0]):
             return [as_integers(lengths, "lengths")]
         try:
             columns: Any = list(zip(*lengths, strict=True))
@@ -26,13 +28,14 @@ def as_columns(lengths: Any) -> list[Array]:
     return [as_integers(column, f"lengths[:, {k}]") for k, column in enumerate(columns)]
 
 
-def _is_row(item: object) -> bool:
+def is_sequence(item: object) -> bool:
+    """Whether `item` holds one value for each column, rather than being one."""
     return isinstance(item, (list, tuple)) or getattr(item, "ndim", 0) > 0
 
 
 def _uneven(lengths: Any) -> ValueError:
     width = len(lengths[0])
-    row = next(i for i, item in enumerate(lengths) if not _is_row(item) or len(item) != width)
+    row = next(i for i, item in enumerate(lengths) if not is_sequence(item) or len(item) != width)
     return ValueError(
         f"lengths must hold one integer for each row, or the same number of them, but row 0 has "
         f"{width} and row {row} does not; for rows of data, pass their lengths"

@@ -39,9 +39,9 @@ def argsort(
     >>> argsort([5, 2, 5, 1]).tolist(), argsort([5, 2, 5, 1], descending=True).tolist()
     ([3, 1, 0, 2], [0, 2, 1, 3])
     """
-    return sorted_order(
-        as_integers(lengths, "lengths"), as_flag(descending, "descending"), seed_key(seed, epoch)
-    )
+    if descending is not False:
+        descending = as_flag(descending, "descending")
+    return sorted_order(as_integers(lengths, "lengths"), descending, seed_key(seed, epoch))
 
 
 class LazyPermutation:
