@@ -1,32 +1,162 @@
-/* From patterns of lengths to packs of row numbers. */
+/* From patterns of lengths to packs of row numbers.
+ *
+ * Each pack is first labelled with its pattern, in `costs`; a seed shuffles those labels. Packs
+ * then take the next unused rows of their runs, so the order is read as one stream for each run. */
 #include "patterns.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-fb_status fb_deal_rows(fb_histogram histogram, fb_patterns patterns, const int64_t *order,
-                       const int64_t *shuffle, fb_packs out, fb_threads threads) {
-    (void)threads;
-    int64_t *next = malloc((size_t)(histogram.runs + 1) * sizeof(int64_t));
-    if (!next)
-        return fb_fail(FB_NO_MEMORY, 0);
-    for (int64_t run = 0, start = 0; run < histogram.runs; start += histogram.counts[run++])
-        next[run] = start;
-    for (int64_t pattern = 0, pack = 0; pattern < patterns.count; pattern++)
-        for (int64_t repeat = 0; repeat < patterns.repeats[pattern]; repeat++)
-            out.offsets[pack++] = pattern;
-    for (int64_t pack = 0; pack < out.packs; pack++)
-        out.costs[pack] = out.offsets[shuffle ? shuffle[pack] : pack];
-    int64_t row = 0;
-    for (int64_t pack = 0; pack < out.packs; pack++) {
-        int64_t pattern = out.costs[pack], cost = 0;
-        out.offsets[pack] = row;
-        for (int64_t at = patterns.offsets[pattern]; at < patterns.offsets[pattern + 1]; at++) {
-            out.indices[row++] = order[next[patterns.runs[at]]++];
-            cost += histogram.lengths[patterns.runs[at]];
-        }
-        out.costs[pack] = cost;
+#include "shuffle.h"
+
+/* The entries of this many packs stay in the first-level cache between their two passes. */
+#define CHUNK_PACKS 256
+/* Copying this many entries, wanted or not, spares most packs an unpredictable branch. */
+#define USUAL_ROWS 4
+#define PREFETCH_BYTES 64
+
+/* A task deals an equal share of the packs. Its cursors are where each run goes on in the order,
+ * and then the first of its rows in the plan. */
+typedef struct {
+    fb_histogram histogram;
+    fb_patterns patterns;
+    fb_items order;
+    fb_packs out;
+    int64_t tokens, tasks;
+    int64_t *loads, *uses, *cursors;
+} dealer;
+
+static int64_t first_pack(const dealer *d, int64_t task) {
+    return (int64_t)((__int128)d->out.packs * task / d->tasks);
+}
+
+static int64_t *cursors_of(const dealer *d, int64_t task) {
+    return d->cursors + task * (d->histogram.runs + 1);
+}
+
+static fb_status label_packs(void *context, int64_t task, int worker) {
+    (void)worker;
+    const dealer *d = context;
+    int64_t start = first_pack(d, task), stop = first_pack(d, task + 1), *labels = d->out.costs;
+    for (int64_t pattern = 0, pack = 0; pack < stop; pattern++) {
+        int64_t end = pack + d->patterns.repeats[pattern], last = fb_min(end, stop);
+        for (pack = fb_max(pack, start); pack < last; pack++)
+            labels[pack] = pattern;
+        pack = end;
     }
-    out.offsets[out.packs] = row;
-    free(next);
     return fb_ok();
+}
+
+/* Counts the rows that a task takes from each run, into the cursors of the task after it. */
+static fb_status count_rows(void *context, int64_t task, int worker) {
+    (void)worker;
+    const dealer *d = context;
+    const fb_patterns p = d->patterns;
+    const int64_t *uses = p.repeats;
+    if (d->tasks > 1) {
+        int64_t *counted = d->uses + task * p.count, stop = first_pack(d, task + 1);
+        for (int64_t pack = first_pack(d, task); pack < stop; pack++)
+            counted[d->out.costs[pack]]++;
+        uses = counted;
+    }
+    int64_t *taken = cursors_of(d, task + 1);
+    for (int64_t pattern = 0; pattern < p.count; pattern++) {
+        for (int64_t at = p.offsets[pattern]; at < p.offsets[pattern + 1]; at++)
+            taken[p.runs[at]] += uses[pattern];
+        taken[d->histogram.runs] += uses[pattern] * (p.offsets[pattern + 1] - p.offsets[pattern]);
+    }
+    return fb_ok();
+}
+
+static fb_status place_cursors(const dealer *d) {
+    int64_t runs = d->histogram.runs, start = 0;
+    for (int64_t run = 0; run < runs; start += d->histogram.counts[run++])
+        d->cursors[run] = start;
+    for (int64_t at = runs + 1; at < (d->tasks + 1) * (runs + 1); at++)
+        d->cursors[at] += d->cursors[at - runs - 1];
+    const int64_t *ends = cursors_of(d, d->tasks);
+    for (int64_t run = 0; run < runs; run++)
+        if (ends[run] - d->cursors[run] != d->histogram.counts[run])
+            return fb_fail(FB_CHANGED, run);
+    return start == d->out.rows ? fb_ok() : fb_fail(FB_CHANGED, runs);
+}
+
+FB_INLINE void take_rows(const void *order, int width, int64_t *next, int64_t *runs, int64_t rows) {
+    for (int64_t row = 0; row < rows; row++) {
+        int64_t at = next[runs[row]]++;
+        /* There are more streams than the processor follows by itself. */
+        __builtin_prefetch((const void *)((uintptr_t)order + (size_t)at * width + PREFETCH_BYTES));
+        runs[row] = (int64_t)fb_item(order, width, at);
+    }
+}
+
+static fb_status deal_packs(void *context, int64_t task, int worker) {
+    (void)worker;
+    const dealer d = *(const dealer *)context;
+    int64_t *next = cursors_of(&d, task), row = next[d.histogram.runs];
+    int64_t last_row = cursors_of(&d, task + 1)[d.histogram.runs] - USUAL_ROWS;
+    int64_t last_entry = d.patterns.offsets[d.patterns.count] - USUAL_ROWS;
+    for (int64_t pack = first_pack(&d, task), stop = first_pack(&d, task + 1); pack < stop;) {
+        int64_t first_row = row;
+        for (int64_t end = fb_min(stop, pack + CHUNK_PACKS); pack < end; pack++) {
+            int64_t pattern = d.out.costs[pack], at = d.patterns.offsets[pattern];
+            int64_t rows = d.patterns.offsets[pattern + 1] - at, load = d.loads[pattern];
+            if (rows <= USUAL_ROWS && row <= last_row && at <= last_entry)
+                memcpy(d.out.indices + row, d.patterns.runs + at, USUAL_ROWS * sizeof(int64_t));
+            else
+                memcpy(d.out.indices + row, d.patterns.runs + at, (size_t)rows * sizeof(int64_t));
+            d.out.offsets[pack] = row;
+            d.out.costs[pack] = load;
+            d.out.widths[pack] = fb_max(load, d.tokens);
+            row += rows;
+        }
+        if (d.order.width == 4)
+            take_rows(d.order.data, 4, next, d.out.indices + first_row, row - first_row);
+        else
+            take_rows(d.order.data, 8, next, d.out.indices + first_row, row - first_row);
+    }
+    return fb_ok();
+}
+
+static fb_status deal(dealer *d, const uint64_t *key, fb_threads threads) {
+    if (!d->loads || !d->uses || !d->cursors)
+        return fb_fail(FB_NO_MEMORY, 0);
+    const fb_patterns p = d->patterns;
+    for (int64_t pattern = 0; pattern < p.count; pattern++)
+        for (int64_t at = p.offsets[pattern]; at < p.offsets[pattern + 1]; at++)
+            d->loads[pattern] += d->histogram.lengths[p.runs[at]];
+    FB_TRY(fb_parallel_for(threads, d->tasks, label_packs, d));
+    if (key) {
+        const int64_t one_run = 0;
+        FB_TRY(fb_shuffle_ties((fb_items){d->out.costs, 8}, &one_run, &d->out.packs, 1, *key,
+                               d->out.offsets, threads));
+    }
+    FB_TRY(fb_parallel_for(threads, d->tasks, count_rows, d));
+    FB_TRY(place_cursors(d));
+    d->out.offsets[d->out.packs] = d->out.rows;
+    return fb_parallel_for(threads, d->tasks, deal_packs, d);
+}
+
+fb_status fb_deal_rows(fb_histogram histogram, fb_patterns patterns, int64_t tokens, fb_items order,
+                       const uint64_t *key, fb_packs out, fb_threads threads) {
+    /* Each task goes through all the patterns, which pays only where they repeat a lot. The split
+     * does not show in the result. */
+    int64_t affordable = out.rows / (4 * patterns.offsets[patterns.count] + 1);
+    int64_t tasks = fb_max(1, fb_min(threads.count, affordable));
+    dealer d = {
+        histogram,
+        patterns,
+        order,
+        out,
+        tokens,
+        tasks,
+        .loads = calloc((size_t)patterns.count + 1, sizeof(int64_t)),
+        .uses = calloc((size_t)(tasks > 1 ? tasks * patterns.count : 0) + 1, sizeof(int64_t)),
+        .cursors = calloc((size_t)((tasks + 1) * (histogram.runs + 1)), sizeof(int64_t)),
+    };
+    fb_status status = deal(&d, key, threads);
+    free(d.loads);
+    free(d.uses);
+    free(d.cursors);
+    return status;
 }

@@ -3,7 +3,7 @@
 #ifndef FB_PATTERNS_H
 #define FB_PATTERNS_H
 
-#include "integers.h"
+#include "partition.h"
 
 /* counts[run] >= 0 rows have lengths[run]; the lengths ascend strictly from 0 or more. */
 typedef struct {
@@ -38,16 +38,16 @@ fb_status fb_best_fit(fb_histogram histogram, fb_capacity capacity, fb_patterns 
 /* A number of packs that no packing can go below. A row longer than the capacity counts as one. */
 int64_t fb_least_packs(fb_histogram histogram, fb_capacity capacity);
 
-/* A plan's arrays; costs[p] is the sum of the lengths in pack p. */
+/* A plan's arrays. A pack's cost is its tokens, and its width is the capacity if that is more. */
 typedef struct {
-    int64_t *indices, *offsets, *costs;
+    int64_t *indices, *offsets, *widths, *costs;
     int64_t rows, packs;
 } fb_packs;
 
-/* Deals out `order`, the row numbers sorted by length. Pack p of `out` is pack shuffle[p] of the
- * patterns, or pack p where `shuffle` is NULL; `shuffle` may be out.costs. FB_CHANGED unless the
- * patterns hold exactly the histogram's rows. */
-fb_status fb_deal_rows(fb_histogram histogram, fb_patterns patterns, const int64_t *order,
-                       const int64_t *shuffle, fb_packs out, fb_threads threads);
+/* Deals out `order`, the row numbers sorted by length, to packs of `tokens` tokens, which are
+ * shuffled if there is a `key`. FB_CHANGED unless the patterns hold exactly the histogram's rows.
+ */
+fb_status fb_deal_rows(fb_histogram histogram, fb_patterns patterns, int64_t tokens, fb_items order,
+                       const uint64_t *key, fb_packs out, fb_threads threads);
 
 #endif

@@ -22,7 +22,7 @@ cdef extern from "buckets.h" nogil:
 
 
 def cheapest_buckets(cnp.ndarray lengths not None, cnp.ndarray ends not None, penalty):
-    """Cuts the runs of `sort_runs` for the least slots plus `penalty + 1/2` for each bucket."""
+    """Cuts a histogram's runs for the least slots plus `penalty + 1/2` for each bucket."""
     cdef const int64_t *length_data = int64_data(lengths)
     cdef const int64_t *end_data = int64_data(ends)
     cdef int64_t buckets = 0, runs = len(lengths)

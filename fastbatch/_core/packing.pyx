@@ -1,11 +1,12 @@
 """The packing kernels. Patterns are `(offsets, runs, repeats)`, as csrc/patterns.h describes."""
 
 cimport numpy as cnp
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
 from fastbatch._core.buffers cimport int64_data, new_int64
 from fastbatch._core.integers cimport fb_ints, ints_of
+from fastbatch._core.order cimport fb_items, items_of
 from fastbatch._core.runtime cimport fb_threads, regain_gil, release_gil, threads_for
 from fastbatch._core.status cimport FB_CHANGED, FB_TOO_LONG, check, fb_status
 
@@ -30,6 +31,7 @@ cdef extern from "patterns.h" nogil:
     ctypedef struct fb_packs:
         int64_t *indices
         int64_t *offsets
+        int64_t *widths
         int64_t *costs
         int64_t rows
         int64_t packs
@@ -38,7 +40,7 @@ cdef extern from "patterns.h" nogil:
     fb_status fb_best_fit(fb_histogram, fb_capacity, fb_patterns start, fb_patterns *out)
     int64_t fb_least_packs(fb_histogram, fb_capacity)
     fb_status fb_deal_rows(
-        fb_histogram, fb_patterns, const int64_t *order, const int64_t *shuffle, fb_packs out,
+        fb_histogram, fb_patterns, int64_t tokens, fb_items order, const uint64_t *key, fb_packs,
         fb_threads,
     )
 
@@ -180,30 +182,29 @@ def least_packs(lengths, counts, capacity):
     return fb_least_packs(histogram_of(lengths, counts), capacity_of(capacity))
 
 
-def deal_rows(lengths, counts, patterns, cnp.ndarray order not None, cnp.ndarray shuffle):
-    """`(indices, offsets, costs)` of the packs, in the order of `shuffle`, which is used up."""
+def deal_rows(lengths, counts, patterns, int64_t tokens, cnp.ndarray order not None, key):
+    """`(indices, offsets, widths, costs)` of the packs, shuffled unless `key` is None."""
     cdef fb_histogram histogram = histogram_of(lengths, counts)
     cdef fb_patterns dealt = patterns_of(patterns, histogram.runs)
     cdef int64_t i, packs = 0, rows = len(order)
     for i in range(dealt.count):
         packs += dealt.repeats[i]
-    if shuffle is not None and len(shuffle) != packs:
-        raise ValueError("expected one position for each pack")
     indices, offsets = new_int64(rows), new_int64(packs + 1)
-    costs = new_int64(packs) if shuffle is None else shuffle
+    widths, costs = new_int64(packs), new_int64(packs)
     cdef fb_packs out = fb_packs(
-        int64_data(indices), int64_data(offsets), int64_data(costs), rows, packs
+        int64_data(indices), int64_data(offsets), int64_data(widths), int64_data(costs), rows, packs
     )
-    cdef const int64_t *order_data = int64_data(order)
-    cdef const int64_t *shuffle_data = int64_data(shuffle)
+    cdef fb_items items = items_of(order)
+    cdef uint64_t bits = key or 0
+    cdef const uint64_t *given = NULL if key is None else &bits
     cdef fb_threads threads = threads_for(rows * 16)
     state = release_gil(rows * 16)
-    cdef fb_status status = fb_deal_rows(histogram, dealt, order_data, shuffle_data, out, threads)
+    cdef fb_status status = fb_deal_rows(histogram, dealt, tokens, items, given, out, threads)
     regain_gil(state)
     if status.code == FB_CHANGED:
         raise ValueError("expected patterns that hold every row once")
     check(status)
-    return indices, offsets, costs
+    return indices, offsets, widths, costs
 
 
 def next_fit(cnp.ndarray lengths, capacity):

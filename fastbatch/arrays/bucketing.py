@@ -6,14 +6,17 @@ import math
 
 import numpy as np
 
+from fastbatch._core.batches import shuffle_batches
 from fastbatch._core.buckets import cheapest_buckets, find_buckets
 from fastbatch._core.integers import as_int, as_int64, as_integers, seed_key, subkey
-from fastbatch._core.order import sort_runs
+from fastbatch.arrays.histogram import Histogram, sort_by_length
 from fastbatch.arrays.oversize import check_oversize, oversize_error
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.types import Array, Int64Array, Integers, Oversize
 
 _UNLIMITED = 2**63 - 1
+# The parts of a seed's key, which decide what a seed gives.
+_TIES, _BATCHES = range(2)
 
 
 def bucket_boundaries(lengths: Integers, num_buckets: int) -> Int64Array:
@@ -75,30 +78,37 @@ def bucket(
         given = _as_bounds(buckets)
     bounds = given[: given.searchsorted(budget, "right")]
 
-    order, used, ends = sort_runs(find_buckets(lengths, bounds), key)
-    if len(used) and used[-1] == len(bounds):
-        used, ends = used[:-1], ends[:-1]
-    fitting = int(ends[-1]) if len(ends) else 0
-    too_long = np.sort(order[fitting:])
-    if len(too_long) and oversize == "error":
-        limit = f"max_tokens={budget}" if counted else _describe_limit(given, bounds, budget)
-        raise oversize_error(lengths, too_long, limit)
-
-    widths = bounds[used]
+    # The rows are sorted by bucket number. A shuffled plan is gathered from their order, which
+    # can then be narrow.
+    ties = None if key is None else subkey(key, _TIES)
+    every = sort_by_length(find_buckets(lengths, bounds), ties, narrow=key is not None)
+    kept = every.up_to(len(bounds) - 1)
+    widths = bounds[kept.lengths]
     sizes = np.full(len(widths), most_rows)
     if max_tokens is not None:
         sizes = np.minimum(sizes, budget // np.maximum(widths, 1))
-    offsets, widths = _cut_buckets(ends, sizes, widths)
-    dropped = None
-    if oversize == "drop":
-        order, dropped = order[:fitting], too_long
-    elif len(too_long):
-        offsets = np.concatenate([offsets, np.arange(fitting + 1, len(order) + 1)])
-        widths = np.concatenate([widths, lengths[order[fitting:]].astype(np.int64)])
+    offsets, widths = _cut_buckets(kept, sizes, widths)
+
+    order, dropped = kept.order, None
+    if kept is not every:
+        too_long = every.order[len(order) :].astype(np.int64)
+        if oversize == "error":
+            limit = f"max_tokens={budget}" if counted else _describe_limit(given, bounds, budget)
+            raise oversize_error(lengths, too_long, limit)
+        if oversize == "drop":
+            dropped = np.sort(too_long)
+        else:
+            offsets = np.concatenate([offsets, len(order) + 1 + np.arange(len(too_long))])
+            widths = np.concatenate([widths, lengths[too_long].astype(np.int64)])
+            order = every.order
+    if key is not None:
+        order, offsets, chosen = shuffle_batches(order, offsets, subkey(key, _BATCHES))
+        widths = widths[chosen]
     rows = offsets[1:] - offsets[:-1]
     costs = np.minimum(widths, _UNLIMITED // rows) * rows
-    plan = Plan._of(order, offsets, widths=widths, dropped=dropped, costs=costs)
-    return plan._shuffled_by(None if key is None else subkey(key, 1))
+    return Plan._of(
+        order, offsets, widths=widths, dropped=dropped, costs=costs, shuffled=key is not None
+    )
 
 
 def _as_bounds(buckets: object) -> Int64Array:
@@ -122,11 +132,10 @@ def _describe_limit(given: Int64Array, usable: Int64Array, budget: int) -> str:
 
 
 def _cut_buckets(
-    ends: Int64Array, sizes: Int64Array, bounds: Int64Array
+    buckets: Histogram, sizes: Int64Array, bounds: Int64Array
 ) -> tuple[Int64Array, Int64Array]:
-    """The offsets and widths of batches of `sizes[b]` rows from the bucket up to `ends[b]`."""
-    rows = ends.copy()
-    rows[1:] -= ends[:-1]
+    """The offsets and widths of batches of `sizes[b]` rows from bucket `b`."""
+    rows = buckets.counts
     batches = (rows - 1) // sizes + 1
     offsets = np.zeros(batches.sum() + 1, np.int64)
     offsets[1:] = sizes.repeat(batches)
@@ -140,9 +149,8 @@ def _best_bounds(lengths: Array, count: int, longest: int) -> Int64Array:
     The least padding is convex in the number of buckets, so some penalty for each bucket makes
     `count` the best number, and with a penalty the best cuts take one linear pass.
     """
-    distinct, ends = sort_runs(lengths, None)[1:]
-    runs = int(distinct.searchsorted(longest, "right"))
-    distinct, ends = distinct[:runs], ends[:runs]
+    distinct, ends = sort_by_length(lengths, None).up_to(longest)[1:]
+    runs = len(distinct)
     if count >= runs:
         return distinct.copy()
     # At penalty `low` there are too many buckets, and at `high` not.

@@ -7,15 +7,18 @@ from typing import Literal
 import numpy as np
 
 from fastbatch._core.integers import as_int, as_integers, length_range, seed_key, subkey
-from fastbatch._core.order import shuffled_range, sort_runs
+from fastbatch._core.order import shuffled_range
 from fastbatch._core.packing import best_fit, deal_rows, least_packs, next_fit
 from fastbatch.arrays.arguments import check_choice
+from fastbatch.arrays.histogram import sort_by_length
 from fastbatch.arrays.oversize import check_oversize, oversize_error
-from fastbatch.arrays.patterns import Capacity, count_packs
+from fastbatch.arrays.patterns import Capacity
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.types import Array, Integers, Oversize
 
 _UNLIMITED = 2**63 - 1
+# The parts of a seed's key, which decide what a seed gives.
+_TIES, _PACKS = range(2)
 
 
 def pack(
@@ -69,14 +72,19 @@ def pack(
 
 def _pack_in_order(lengths: Array, capacity: Capacity, oversize: Oversize, key: int | None) -> Plan:
     max_tokens, dropped = capacity[0], None
-    if length_range(lengths)[1] > max_tokens and oversize != "alone":
+    longest = length_range(lengths)[1]
+    if longest > max_tokens and oversize != "alone":
         dropped = np.flatnonzero(lengths > lengths.dtype.type(max_tokens))
         if oversize == "error":
             raise oversize_error(lengths, dropped, f"max_tokens={max_tokens}")
-    order = np.arange(len(lengths)) if key is None else shuffled_range(len(lengths), key)
-    ordered = lengths if key is None else lengths.take(order)
+    if key is None:
+        order, ordered = np.arange(len(lengths)), lengths
+    else:
+        order = shuffled_range(len(lengths), key)
+        # Narrow lengths are likelier to be in the cache when they are read at random.
+        ordered = lengths.astype(np.min_scalar_type(longest), copy=False).take(order)
     if dropped is not None:
-        kept = ordered <= lengths.dtype.type(max_tokens)
+        kept = ordered <= ordered.dtype.type(max_tokens)
         order, ordered = order[kept], ordered[kept]
     offsets, costs, lower_bound = next_fit(ordered, capacity)
     return Plan._of(
@@ -95,17 +103,14 @@ def _pack_by_length(
     lengths: Array, capacity: Capacity, oversize: Oversize, key: int | None, optimal: bool
 ) -> Plan:
     max_tokens, dropped = capacity[0], None
-    order, distinct, ends = sort_runs(lengths, key)
-    counts = ends.copy()
-    counts[1:] -= ends[:-1]
-    if len(distinct) and distinct[-1] > max_tokens and oversize != "alone":
-        runs = distinct.searchsorted(max_tokens, "right")
-        fitting = ends[runs] - counts[runs]
+    every = sort_by_length(lengths, None if key is None else subkey(key, _TIES))
+    kept = every if oversize == "alone" else every.up_to(max_tokens)
+    if kept is not every:
+        dropped = np.sort(every.order[len(kept.order) :]).astype(np.int64)
         if oversize == "error":
-            raise oversize_error(lengths, order[fitting:], f"max_tokens={max_tokens}")
-        order, dropped = order[:fitting], np.sort(order[fitting:])
-        distinct, counts = distinct[:runs], counts[:runs]
+            raise oversize_error(lengths, dropped, f"max_tokens={max_tokens}")
 
+    order, distinct, counts = kept.order, kept.lengths, kept.counts
     if optimal:
         from fastbatch.arrays.cutting_stock import fewest_packs
 
@@ -113,13 +118,12 @@ def _pack_by_length(
     else:
         patterns = best_fit(distinct, counts, capacity)
         lower_bound = least_packs(distinct, counts, capacity)
-    shuffle = None if key is None else shuffled_range(count_packs(patterns), subkey(key, 1))
-    indices, offsets, costs = deal_rows(distinct, counts, patterns, order, shuffle)
-    del order
+    key = None if key is None else subkey(key, _PACKS)
+    indices, offsets, widths, costs = deal_rows(distinct, counts, patterns, max_tokens, order, key)
     return Plan._of(
         indices,
         offsets,
-        widths=np.maximum(costs, max_tokens),
+        widths=widths,
         packed=True,
         dropped=dropped,
         lower_bound=lower_bound,
