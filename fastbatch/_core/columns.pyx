@@ -9,14 +9,26 @@ from collections import defaultdict
 cimport cython
 cimport numpy as cnp
 from cpython.list cimport PyList_New
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
 from fastbatch._core.buffers cimport int64_data, new_int64
 from fastbatch._core.integers cimport as_int
-from fastbatch._core.objects cimport incref, is_plain, items_of, peek, size_of
+from fastbatch._core.objects cimport incref, is_plain, items_of, peek, prefetch, size_of, small_int
 
 cnp.import_array()
+
+cdef object new_columns = defaultdict
+
+
+cdef enum:
+    BLOCK = 128  # paths whose objects are prefetched together; they fit in the first-level cache
+
+
+cdef inline dict as_dict(data):
+    """`data`, or its items, as a dict that can be read without an iterator."""
+    return <dict>data if type(data) is dict or type(data) is new_columns else dict(data.items())
 
 
 cdef inline void put(list fresh, Py_ssize_t position, PyObject *item) noexcept:
@@ -39,41 +51,76 @@ cdef object ask_row(column, row, key):
         raise TypeError(f"cannot read row {row!r} of column {key!r}: {error}") from error
 
 
-cdef list gather(column, tuple rows, key):
-    cdef Py_ssize_t i, count = len(rows)
-    cdef list taken = PyList_New(count)
+@cython.final
+@cython.no_gc
+cdef class RowNumbers:
+    """Row numbers as objects, and as `positions` too if all are small integers, else NULL."""
+
+    cdef tuple objects
+    cdef Py_ssize_t *positions
+
+    def __cinit__(self, rows):
+        if cnp.PyArray_Check(rows) and cnp.PyArray_ISINTEGER(<cnp.ndarray>rows):
+            rows = rows.tolist()
+        self.objects = tuple(rows)
+        cdef Py_ssize_t i, count = len(self.objects)
+        self.positions = <Py_ssize_t *>PyMem_Malloc((count + 1) * sizeof(Py_ssize_t))
+        if self.positions == NULL:
+            raise MemoryError()
+        for i in range(count):
+            if not small_int(items_of(<PyObject *>self.objects)[i], self.positions + i):
+                PyMem_Free(self.positions)
+                self.positions = NULL
+                break
+
+    def __dealloc__(self):
+        PyMem_Free(self.positions)
+
+
+cdef Py_ssize_t gather_plain(
+    PyObject *column, const Py_ssize_t *positions, Py_ssize_t count, PyObject **taken
+) noexcept:
+    """Fills `taken` up to the first position that is out of range; returns how far."""
+    cdef PyObject **items = items_of(column)
     cdef PyObject *item
+    cdef Py_ssize_t i, position, size = size_of(column)
     for i in range(count):
-        item = peek(<PyObject *>column, <PyObject *>rows[i])
-        if item != NULL:
-            put(taken, i, item)
-        else:
-            asked = ask_row(column, rows[i], key)
-            put(taken, i, <PyObject *>asked)
+        position = positions[i]
+        if <size_t>position >= <size_t>size:
+            position += size
+            if <size_t>position >= <size_t>size:
+                return i
+        item = taken[i] = items[position]
+        incref(item)
+    return count
+
+
+cdef list gather(column, RowNumbers rows, key):
+    cdef Py_ssize_t i, done = 0, count = len(rows.objects)
+    cdef list taken = PyList_New(count)
+    if rows.positions != NULL and is_plain(<PyObject *>column):
+        done = gather_plain(<PyObject *>column, rows.positions, count, items_of(<PyObject *>taken))
+    for i in range(done, count):
+        item = ask_row(column, rows.objects[i], key)
+        put(taken, i, <PyObject *>item)
     return taken
-
-
-cdef tuple as_rows(rows):
-    if cnp.PyArray_Check(rows) and cnp.PyArray_ISINTEGER(<cnp.ndarray>rows):
-        rows = rows.tolist()
-    return tuple(rows)
 
 
 def take_column(column, rows, key):
     """`[column[row] for row in rows]`. Errors call the column `key`."""
-    return gather(column, as_rows(rows), key)
+    return gather(column, RowNumbers(rows), key)
 
 
 def take_columns(data, rows, type ragged not None):
     """A `defaultdict(list)` of `take_column` of each column; one of type `ragged` uses `take`."""
-    cdef tuple numbers = as_rows(rows)
-    taken = defaultdict(list)
-    for key, column in data.items():
+    cdef RowNumbers numbers = RowNumbers(rows)
+    taken = new_columns(list)
+    for key, column in as_dict(data).items():
         if is_plain(<PyObject *>column) or not isinstance(column, ragged):
             taken[key] = gather(column, numbers, key)
             continue
         try:
-            taken[key] = column.take(numbers)
+            taken[key] = column.take(numbers.objects)
         except IndexError as error:
             raise IndexError(f"column {key!r}: {error}") from None
     return taken
@@ -84,6 +131,9 @@ cdef inline PyObject *peek_path(PyObject *nested, PyObject *path) noexcept:
     cdef Py_ssize_t level
     if not is_plain(path) or size_of(path) == 0:
         return NULL
+    if size_of(path) == 2:
+        nested = peek(nested, items_of(path)[0])
+        return NULL if nested == NULL else peek(nested, items_of(path)[1])
     for level in range(size_of(path)):
         nested = peek(nested, items_of(path)[level])
         if nested == NULL:
@@ -130,21 +180,42 @@ cdef object shared_entry(shared, name, key):
     raise KeyError(f"column {key!r} holds paths into shared[{name!r}], which is missing")
 
 
+cdef Py_ssize_t follow_plain(
+    PyObject *nested, PyObject **paths, Py_ssize_t count, PyObject **found
+) noexcept:
+    """Fills `found` up to the first path that only Python can follow; returns how far."""
+    cdef PyObject *item
+    cdef Py_ssize_t i, stop, done = 0
+    while done < count:
+        stop = min(count, done + BLOCK)
+        for i in range(done, stop):
+            if is_plain(paths[i]):
+                prefetch(items_of(paths[i]))
+        for i in range(done, stop):
+            item = found[i] = peek_path(nested, paths[i])
+            if item == NULL:
+                count = stop = i
+                break
+            prefetch(item)
+        for i in range(done, stop):
+            incref(found[i])
+        done = stop
+    return count
+
+
 cdef list follow(nested, column, key):
     paths = column if is_plain(<PyObject *>column) else list(column)
-    cdef Py_ssize_t i, count = len(paths)
+    cdef Py_ssize_t i, done = 0, count = len(paths)
     cdef list found = PyList_New(count)
-    cdef PyObject *item
-    for i in range(count):
-        if size_of(<PyObject *>paths) != count:
+    if len(paths) == count:
+        done = follow_plain(
+            <PyObject *>nested, items_of(<PyObject *>paths), count, items_of(<PyObject *>found)
+        )
+    for i in range(done, count):
+        if len(paths) != count:
             raise RuntimeError(f"column {key!r} changed size while it was being read")
-        item = peek_path(<PyObject *>nested, items_of(<PyObject *>paths)[i])
-        if item != NULL:
-            put(found, i, item)
-        else:
-            path = paths[i]
-            asked = ask_path(nested, path, key)
-            put(found, i, <PyObject *>asked)
+        item = ask_path(nested, paths[i], key)
+        put(found, i, <PyObject *>item)
     return found
 
 
@@ -156,7 +227,7 @@ def follow_column(paths, shared, key):
 def add_followed(data, shared):
     """Sets `data[k]` to `follow_column` of each column `*k`."""
     cdef list followed = []
-    for key, column in data.items():
+    for key, column in as_dict(data).items():
         if isinstance(key, str) and len(<str>key) and (<str>key)[0] == "*":
             name = (<str>key)[1:]
             followed.append((name, follow(shared_entry(shared, name, key), column, key)))
@@ -181,7 +252,7 @@ cdef inline Py_ssize_t peek_longest(PyObject *paragraph) noexcept:
 def longest_sentences(column, rows, shared):
     """For the path `[a, p, ...]` of each row of `column`, `max(map(len, shared["x"][a][p]))`."""
     articles = shared_entry(shared, "x", "*x")
-    cdef list paths = gather(column, as_rows(rows), "*x")
+    cdef list paths = gather(column, RowNumbers(rows), "*x")
     cdef cnp.ndarray lengths = new_int64(len(paths))
     cdef int64_t *data = int64_data(lengths)
     cdef PyObject *path
@@ -204,7 +275,6 @@ def longest_sentences(column, rows, shared):
     return lengths
 
 
-@cython.boundscheck(True)
 cdef Py_ssize_t ask_longest(articles, path) except -1:
     try:
         start = path[0], path[1]
@@ -223,7 +293,6 @@ cdef Py_ssize_t ask_longest(articles, path) except -1:
         ) from error
 
 
-@cython.boundscheck(True)
 def measure(list items not None, key):
     """`len` of each item, or the item itself if it is an integer."""
     cdef cnp.ndarray lengths = new_int64(len(items))

@@ -7,7 +7,7 @@ from cpython.object cimport PyObject
 cdef extern from *:
     """
     static inline int fb_is_plain(PyObject *o) {
-        return PyList_CheckExact(o) || PyTuple_CheckExact(o);
+        return __builtin_expect(PyList_CheckExact(o), 1) || PyTuple_CheckExact(o);
     }
 
     static inline int fb_small_int(PyObject *o, Py_ssize_t *value) {
@@ -26,7 +26,8 @@ cdef extern from *:
     }
 
     static inline PyObject **fb_items(PyObject *o) {
-        return PyList_CheckExact(o) ? ((PyListObject *)o)->ob_item : ((PyTupleObject *)o)->ob_item;
+        return __builtin_expect(PyList_CheckExact(o), 1) ? ((PyListObject *)o)->ob_item
+                                                         : ((PyTupleObject *)o)->ob_item;
     }
 
     static inline PyObject *fb_new_tuple(Py_ssize_t size) {
@@ -57,8 +58,9 @@ cdef extern from *:
 cdef inline PyObject *item_at(PyObject *container, Py_ssize_t position) noexcept:
     """`container[position]` of a plain container, or NULL if that is out of range."""
     cdef Py_ssize_t size = size_of(container)
-    if position < 0:
-        position += size
+    if <size_t>position < <size_t>size:
+        return items_of(container)[position]
+    position += size
     return items_of(container)[position] if <size_t>position < <size_t>size else NULL
 
 

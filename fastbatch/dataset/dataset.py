@@ -13,6 +13,8 @@ from fastbatch.dataset.data import Data
 from fastbatch.dataset.epochs import batch_rows, plan_rows
 from fastbatch.dataset.joining import join_columns, shift_rows
 from fastbatch.dataset.reading import (
+    is_in_memory,
+    is_overridden,
     read_column,
     read_series,
     row_lengths,
@@ -133,12 +135,6 @@ class DataSet:
             return self.length_key(idx)
         return int(stored_lengths(self, (idx,))[0])
 
-    # These have compiled stand-ins for many rows at once, used only while they are not replaced.
-    _standard_methods: ClassVar[dict[str, Any]] = {
-        "_sort_key": _sort_key,
-        "get_by_idxs": get_by_idxs,
-    }
-
     def get_batches(
         self,
         batch_size: int | None,
@@ -175,6 +171,13 @@ class DataSet:
         ):
             yield idxs, _read_batch(self, idxs)
 
+    # Shortcuts stand in for these methods only while they have not been replaced.
+    _standard_methods: ClassVar[dict[str, Any]] = {
+        "_sort_key": _sort_key,
+        "get_by_idxs": get_by_idxs,
+        "get_batches": get_batches,
+    }
+
     def get_multi_batches(
         self,
         batch_size: int,
@@ -199,23 +202,19 @@ class DataSet:
         total = size * as_int(num_batches_per_step, "num_batches_per_step", 1, _MOST_PARTS)
         if num_steps is not None:
             as_int(num_steps, "num_steps")
+        cuts = [slice(start, start + size) for start in range(0, total, size)]
+        if is_in_memory(self) and not is_overridden(self, "get_batches"):
+            # No code of the user's reads the step, so each part can be gathered by itself.
+            for idxs in batch_rows(self, total, num_steps, shuffle, cluster, seed, epoch, None):
+                yield tuple([(idxs[cut], _read_batch(self, idxs[cut])) for cut in cuts])
+            return
         # A subclass's `get_batches` may have the classic signature.
-        seeded: dict[str, Any] = (
-            {} if seed is None and epoch == 0 else {"seed": seed, "epoch": epoch}
-        )
-        for idxs, batch in self.get_batches(
-            total, num_batches=num_steps, shuffle=shuffle, cluster=cluster, **seeded
-        ):
-            positions = range(batch.num_examples)
-            yield tuple(
-                [
-                    (
-                        idxs[at : at + size],
-                        _derive(self, batch.get_by_idxs(positions[at : at + size])),
-                    )
-                    for at in range(0, total, size)
-                ]
-            )
+        options: dict[str, Any] = {"shuffle": shuffle, "cluster": cluster}
+        if seed is not None or epoch != 0:
+            options.update(seed=seed, epoch=epoch)
+        for idxs, step in self.get_batches(total, num_batches=num_steps, **options):
+            rows = valid_rows(step)
+            yield tuple([(idxs[cut], _derive(self, step.get_by_idxs(rows[cut]))) for cut in cuts])
 
     def iter_plan(self, plan: Plan) -> Generator[Batch, None, None]:
         """Yields `(idxs, batch)` for each batch of a plan that counts positions in `valid_idxs`.
@@ -262,7 +261,7 @@ class DataSet:
         return _derive(self, data, rows)
 
     def lengths(self, key: LengthKey = None) -> Int64Array:
-        """The length of each valid row: by `key`, which is as `length_key`, or as `cluster` sees it.
+        """Each valid row's length: by `key`, which is as `length_key`, or as `cluster` sees it.
 
         >>> DataSet({"x": [[1, 2], [], [3]]}, "train", valid_idxs=[2, 0]).lengths("x").tolist()
         [1, 2]

@@ -25,6 +25,11 @@ def is_overridden(ds: DataSet, name: str) -> bool:
     return function is not ds._standard_methods[name]
 
 
+def is_in_memory(ds: DataSet) -> bool:
+    """Whether the rows can be read straight from the columns, with no code of the user's."""
+    return isinstance(ds.data, Mapping) and not is_overridden(ds, "get_by_idxs")
+
+
 def valid_rows(ds: DataSet) -> Sequence[Any]:
     """The first `num_examples` of `valid_idxs`."""
     rows = all_valid_rows(ds)
@@ -52,7 +57,7 @@ def all_valid_rows(ds: DataSet) -> Sequence[Any]:
 
 def read_column(ds: DataSet, key: str, rows: Sequence[Any]) -> Any:
     """Those rows of a column, with paths followed. A `Ragged` or an array stays one."""
-    if not _is_in_memory(ds):
+    if not is_in_memory(ds):
         if not rows:
             return []
         return _pick(ds.get_by_idxs(rows), ds.shared, key, range(len(rows)))
@@ -79,7 +84,7 @@ def column_lengths(ds: DataSet, key: str, rows: Sequence[Any]) -> Int64Array:
             return column._table.lengths(as_int64(rows, "valid_idxs"))
         except IndexError as error:
             raise IndexError(f"column {key!r}: {error}") from None
-    parts = [rows] if _is_in_memory(ds) else _parts(rows)
+    parts = [rows] if is_in_memory(ds) else _parts(rows)
     return np.concatenate([_lengths(read_column(ds, key, part), key) for part in parts])
 
 
@@ -114,14 +119,10 @@ def row_lengths(ds: DataSet, key: Any, rows: Sequence[Any]) -> Int64Array:
     return lengths
 
 
-def _is_in_memory(ds: DataSet) -> bool:
-    return isinstance(ds.data, Mapping) and not is_overridden(ds, "get_by_idxs")
-
-
 def _stored_array(ds: DataSet, key: str) -> Any:
     """The column itself if it is a `Ragged` or an array of data in memory, else None."""
     data: Any = ds.data
-    if _is_in_memory(ds) and isinstance(key, str) and key in data and not key.startswith("*"):
+    if is_in_memory(ds) and isinstance(key, str) and key in data and not key.startswith("*"):
         column = data[key]
         if isinstance(column, (Ragged, np.ndarray)):
             return column
