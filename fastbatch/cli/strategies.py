@@ -3,7 +3,7 @@
 import importlib
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -55,7 +55,7 @@ def _run(
     seed: int,
     strategy: str,
     planner: Callable[..., Plan],
-    options: dict[str, object],
+    options: Mapping[str, object],
 ) -> Outcome:
     options = {key: value for key, value in options.items() if value is not None} | {"seed": seed}
     first, shown = (len(lengths), "len(lengths)") if planner is group else (lengths, "lengths")

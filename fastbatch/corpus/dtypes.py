@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from fastbatch.arrays.casting import as_dtype, cast
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array, Int64Array
 from fastbatch.corpus.manifest import DTYPES
@@ -32,16 +34,12 @@ def smallest_dtype(least: int, most: int) -> np.dtype[Any]:
 
 def as_column_dtype(dtype: Any, column: str) -> np.dtype[Any] | None:
     """`dtype` as one that a corpus stores. None stands for the smallest that holds the ids."""
-    if dtype is None:
-        return None
-    allowed = f'the dtype of column "{column}" must be one of {", ".join(DTYPES)}'
-    try:
-        name: str = np.dtype(dtype).name
-    except (TypeError, ValueError, SyntaxError, OverflowError):
-        raise TypeError(f"{allowed}, not this {type(dtype).__name__}") from None
-    if name not in DTYPES:
-        raise ValueError(f"{allowed}, not {name}")
-    return np.dtype(name)
+    dtype = as_dtype(dtype)
+    if dtype is not None and dtype.name not in DTYPES:
+        raise ValueError(
+            f'the dtype of column "{column}" must be one of {", ".join(DTYPES)}, not {dtype}'
+        )
+    return None if dtype is None else np.dtype(dtype.name)
 
 
 def row_chunks(rows: Ragged, start: int, stop: int) -> Iterator[tuple[int, Array, Int64Array]]:
@@ -58,26 +56,16 @@ def row_chunks(rows: Ragged, start: int, stop: int) -> Iterator[tuple[int, Array
 
 
 def check_fit(rows: Ragged, dtype: np.dtype[Any] | None, column: str, first_row: int) -> None:
-    """Refuses rows that `dtype` would change, other than by rounding to a float."""
-    kinds = "biuf" if dtype is not None and dtype.kind == "f" else "biu"
-    if rows.dtype.kind not in kinds:
+    """Refuses rows that `dtype` would change, other than by rounding a float to a float."""
+    if rows.dtype.kind not in ("biu" if dtype is None else "biuf"):
         if rows.lengths.any():
             wanted = "integers" if dtype is None else dtype
             raise TypeError(f'column "{column}" holds {wanted}, but the rows are {rows.dtype}')
-        return
-    if dtype is None or np.can_cast(rows.dtype, dtype):
-        return
-    for first, values, offsets in row_chunks(rows, 0, len(rows)):
-        with np.errstate(over="ignore"):
-            cast = values.astype(dtype)
-        if dtype.kind == "f":
-            unfit = np.isinf(cast) & np.isfinite(values)
-        else:
-            unfit = (cast.astype(values.dtype) != values) | ((cast < 0) != (values < 0))
-        if unfit.any():
-            place = tuple(np.argwhere(unfit)[0])
-            row = first_row + first + int(offsets.searchsorted(place[0], "right")) - 1
-            raise ValueError(
-                f'row {row} of column "{column}" holds {values[place]}, which does not fit '
-                f"{dtype}; choose a wider dtype"
-            )
+    elif dtype is not None and dtype != rows.dtype:
+        for first, values, offsets in row_chunks(rows, 0, len(rows)):
+            starts = offsets * math.prod(rows.step_shape)
+            cast(values, dtype, partial(_name_row, column, first_row + first, starts))
+
+
+def _name_row(column: str, first_row: int, starts: Int64Array, position: int) -> str:
+    return f'row {first_row + starts.searchsorted(position, "right") - 1} of column "{column}"'

@@ -44,7 +44,7 @@ class CorpusFolder:
         stored = self._manifest.skipped
         if stored is None:
             return []
-        data = map_stored(self._shards, stored)
+        data = map_stored(self._shards, stored)[0]
         check_content(self._shards, stored, data)
         try:
             records = list(map(json.loads, data.tobytes().splitlines()))

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fastbatch.arrays.types import Array
-from fastbatch.corpus.disk import NewFile, map_bytes
+from fastbatch.corpus.disk import NewFile, map_bytes, map_with_head
 from fastbatch.corpus.manifest import Stored
 
 OFFSETS = np.dtype(np.int64)
@@ -78,11 +78,11 @@ class ArrayWriter:
         return npy_header(self.count, self.dtype, self.step_shape)
 
 
-def map_stored(folder: Path, stored: Stored) -> Array:
-    """The bytes of a file among the shards."""
+def map_stored(folder: Path, stored: Stored, head_bytes: int = 0) -> tuple[Array, bytes]:
+    """`map_with_head` of a file among the shards."""
     path = f"{folder}/{stored.file}"
     try:
-        return map_bytes(path, follow_links=False)
+        return map_with_head(path, head_bytes, follow_links=False)
     except FileNotFoundError:
         raise FileNotFoundError(f"{path} is missing: the corpus is incomplete") from None
     except OSError as error:
@@ -102,15 +102,15 @@ def map_array(
     folder: Path, stored: Stored, dtype: np.dtype[Any], step_shape: tuple[int, ...] = ()
 ) -> Array:
     """The array in a file among the shards. Reads only its header."""
-    data = map_stored(folder, stored)
     header = npy_header(stored.count, dtype, step_shape)
+    data, head = map_stored(folder, stored, len(header))
     size = len(header) + stored.count * dtype.itemsize * math.prod(step_shape)
     if len(data) != size:
         raise ValueError(
             f"{folder / stored.file} is damaged: it has {len(data):,} bytes, "
             f"and should have {size:,}"
         )
-    if data[: len(header)].tobytes() != header:
+    if head != header:
         raise ValueError(
             f"{folder / stored.file} is damaged: its header is not that of "
             f"{dtype} in the shape {(stored.count, *step_shape)}"

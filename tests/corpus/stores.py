@@ -12,6 +12,11 @@ FIXTURES = Path(__file__).parent.parent / "fixtures"
 ROWS = [[1, 2, 3], [], [65535], [4, 5, 6, 7, 8], [9]]
 
 
+def skip_fsync(monkeypatch):
+    """For tests that write hundreds of files, and do not cut the power."""
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)
+
+
 def write(path, rows=ROWS, dtype="uint16", **options):
     with fb.CorpusWriter(path, dtype, **options) as writer:
         writer.append(rows)

@@ -11,7 +11,7 @@ import pytest
 
 import fastbatch as fb
 from fastbatch.corpus.draft import Draft
-from tests.corpus.stores import ROWS, replace, snapshot, write
+from tests.corpus.stores import ROWS, replace, skip_fsync, snapshot, write
 
 PARTS = {"a": [[1], [2, 3]], "b": [], "c": [[300]]}
 NEW_ROWS = [[1], [2, 3], [300]]
@@ -72,7 +72,10 @@ def killed_at(step, work):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("overwrite", [False, True])
-def test_after_a_kill_at_any_step_the_same_job_gives_the_same_bytes(tmp_path, overwrite):
+def test_after_a_kill_at_any_step_the_same_job_gives_the_same_bytes(
+    tmp_path, monkeypatch, overwrite
+):
+    skip_fsync(monkeypatch)
     run_job(tmp_path / "undisturbed")
     seen = []
     for step in itertools.count():
@@ -155,7 +158,7 @@ def test_a_corpus_is_replaced_only_on_request_and_only_by_a_whole_one(tmp_path):
     with pytest.raises(FileExistsError, match="overwrite=True"):
         write(tmp_path, [[7]])
     writer = fb.CorpusWriter(tmp_path, "uint16", overwrite=True, shard_bytes=1)
-    with pytest.raises(ValueError, match="does not fit"), writer:
+    with pytest.raises(ValueError, match="cannot hold"), writer:
         writer.append([ROWS[0], [7]])  # its first shard is the old corpus's too
         assert rows_or_none(tmp_path) == ROWS
         writer.append([[-1]])
@@ -169,7 +172,7 @@ def test_a_failed_overwrite_keeps_the_shards_of_a_damaged_manifest(tmp_path):
     write(tmp_path)
     replace(tmp_path / "manifest.json", b"{")
     before = snapshot(tmp_path)
-    with pytest.raises(ValueError, match="does not fit"):
+    with pytest.raises(ValueError, match="cannot hold"):
         write(tmp_path, [[-1]], overwrite=True)
     assert snapshot(tmp_path) == before
     assert write(tmp_path, [[7]], overwrite=True).rows.tolist() == [[7]]

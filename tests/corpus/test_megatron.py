@@ -66,7 +66,7 @@ def test_a_pair_is_overwritten_only_on_request(tmp_path):
 def test_what_megatron_cannot_hold_is_refused(tmp_path):
     corpus = write(tmp_path / "a", np.array([[2**63]], np.uint64), "uint64")
     for arguments, error, message in [
-        ({"prefix": tmp_path / "pair"}, ValueError, "does not fit int64"),
+        ({"prefix": tmp_path / "pair"}, ValueError, "int64 cannot hold"),
         ({"prefix": tmp_path / "pair", "column": "b"}, ValueError, 'one of "tokens"'),
         ({"prefix": tmp_path}, IsADirectoryError, "give a prefix"),
         ({"prefix": None}, TypeError, "prefix must be a path"),

@@ -18,7 +18,7 @@ import fastbatch as fb
 from fastbatch.corpus import folder as folder_module
 from fastbatch.corpus import npy
 from fastbatch.corpus.manifest import DTYPES, encode_manifest, read_manifest
-from tests.corpus.stores import FIXTURES, ROWS, replace, snapshot, write
+from tests.corpus.stores import FIXTURES, ROWS, replace, skip_fsync, snapshot, write
 
 
 @given(
@@ -27,8 +27,9 @@ from tests.corpus.stores import FIXTURES, ROWS, replace, snapshot, write
     st.sampled_from(["int64", None]),
 )
 def test_rows_come_back_and_the_bytes_do_not_depend_on_how_they_were_appended(
-    tmp_path_factory, batches, shard_bytes, dtype
+    tmp_path_factory, monkeypatch, batches, shard_bytes, dtype
 ):
+    skip_fsync(monkeypatch)
     folder = tmp_path_factory.mktemp("corpus")
     with fb.CorpusWriter(folder / "a", dtype, shard_bytes=shard_bytes) as writer:
         for batch in batches:
@@ -94,12 +95,13 @@ def test_columns_stay_in_step_when_an_append_is_refused(tmp_path):
         (np.int8(-1), "uint8"),
         (np.uint64(2**63), "int64"),
         (2, "bool"),
+        (2**24 + 1, "float32"),
         (70000.0, "float16"),
     ],
 )
 def test_a_value_that_does_not_fit_is_an_error_with_the_value_and_the_row(tmp_path, value, dtype):
     rows = fb.Ragged(np.array([1, 1, value], np.asarray(value).dtype), [0, 1, 1, 3])
-    with pytest.raises(ValueError, match=f"row 2 .* holds {value}, which does not fit {dtype}"):
+    with pytest.raises(ValueError, match=f"row 2 .* value {value}, which {dtype} cannot hold"):
         write(tmp_path / "corpus", rows, dtype)
     assert snapshot(tmp_path) == {}
 
@@ -136,7 +138,7 @@ def test_an_open_dtype_becomes_the_smallest_that_holds_the_ids(tmp_path, ids, dt
         ({"path": ""}, ValueError),
         ({"dtype": "text"}, TypeError),
         ({"dtype": 2**80}, TypeError),
-        ({"dtype": object}, ValueError),
+        ({"dtype": object}, TypeError),
         ({"dtype": "U3"}, ValueError),
         ({"dtype": {}}, ValueError),
         ({"dtype": {1: "uint8"}}, TypeError),
@@ -144,7 +146,8 @@ def test_an_open_dtype_becomes_the_smallest_that_holds_the_ids(tmp_path, ids, dt
         ({"shard_bytes": 0}, ValueError),
         ({"shard_bytes": 2**80}, ValueError),
         ({"rows": None}, TypeError),
-        ({"rows": [[0.5]]}, TypeError),
+        ({"rows": [[0.5]]}, ValueError),
+        ({"rows": [[0.5]], "dtype": None}, TypeError),
         ({"rows": ["text"]}, (TypeError, ValueError)),
         ({"rows": [1, 2]}, (TypeError, ValueError)),
         ({"rows": [[2**80]]}, (TypeError, ValueError)),
@@ -248,15 +251,18 @@ def test_a_reader_that_races_an_overwrite_gets_the_new_corpus(tmp_path, monkeypa
     assert fb.Corpus.open(tmp_path).rows.tolist() == [[7]]
 
 
-def test_thousands_of_shards_need_no_descriptors(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
-    write(tmp_path, np.arange(2000).reshape(-1, 1), shard_bytes=1)
+def test_thousands_of_shards_need_no_descriptors(tmp_path):
+    """Two shards, listed 2,000 times each, are mapped as often."""
+    write(tmp_path, [[1], [2]], shard_bytes=1)
+    manifest = read_manifest(tmp_path)[0]
+    many = manifest._replace(shards=manifest.shards * 2000)
+    replace(tmp_path / "manifest.json", encode_manifest(many))
     script = """if True:
         import resource, sys, fastbatch
         resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
         corpus = fastbatch.Corpus.open(sys.argv[1])
         corpus.verify()
-        assert corpus.shard_count == 2000 and corpus.rows.values.tolist() == list(range(2000))
+        assert corpus.shard_count == 4000 and corpus.rows.values.tolist() == [1, 2] * 2000
     """
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
 
