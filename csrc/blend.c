@@ -1,21 +1,30 @@
 #include "blend.h"
 
-#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "lazy.h"
 #include "random.h"
 
 /* Up to this many sources, looking at each is quicker than keeping heaps. */
-#define SCAN_SOURCES 16
+#define SCAN_SOURCES 32
+
+/* The bits of a positive double, which are in the same order and compare without a branch. */
+typedef int64_t moment;
 
 typedef struct {
-    double period, ready, due;
+    moment ready, due;
+} window;
+
+/* `later` is worked out a draw early, so that the next choice does not wait for arithmetic. */
+typedef struct {
+    window next, later;
+    double period;
     int64_t drawn;
 } source_state;
 
 typedef struct {
-    double time;
+    moment time;
     int64_t source;
 } entry;
 
@@ -33,7 +42,7 @@ struct fb_blender {
 };
 
 FB_INLINE bool before(entry a, entry b) {
-    return (a.time < b.time) | ((a.time == b.time) & (a.source < b.source));
+    return a.time < b.time + (a.source < b.source);
 }
 
 static void rise(heap *h, int64_t hole, entry item) {
@@ -42,7 +51,7 @@ static void rise(heap *h, int64_t hole, entry item) {
     h->entries[hole] = item;
 }
 
-static void push(heap *h, double time, int64_t source) {
+static void push(heap *h, moment time, int64_t source) {
     rise(h, h->count++, (entry){time, source});
 }
 
@@ -58,9 +67,15 @@ static int64_t pop(heap *h) {
     return source;
 }
 
-FB_INLINE void set_times(source_state *source, double lag) {
-    source->ready = ((double)source->drawn + lag) * source->period;
-    source->due = ((double)source->drawn + (1 - lag)) * source->period;
+FB_INLINE moment moment_of(double time) {
+    moment bits;
+    memcpy(&bits, &time, sizeof bits);
+    return bits;
+}
+
+FB_INLINE window window_of(int64_t turn, double period, double lag) {
+    return (window){moment_of(((double)turn + lag) * period),
+                    moment_of(((double)turn + (1 - lag)) * period)};
 }
 
 fb_blender *fb_create_blender(const double *periods, int64_t count) {
@@ -78,9 +93,10 @@ fb_blender *fb_create_blender(const double *periods, int64_t count) {
     /* A little under d, so that rounding cannot close a window that is only just open. */
     blender->lag = (1 - 0x1p-10) / (double)fb_max(2 * count - 2, 2);
     for (int64_t s = 0; s < count; s++) {
-        blender->sources[s].period = periods[s];
-        set_times(&blender->sources[s], blender->lag);
-        push(&blender->waiting, blender->sources[s].ready, s);
+        window first = window_of(0, periods[s], blender->lag);
+        blender->sources[s] =
+            (source_state){first, window_of(1, periods[s], blender->lag), periods[s], 0};
+        push(&blender->waiting, first.ready, s);
     }
     return blender;
 }
@@ -94,22 +110,23 @@ void fb_free_blender(fb_blender *blender) {
     free(blender);
 }
 
-FB_INLINE int64_t choose_by_scan(const fb_blender *blender, double now) {
+FB_INLINE int64_t choose_by_scan(const fb_blender *blender, moment now) {
     int64_t chosen = 0;
-    double first_due = INFINITY;
+    uint64_t first_due = UINT64_MAX;
     for (int64_t s = 0; s < blender->count; s++) {
-        double due = blender->sources[s].ready <= now ? blender->sources[s].due : INFINITY;
-        chosen = due < first_due ? s : chosen;
+        window next = blender->sources[s].next;
+        uint64_t due = (uint64_t)next.due | -(uint64_t)(next.ready > now);
+        chosen ^= (chosen ^ s) & -(int64_t)(due < first_due);
         first_due = due < first_due ? due : first_due;
     }
     return chosen;
 }
 
-FB_INLINE int64_t choose_by_heaps(fb_blender *blender, double now) {
+FB_INLINE int64_t choose_by_heaps(fb_blender *blender, moment now) {
     heap *waiting = &blender->waiting, *ready = &blender->ready;
     while (waiting->count && (waiting->entries[0].time <= now || !ready->count)) {
         int64_t source = pop(waiting);
-        push(ready, blender->sources[source].due, source);
+        push(ready, blender->sources[source].next.due, source);
     }
     return pop(ready);
 }
@@ -117,14 +134,15 @@ FB_INLINE int64_t choose_by_heaps(fb_blender *blender, double now) {
 void fb_blend_draws(fb_blender *blender, int64_t count, int64_t *sources, int64_t *turns) {
     const bool scans = blender->count <= SCAN_SOURCES;
     for (int64_t i = 0; i < count; i++) {
-        double now = (double)(blender->time + i + 1);
+        moment now = moment_of((double)(blender->time + i + 1));
         int64_t chosen = scans ? choose_by_scan(blender, now) : choose_by_heaps(blender, now);
         source_state *source = &blender->sources[chosen];
         sources[i] = chosen;
         turns[i] = source->drawn++;
-        set_times(source, blender->lag);
+        source->next = source->later;
+        source->later = window_of(source->drawn + 1, source->period, blender->lag);
         if (!scans)
-            push(&blender->waiting, source->ready, chosen);
+            push(&blender->waiting, source->next.ready, chosen);
     }
     blender->time += count;
 }
@@ -133,17 +151,15 @@ int64_t fb_blend_drawn(const fb_blender *blender, int64_t source) {
     return blender->sources[source].drawn;
 }
 
-void fb_cycle_rows(int64_t size, const uint64_t *key, int64_t first, int64_t count, int64_t *rows,
+void fb_cycle_rows(int64_t size, uint64_t key, int64_t first, int64_t count, int64_t *rows,
                    fb_simd simd) {
     fb_lazy order;
     for (int64_t cycle = first / size, start = first % size; count; cycle++, start = 0) {
         int64_t taken = fb_min(count, size - start);
         for (int64_t i = 0; i < taken; i++)
             rows[i] = start + i;
-        if (key) {
-            fb_lazy_init(&order, size, fb_subkey(*key, (uint64_t)cycle));
-            fb_lazy_apply(&order, rows, taken, simd);
-        }
+        fb_lazy_init(&order, size, fb_subkey(key, (uint64_t)cycle));
+        fb_lazy_apply(&order, rows, taken, simd);
         rows += taken;
         count -= taken;
     }

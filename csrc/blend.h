@@ -20,8 +20,8 @@ void fb_blend_draws(fb_blender *blender, int64_t count, int64_t *sources, int64_
 int64_t fb_blend_drawn(const fb_blender *blender, int64_t source);
 
 /* The rows of turns [first, first + count) of a source of `size` rows: one cycle after another,
- * each a lazy permutation under its own subkey of `key`, or in order if `key` is NULL. */
-void fb_cycle_rows(int64_t size, const uint64_t *key, int64_t first, int64_t count, int64_t *rows,
+ * each a lazy permutation under its own subkey of `key`. */
+void fb_cycle_rows(int64_t size, uint64_t key, int64_t first, int64_t count, int64_t *rows,
                    fb_simd simd);
 
 #endif

@@ -5,7 +5,8 @@
 
 #include "integers.h"
 
-/* Depends on the values and their order, not on their width. */
-uint64_t fb_fingerprint(fb_ints ints, fb_threads threads);
+/* Depends on the values and their order, not on their width. The same pass tells whether any
+ * reads as negative, which spares checking lengths in one of their own. */
+uint64_t fb_fingerprint(fb_ints ints, bool *any_negative, fb_threads threads);
 
 #endif

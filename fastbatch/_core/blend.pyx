@@ -18,7 +18,7 @@ cdef extern from "blend.h" nogil:
     void fb_blend_draws(fb_blender *blender, int64_t count, int64_t *sources, int64_t *turns)
     int64_t fb_blend_drawn(const fb_blender *blender, int64_t source)
     void fb_cycle_rows(
-        int64_t size, const uint64_t *key, int64_t first, int64_t count, int64_t *rows, fb_simd simd
+        int64_t size, uint64_t key, int64_t first, int64_t count, int64_t *rows, fb_simd simd
     )
 
 
@@ -38,7 +38,7 @@ cdef int draw(fb_blender *blender, int64_t count, int64_t *sources, int64_t *tur
     return 0
 
 
-cdef int list_rows(int64_t size, const uint64_t *key, int64_t count, int64_t *rows) except -1:
+cdef int list_rows(int64_t size, uint64_t key, int64_t count, int64_t *rows) except -1:
     cdef int64_t start = 0, piece
     while start < count:
         piece = min(PIECE, count - start)
@@ -47,6 +47,27 @@ cdef int list_rows(int64_t size, const uint64_t *key, int64_t count, int64_t *ro
         regain_gil(state)
         PyErr_CheckSignals()
         start += piece
+    return 0
+
+
+cdef int shuffle_turns(
+    const fb_blender *blender, int64_t k, const int64_t *numbers, const int64_t *sizes,
+    uint64_t key, int64_t count, const int64_t *sources, int64_t *turns,
+) except -1:
+    """Replaces each draw's turn by the row that its source gives then."""
+    # Each source's rows in the order it gives them, and where each source starts among those.
+    cdef cnp.ndarray listed = new_int64(count), starts = new_int64(k)
+    cdef int64_t *rows = int64_data(listed)
+    cdef int64_t *first = int64_data(starts)
+    cdef int64_t i, s, start = 0
+    for s in range(k):
+        first[s] = start
+        list_rows(sizes[s], fb_subkey(key, numbers[s]), fb_blend_drawn(blender, s), rows + start)
+        start += fb_blend_drawn(blender, s)
+    state = release_gil(count * 16)
+    for i in range(count):
+        turns[i] = rows[first[sources[i]] + turns[i]]
+    regain_gil(state)
     return 0
 
 
@@ -59,37 +80,29 @@ def blend_draws(numbers, sizes, periods, int64_t count, key):
     cdef cnp.ndarray own_numbers = cnp.PyArray_FROMANY(numbers, cnp.NPY_INT64, 1, 1, flags)
     cdef cnp.ndarray own_sizes = cnp.PyArray_FROMANY(sizes, cnp.NPY_INT64, 1, 1, flags)
     cdef cnp.ndarray own_periods = cnp.PyArray_FROMANY(periods, cnp.NPY_DOUBLE, 1, 1, flags)
-    cdef int64_t i, s, k = len(own_sizes), start = 0
+    cdef int64_t i, k = len(own_sizes)
     if not 0 < k == len(own_numbers) == len(own_periods) or own_sizes.min() < 1:
         raise ValueError("expected a number, a positive size and a period for each source")
 
     cdef cnp.ndarray sources = new_int64(count), rows = new_int64(count)
-    # Each source's rows in the order it gives them, and where each source starts among those.
-    cdef cnp.ndarray listed = new_int64(count), starts = new_int64(k)
     cdef const int64_t *number = int64_data(own_numbers)
     cdef const int64_t *size = int64_data(own_sizes)
     cdef int64_t *source = int64_data(sources)
     cdef int64_t *row = int64_data(rows)
-    cdef int64_t *queue = int64_data(listed)
-    cdef int64_t *first = int64_data(starts)
-    cdef uint64_t source_key, bits = key or 0
     cdef fb_blender *blender = fb_create_blender(<double *>cnp.PyArray_DATA(own_periods), k)
     if blender == NULL:
         raise MemoryError()
     try:
         draw(blender, count, source, row)
-        for s in range(k):
-            first[s], source_key = start, fb_subkey(bits, number[s])
-            start += fb_blend_drawn(blender, s)
-            list_rows(
-                size[s], NULL if key is None else &source_key, start - first[s], queue + first[s]
-            )
+        if key is not None:
+            shuffle_turns(blender, k, number, size, key, count, source, row)
     finally:
         fb_free_blender(blender)
 
     state = release_gil(count * 16)
     for i in range(count):
-        s = source[i]
-        source[i], row[i] = number[s], queue[first[s] + row[i]]
+        if row[i] >= size[source[i]]:
+            row[i] %= size[source[i]]
+        source[i] = number[source[i]]
     regain_gil(state)
     return sources, rows

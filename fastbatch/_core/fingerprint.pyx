@@ -1,5 +1,7 @@
 """A quick hash of an integer array."""
 
+from fastbatch._core.integers import length_range
+
 cimport numpy as cnp
 from libc.stdint cimport uint64_t
 
@@ -10,14 +12,21 @@ cnp.import_array()
 
 
 cdef extern from "fingerprint.h" nogil:
-    uint64_t fb_fingerprint(fb_ints ints, fb_threads threads)
+    ctypedef bint c_bool "bool"
+    uint64_t fb_fingerprint(fb_ints ints, c_bool *any_negative, fb_threads threads)
 
 
-def fingerprint(cnp.ndarray values):
-    """64 bits that depend on the values and their order, but not on their dtype."""
+def fingerprint(cnp.ndarray values, bint are_lengths=False):
+    """64 bits that depend on the values and their order, but not on their dtype.
+
+    With `are_lengths`, a negative value is refused.
+    """
     cdef fb_ints ints = ints_of(values)
     cdef fb_threads threads = threads_for(ints.count * 8)
+    cdef c_bool any_negative = False
     state = release_gil(ints.count * 8)
-    cdef uint64_t result = fb_fingerprint(ints, threads)
+    cdef uint64_t result = fb_fingerprint(ints, &any_negative, threads)
     regain_gil(state)
+    if are_lengths and any_negative:
+        length_range(values)  # names the row
     return result

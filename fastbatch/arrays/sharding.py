@@ -11,6 +11,7 @@ from fastbatch._core.integers import as_int
 from fastbatch._core.order import shuffled_range
 from fastbatch._core.rows import RowTable
 from fastbatch.arrays.arguments import check_choice
+from fastbatch.arrays.order import argsort
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.types import Array, Int64Array
 
@@ -123,7 +124,7 @@ def _halve(spans: Spans, times: int) -> Spans:
         # No half made in this round is as large as a span chosen in it.
         sizes = stops - starts
         large = np.flatnonzero(sizes > (sizes.max() + 1) // 2)
-        chosen = np.sort(large[np.argsort(-sizes[large], kind="stable")[:times]])
+        chosen = np.sort(large[argsort(sizes[large], descending=True)[:times]])
         middles = stops[chosen] - sizes[chosen] // 2
         starts = np.insert(starts, chosen + 1, middles)
         stops = np.insert(stops, chosen, middles)
@@ -137,6 +138,7 @@ def _costs(plan: Plan, batch_costs: Int64Array, spans: Spans) -> Int64Array:
     costs = batch_costs[spans.origins]
     sizes, whole = spans.stops - spans.starts, plan.sizes[spans.origins]
     parts = np.flatnonzero(sizes != whole)
+    # In two terms, since cost x rows may not fit 64 bits.
     each, rest = np.divmod(costs[parts], whole[parts])
     costs[parts] = each * sizes[parts] + (rest * (sizes[parts] / whole[parts])).astype(np.int64)
     return costs
@@ -144,7 +146,7 @@ def _costs(plan: Plan, batch_costs: Int64Array, spans: Spans) -> Int64Array:
 
 def _by_like_cost(costs: Int64Array, world_size: int) -> Int64Array:
     """An order of randomly ordered `costs` in which each step holds neighbours in cost."""
-    ranking = np.argsort(costs, kind="stable").astype("<i8", copy=False)
+    ranking = argsort(costs).astype("<i8", copy=False)
     # A plan does not know its seed, but the ranking is as random as the plan.
     key = zlib.crc32(ranking.data)
     # Within a step the batches keep their random order, so no rank always has the dearest.

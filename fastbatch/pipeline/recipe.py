@@ -44,6 +44,8 @@ class Recipe:
         self.lengths = _as_lengths(lengths)
         self.rows = self.lengths if isinstance(self.lengths, int) else len(self.lengths)
         self._check_signature()
+        values = 0 if isinstance(self.lengths, int) else fingerprint(self.lengths, are_lengths=True)
+        self.lengths_fingerprint = f"{subkey(values, self.rows):016x}"
         self._latest: tuple[int, Plan] | None = None
         self._plan_fingerprints: dict[int, str] = {}
 
@@ -64,11 +66,6 @@ class Recipe:
         if epoch not in self._plan_fingerprints:
             self.plan(epoch)
         return self._plan_fingerprints[epoch]
-
-    @functools.cached_property
-    def lengths_fingerprint(self) -> str:
-        values = 0 if isinstance(self.lengths, int) else fingerprint(self.lengths)
-        return f"{subkey(values, self.rows):016x}"
 
     @functools.cached_property
     def options_fingerprint(self) -> str:
@@ -120,10 +117,10 @@ def _as_lengths(lengths: Any) -> Array | int:
     if isinstance(lengths, (int, np.integer)):
         return as_int(lengths, "lengths")
     columns = as_columns(lengths)
-    for column in columns:
-        length_range(column)
     if len(columns) == 1:
         return columns[0]
+    for column in columns:
+        length_range(column)
     return np.stack([column.astype(np.int64) for column in columns], axis=1)
 
 

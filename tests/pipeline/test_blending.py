@@ -11,7 +11,7 @@ from tests.reference import blend as reference
 
 weight = st.integers(0, 9) | st.floats(1e-4, 1e3)
 weights_of_few_or_many = (
-    st.lists(weight, min_size=1, max_size=6) | st.lists(weight, min_size=17, max_size=40)
+    st.lists(weight, min_size=1, max_size=6) | st.lists(weight, min_size=40, max_size=60)
 ).filter(any)
 
 

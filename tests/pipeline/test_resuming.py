@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import fastbatch as fb
 from fastbatch._core.fingerprint import fingerprint
+from fastbatch._core.integers import subkey
 from fastbatch.pipeline import sampler_state
 from tests.pipeline.test_sampler import LENGTHS, epoch, sampler, take
 
@@ -206,14 +207,11 @@ def test_the_types_of_lengths_and_options_do_not_matter(lengths):
 
 
 def test_the_fingerprint_is_its_definition_on_any_threads(threads):
-    def subkey(key, part):
-        return fb._core.integers.subkey(key % 2**64, part)
-
     values, total = np.arange(140_000, dtype=np.int32) * 7 % 1001, 0
-    for position, value in enumerate(values.tolist()):
-        state = (value + position * 0x9E3779B97F4A7C15 + 0x2D358DCCAA6C78A5) % 2**64
-        product = state * (state ^ 0x8BB84B93962EACC9)
-        total += product % 2**64 ^ product >> 64
+    for start in range(0, len(values), 1024):
+        keyed = [v + subkey(0, i) for i, v in enumerate(values[start : start + 1024].tolist())]
+        total += subkey(sum((x % 2**32) * (x >> 32) for x in keyed) % 2**64, start)
+    total %= 2**64
     assert fingerprint(values) == fingerprint(values.astype(np.int64)) == subkey(total, len(values))
 
 
