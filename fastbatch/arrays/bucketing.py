@@ -102,8 +102,7 @@ def bucket(
             widths = np.concatenate([widths, lengths[too_long].astype(np.int64)])
             order = every.order
     if key is not None:
-        order, offsets, chosen = shuffle_batches(order, offsets, subkey(key, _BATCHES))
-        widths = widths[chosen]
+        order, offsets, widths = shuffle_batches(order, offsets, widths, subkey(key, _BATCHES))
     rows = offsets[1:] - offsets[:-1]
     costs = np.minimum(widths, _UNLIMITED // rows) * rows
     return Plan._of(
