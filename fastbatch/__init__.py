@@ -1,32 +1,66 @@
 """Turns variable-length data into training batches."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING
+
+try:
+    from fastbatch._core import runtime as _runtime  # noqa: F401
+except ImportError as error:
+    if error.name != "fastbatch._core":
+        raise
+    raise ImportError(
+        f"the compiled core is missing from {__path__[0]}. In a checkout, run `make build` and "
+        "use .venv/bin/python; to use an installed fastbatch, run Python from another folder"
+    ) from None
+
+from fastbatch.arrays.batching import cluster, group
+from fastbatch.arrays.blocks import Blocks
+from fastbatch.arrays.bucketing import bucket, bucket_boundaries
+from fastbatch.arrays.flattening import Flat, flatten
+from fastbatch.arrays.order import LazyPermutation, argsort, permutation
+from fastbatch.arrays.packing import pack
+from fastbatch.arrays.padding import pad, unpad
+from fastbatch.arrays.plan import Plan, PlanStats
+from fastbatch.arrays.ragged import Ragged
+from fastbatch.arrays.threads import get_num_threads, set_num_threads
+from fastbatch.arrays.windows import Windows, window_starts
+from fastbatch.dataset import Data, DataSet, grouper, index
 
 __version__ = "0.1.0"
 
-_MODULES = {
-    "arrays.ragged": "Ragged",
-    "arrays.plan": "Plan PlanStats",
-    "arrays.threads": "set_num_threads get_num_threads",
-    "arrays.order": "permutation LazyPermutation argsort",
-    "arrays.batching": "group cluster",
-    "arrays.bucketing": "bucket bucket_boundaries",
-    "arrays.packing": "pack",
-    "arrays.padding": "pad unpad",
-    "arrays.flattening": "flatten Flat",
-    "arrays.windows": "window_starts Windows",
-    "arrays.blocks": "Blocks",
-    "dataset": "grouper index Data DataSet",
-    "pipeline": "MapDataset CachedDataset Sequential Shuffle DatasetOptions dataset_opts "
-    "stream_from_map BatchSampler Loader blend",
-    "corpus": "Corpus CorpusWriter prepare",
-}
-_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+__all__ = [
+    "BatchSampler", "Blocks", "CachedDataset", "Corpus", "CorpusWriter", "Data", "DataSet",
+    "DatasetOptions", "Flat", "LazyPermutation", "Loader", "MapDataset", "Plan", "PlanStats",
+    "Ragged", "Sequential", "Shuffle", "Windows", "argsort", "blend", "bucket",
+    "bucket_boundaries", "cluster", "dataset_opts", "flatten", "get_num_threads", "group",
+    "grouper", "index", "pack", "pad", "permutation", "prepare", "set_num_threads",
+    "stream_from_map", "unpad", "window_starts",
+]  # fmt: skip
 
+if TYPE_CHECKING:
+    from fastbatch.corpus import Corpus, CorpusWriter, prepare
+    from fastbatch.pipeline import (
+        BatchSampler,
+        CachedDataset,
+        DatasetOptions,
+        Loader,
+        MapDataset,
+        Sequential,
+        Shuffle,
+        blend,
+        dataset_opts,
+        stream_from_map,
+    )
+else:
+    # These parts import much of the standard library, so they load at first use.
+    def __getattr__(name: str) -> object:
+        if name in ("corpus", "pipeline", "integrations"):
+            return importlib.import_module(f"fastbatch.{name}")
+        if name not in __all__:
+            raise AttributeError(f"module 'fastbatch' has no attribute {name!r}")
+        part = "corpus" if name in ("Corpus", "CorpusWriter", "prepare") else "pipeline"
+        value = globals()[name] = getattr(__getattr__(part), name)
+        return value
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'fastbatch' has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f"fastbatch.{_HOMES[name]}"), name)
-    return value
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -1,0 +1,86 @@
+# Each target does its own set-up, in a virtual environment in .venv.
+PYTHON ?= python3
+VENV ?= .venv
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+
+PIP = $(VENV)/bin/python -m pip install --quiet
+PYTEST = $(VENV)/bin/python -m pytest --quiet
+NATIVE = setup.py $(wildcard csrc/* fastbatch/_core/*.pyx fastbatch/_core/*.pxd)
+
+.PHONY: help build demo test test-all check format sanitize sanitize-threads package bench reference clean
+
+help:  ## list the targets
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 18
+
+build: $(VENV)/built  ## compile the core in place
+
+demo: $(VENV)/built $(VENV)/corpus  ## run every operation on real text, beside plain Python
+	$(VENV)/bin/python examples/demo.py
+
+test: check  ## the checks, tests, doctests and the manual's examples
+	$(PYTEST) --doctest-modules fastbatch --ignore fastbatch/integrations
+	$(PYTEST)
+
+test-all: $(VENV)/built $(VENV)/frameworks  ## also the framework tests and the very large cases
+	$(PYTEST) --doctest-modules fastbatch
+	$(PYTEST) --all
+
+check: $(VENV)/built $(VENV)/dev  ## style, types and layers
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/cython-lint fastbatch/_core/*.pyx
+	$(VENV)/bin/clang-format --dry-run --Werror csrc/*
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports --no-cache
+
+format: $(VENV)/dev  ## format the Python and the C
+	$(VENV)/bin/ruff format .
+	$(VENV)/bin/clang-format -i csrc/*
+
+sanitize: $(VENV)/dev  ## the tests under AddressSanitizer and UBSan
+	bash .ci/sanitize address tests
+
+sanitize-threads: $(VENV)/dev  ## the kernels' tests under ThreadSanitizer
+	bash .ci/sanitize thread tests/core tests/arrays
+
+package: $(VENV)/dev  ## build the source distribution, and from it a wheel, and test that
+	bash .ci/package
+
+bench: $(VENV)/built $(VENV)/peers  ## the benchmarks beside their peers; options go in ARGS
+	$(VENV)/bin/python -m benchmarks $(ARGS)
+
+reference: $(VENV)/built  ## rewrite docs/reference.md from the docstrings
+	$(VENV)/bin/python docs/make_reference.py > docs/reference.md
+
+clean:  ## remove all that these targets made
+	rm -rf $(VENV) build dist *.egg-info fastbatch/_core/*.so
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) --upgrade pip "setuptools>=77" "cython>=3.1" "numpy>=2"
+	@echo "Compiling the core; this takes a minute or two, once."
+	$(PIP) --no-build-isolation --editable .
+	touch $@ $(VENV)/built
+
+$(VENV)/built: $(NATIVE) | $(VENV)/installed
+	@if [ ! -e $@ ] || [ -n "$$(find $(NATIVE) -newer $@)" ]; then \
+		$(VENV)/bin/python setup.py --quiet build_ext --inplace; fi
+	@touch $@
+
+# Installing fastbatch[extra] would compile it again, so only the extra's packages are installed.
+$(VENV)/corpus $(VENV)/dev: $(VENV)/installed
+	$(VENV)/bin/python .ci/requirements.py $(@F) > $@.txt
+	$(PIP) --requirement $@.txt
+	touch $@
+
+# PyTorch comes first, and pinned, so that TORCH_OPTIONS can point pip at its CPU build.
+$(VENV)/frameworks: $(VENV)/dev .ci/frameworks.txt
+	$(PIP) $(TORCH_OPTIONS) torch==2.13.0
+	$(PIP) --requirement .ci/frameworks.txt
+	$(PIP) --no-deps megatron-core==0.16.1
+	touch $@
+
+$(VENV)/peers: $(VENV)/frameworks
+	$(PIP) cytoolz
+	$(PIP) --no-deps lightbinpack trl
+	touch $@

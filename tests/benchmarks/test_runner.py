@@ -1,0 +1,80 @@
+import copy
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks import page, report
+from benchmarks.case import Peer, Race
+from benchmarks.measure import run_race
+
+ROOT = Path(__file__).parent.parent.parent
+
+
+def run(*arguments):
+    command = [sys.executable, "-m", "benchmarks", "--seconds", "0", *map(str, arguments)]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+
+def timed(*times, **more):
+    return {"seconds": sorted(times)[len(times) // 2], "times": list(times), "peak": 0, **more}
+
+
+def result(ours, peer):
+    peers = [
+        timed(*peer, name="peer", shown_only=False),
+        timed(1e-9, name="aside", shown_only=True),
+    ]
+    bars = {"target": 4, "goal": 10, "goal_share": None, "limit": None}
+    return {"name": "case", "input": "rows", "ours": timed(*ours), "peers": peers, **bars}
+
+
+def test_a_peer_with_another_output_is_never_timed():
+    race = Race("rows", lambda: [1, 2], [Peer("wrong", lambda: lambda: [2, 1])])
+    with pytest.raises(AssertionError, match="output of wrong differs"):
+        run_race("case", race, 0)
+
+
+def test_a_missing_peer_is_skipped():
+    race = Race("rows", list, [Peer("absent", None, "no-such-package"), Peer("here", lambda: list)])
+    measured = run_race("case", race, 0)
+    assert (measured["skipped"], [p["name"] for p in measured["peers"]]) == (["absent"], ["here"])
+
+
+def test_verdicts_follow_the_deciding_peer():
+    measured = result([1, 1, 1], [5, 5, 5])
+    assert report.verdict(measured, "target") == "4× met"
+    assert report.verdict(measured, "goal") == "10× MISSED"
+
+
+@pytest.mark.parametrize(
+    ("ours", "peer", "regressed"),
+    [
+        ([2, 2, 2], [10, 10, 10], True),
+        ([2, 2, 2], [20, 20, 20], False),
+        ([1, 1, 2, 2, 2], [10], False),
+    ],
+    ids=["slower", "a slower machine", "within the noise"],
+)
+def test_a_regression_is_a_clear_fall_of_the_ratio(ours, peer, regressed):
+    assert report.compare(result([1, 1, 1], [10, 10, 10]), result(ours, peer))[1] is regressed
+
+
+def test_a_run_is_saved_compared_and_rendered(tmp_path):
+    saved = tmp_path / "run.json"
+    first = run("argsort", "--scale", 0.001, "--growth", "--json", saved)
+    assert first.returncode == 0, first.stderr
+    measured = json.loads(saved.read_text())
+    assert "| `argsort`: 16,280 synthetic lengths" in page.render(measured)
+
+    impossible = copy.deepcopy(measured)
+    impossible["results"][0]["ours"] = timed(1e-12)
+    saved.write_text(json.dumps(impossible))
+    second = run("argsort", "--scale", 0.001, "--compare", saved)
+    assert (second.returncode, "REGRESSION argsort" in second.stdout) == (1, True)
+
+
+def test_an_unknown_case_is_refused():
+    assert "no case is named nothing" in run("nothing").stderr
