@@ -1,7 +1,14 @@
 #include "windows.h"
 
-#define TASK_BYTES (64 * 1024)
+/* Windows whose addresses are worked out before any of them is copied. */
 #define GROUP 256
+#define TASK_BYTES (1024 * 1024)
+#define LINE 64
+/* How far the prefetches run ahead of the copy. On Ice Lake, 1.5 to 6 kB did equally well. */
+#define AHEAD_BYTES 3072
+#define AHEAD_WINDOWS 16
+/* Past this the processor's own prefetcher has time to start, and memcpy is as fast. */
+#define LONG_PIECE 8192
 
 fb_status fb_anchor_windows(const fb_windows *windows, fb_window_source *source,
                             const fb_rows *rows, const int64_t *series, const int64_t *first_step) {
@@ -23,6 +30,86 @@ fb_status fb_anchor_windows(const fb_windows *windows, fb_window_source *source,
     return fb_ok();
 }
 
+/* Copies `width` <= bytes <= 2 * `width` as two moves that may overlap. */
+FB_INLINE void copy_ends(char *to, const char *from, int64_t bytes, int64_t width) {
+    memcpy(to, from, (size_t)width);
+    memcpy(to + bytes - width, from + bytes - width, (size_t)width);
+}
+
+FB_INLINE void copy_line(char *to, const char *from) {
+    typedef char half_line __attribute__((vector_size(LINE / 2), aligned(1), may_alias));
+    ((half_line *)to)[0] = ((const half_line *)from)[0];
+    ((half_line *)to)[1] = ((const half_line *)from)[1];
+}
+
+/* Copies a piece, and prefetches a line of the piece at `ahead` for each line that it copies. */
+FB_INLINE void copy_piece(char *to, const char *from, const char *ahead, int64_t bytes) {
+    __builtin_prefetch(ahead);
+    if (bytes > LONG_PIECE) {
+        memcpy(to, from, (size_t)bytes);
+        return;
+    }
+    if (bytes >= LINE) {
+        for (int64_t at = 0; at + LINE < bytes; at += LINE) {
+            __builtin_prefetch(ahead + at + LINE);
+            copy_line(to + at, from + at);
+        }
+        copy_line(to + bytes - LINE, from + bytes - LINE);
+    } else if (bytes > 32)
+        copy_ends(to, from, bytes, 32);
+    else if (bytes > 16)
+        copy_ends(to, from, bytes, 16);
+    else if (bytes >= 8)
+        copy_ends(to, from, bytes, 8);
+    else if (bytes >= 4)
+        copy_ends(to, from, bytes, 4);
+    else if (bytes >= 2)
+        copy_ends(to, from, bytes, 2);
+    else
+        *to = *from;
+    __builtin_prefetch(ahead + bytes - 1);
+}
+
+FB_INLINE void copy_items(char *to, fb_window_origin from, fb_window_origin ahead, int64_t count,
+                          int64_t width) {
+    for (int64_t i = 0; i < count; i++) {
+        __builtin_prefetch(ahead.data + i * ahead.stride);
+        memcpy(to + i * width, from.data + i * from.stride, (size_t)width);
+    }
+}
+
+/* `from` and `ahead` give the first step of a window, and the distance between its steps. */
+FB_INLINE void copy_window(char *to, fb_window_origin from, fb_window_origin ahead, int64_t size,
+                           int64_t step_bytes) {
+    if (size == 1 || from.stride == step_bytes)
+        copy_piece(to, from.data, ahead.data, size * step_bytes);
+    else if (step_bytes == 4)
+        copy_items(to, from, ahead, size, 4);
+    else if (step_bytes == 8)
+        copy_items(to, from, ahead, size, 8);
+    else
+        for (int64_t i = 0; i < size; i++)
+            copy_piece(to + i * step_bytes, from.data + i * from.stride,
+                       ahead.data + i * ahead.stride, step_bytes);
+}
+
+FB_INLINE void copy_group(char *to, const fb_window_source source, const int64_t *runs,
+                          const int64_t *steps, int64_t count) {
+    int64_t bytes = source.part.size * source.step_bytes;
+    if (bytes == 0)
+        return;
+    fb_window_origin firsts[GROUP];
+    for (int64_t i = 0; i < count; i++) {
+        fb_window_origin run = source.origins[runs[i]];
+        firsts[i] =
+            (fb_window_origin){run.data + steps[i] * run.stride, run.stride * source.part.dilation};
+    }
+    int64_t distance = fb_min(fb_ceil_div(AHEAD_BYTES, bytes), AHEAD_WINDOWS);
+    for (int64_t i = 0; i < count; i++)
+        copy_window(to + i * bytes, firsts[i], firsts[fb_min(i + distance, count - 1)],
+                    source.part.size, source.step_bytes);
+}
+
 typedef struct {
     const fb_windows *windows;
     const int64_t *indices;
@@ -30,32 +117,59 @@ typedef struct {
     char *const *outputs;
 } take_job;
 
-static fb_status take_some(void *context, int64_t task, int worker) {
-    (void)worker;
-    const take_job job = *(take_job *)context;
-    const fb_windows w = *job.windows;
-    int64_t total = w.runs.starts[w.runs.count];
+FB_INLINE fb_status take_task(const take_job job, int64_t task) {
+    const fb_windows *windows = job.windows;
+    const fb_guide guide = windows->runs;
+    int64_t total = guide.starts[guide.count], stride = windows->stride;
     int64_t stop = fb_min((task + 1) * job.per_task, job.count);
-    for (int64_t i = task * job.per_task; i < stop; i++) {
-        int64_t index = job.indices[i];
-        index += index < 0 ? total : 0;
-        if ((uint64_t)index >= (uint64_t)total)
-            return fb_fail(FB_BAD_INDEX, i);
-        int64_t run = fb_guided(&w.runs, index), step = (index - w.runs.starts[run]) * w.stride;
-        for (int s = 0; s < w.source_count; s++) {
-            fb_window_source source = w.sources[s];
-            fb_window_origin origin = source.origins[run];
-            fb_copy_steps(job.outputs[s] + i * source.part.size * source.step_bytes,
-                          origin.data + step * origin.stride, source.part.size,
-                          origin.stride * source.part.dilation, source.step_bytes);
+    for (int64_t first = task * job.per_task; first < stop; first += GROUP) {
+        int64_t count = fb_min(GROUP, stop - first), runs[GROUP], steps[GROUP];
+        for (int64_t i = 0; i < count; i++) {
+            int64_t index = job.indices[first + i];
+            index += index < 0 ? total : 0;
+            if (FB_UNLIKELY((uint64_t)index >= (uint64_t)total))
+                return fb_fail(FB_BAD_INDEX, first + i);
+            runs[i] = fb_guided(&guide, index);
+            steps[i] = (index - guide.starts[runs[i]]) * stride;
+        }
+        for (int s = 0; s < windows->source_count; s++) {
+            const fb_window_source source = windows->sources[s];
+            char *to = job.outputs[s] + first * source.part.size * source.step_bytes;
+            copy_group(to, source, runs, steps, count);
         }
     }
     return fb_ok();
 }
 
+static fb_status take_plain(void *context, int64_t task, int worker) {
+    (void)worker;
+    return take_task(*(take_job *)context, task);
+}
+
+#if FB_X86
+FB_AVX2 static fb_status take_avx2(void *context, int64_t task, int worker) {
+    (void)worker;
+    return take_task(*(take_job *)context, task);
+}
+#endif
+
+#include <stdlib.h>
 fb_status fb_take_windows(const fb_windows *windows, const int64_t *indices, int64_t count,
                           char *const *outputs, fb_threads threads, fb_simd simd) {
+    if (count == 0)
+        return fb_ok();
+    int64_t bytes = 0;
+    for (int s = 0; s < windows->source_count; s++)
+        bytes += count * windows->sources[s].part.size * windows->sources[s].step_bytes;
+    /* Few tasks, since each starts with nothing prefetched. */
+    int64_t tasks = fb_max(threads.count, bytes / TASK_BYTES);
+    if (threads.count > 1 && getenv("TK")) tasks = atoi(getenv("TK"));
+    take_job job = {windows, indices, count, fb_ceil_div(count, tasks), outputs};
+    fb_task take = take_plain;
+#if FB_X86
+    if (simd >= FB_SIMD_AVX2)
+        take = take_avx2;
+#endif
     (void)simd;
-    take_job job = {windows, indices, count, GROUP, outputs};
-    return fb_parallel_for(threads, fb_ceil_div(count, GROUP), take_some, &job);
+    return fb_parallel_for(threads, fb_ceil_div(count, job.per_task), take, &job);
 }

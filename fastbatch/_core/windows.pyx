@@ -75,6 +75,10 @@ cdef extern from "blocks.h" nogil:
     )
 
 
+# Finding a window and waiting for its first line take about as long as copying this many bytes.
+cdef int64_t WINDOW_COST = 128
+
+
 cdef tuple build_guide(fb_guide *guide, cnp.ndarray lengths, int64_t room):
     """Sets `guide` over intervals of `lengths`, and returns the arrays that it points into."""
     starts, entries = offsets_from_lengths(lengths), new_int64(room)
@@ -208,6 +212,7 @@ cdef class WindowTable:
         cdef char *outputs[2]
         outputs[0], outputs[1] = cnp.PyArray_BYTES(x), cnp.PyArray_BYTES(y)
         cdef int64_t work = cnp.PyArray_NBYTES(x) + is_pair * cnp.PyArray_NBYTES(y)
+        work += count * WINDOW_COST
         cdef fb_threads threads = threads_for(work)
         state = release_gil(work)
         status = fb_take_windows(&self.windows, data, count, outputs, threads, simd())

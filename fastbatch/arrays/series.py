@@ -43,7 +43,7 @@ def _as_array(value: Any, name: str) -> Any:
             raise ValueError(f"{name} has masked entries; fill them, and mark them with valid=")
         return value
     if getattr(getattr(value, "dtype", None), "tz", None) is not None:
-        return value.values  # pandas: the instants in UTC, rather than one object for each
+        return np.asarray(value, value.dtype.base)  # pandas: instants in UTC, not objects
     return np.asarray(value)
 
 
