@@ -4,10 +4,13 @@
 #define GROUP 256
 #define TASK_BYTES (1024 * 1024)
 #define LINE 64
-/* How far the prefetches run ahead of the copy. On Ice Lake, 1.5 to 6 kB did equally well. */
+/* How far the prefetches run ahead of the copy. Half as far did as well, on Ice Lake. */
 #define AHEAD_BYTES 3072
 #define AHEAD_WINDOWS 16
-/* Past this the processor's own prefetcher has time to start, and memcpy is as fast. */
+/* A window this large also has its page looked up early, a few windows before its prefetches. */
+#define WIDE_BYTES 1024
+#define WIDE_AHEAD 3
+/* Past this, lines prefetched a whole piece ahead would crowd the first-level cache. */
 #define LONG_PIECE 8192
 
 fb_status fb_anchor_windows(const fb_windows *windows, fb_window_source *source,
@@ -105,9 +108,16 @@ FB_INLINE void copy_group(char *to, const fb_window_source source, const int64_t
             (fb_window_origin){run.data + steps[i] * run.stride, run.stride * source.part.dilation};
     }
     int64_t distance = fb_min(fb_ceil_div(AHEAD_BYTES, bytes), AHEAD_WINDOWS);
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < count; i++) {
+        if (bytes >= WIDE_BYTES) {
+            const char *far = firsts[fb_min(i + distance + WIDE_AHEAD, count - 1)].data;
+            __builtin_prefetch(far, 0, 2);
+            __builtin_prefetch(far + LINE, 0, 2);
+            __builtin_prefetch(far + bytes - 1, 0, 2);
+        }
         copy_window(to + i * bytes, firsts[i], firsts[fb_min(i + distance, count - 1)],
                     source.part.size, source.step_bytes);
+    }
 }
 
 typedef struct {
@@ -153,7 +163,6 @@ FB_AVX2 static fb_status take_avx2(void *context, int64_t task, int worker) {
 }
 #endif
 
-#include <stdlib.h>
 fb_status fb_take_windows(const fb_windows *windows, const int64_t *indices, int64_t count,
                           char *const *outputs, fb_threads threads, fb_simd simd) {
     if (count == 0)
@@ -163,7 +172,6 @@ fb_status fb_take_windows(const fb_windows *windows, const int64_t *indices, int
         bytes += count * windows->sources[s].part.size * windows->sources[s].step_bytes;
     /* Few tasks, since each starts with nothing prefetched. */
     int64_t tasks = fb_max(threads.count, bytes / TASK_BYTES);
-    if (threads.count > 1 && getenv("TK")) tasks = atoi(getenv("TK"));
     take_job job = {windows, indices, count, fb_ceil_div(count, tasks), outputs};
     fb_task take = take_plain;
 #if FB_X86

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastbatch.arrays.casting import as_dtype, cast, common_dtype
 from fastbatch.arrays.extras import require
 from fastbatch.arrays.order import argsort
 from fastbatch.arrays.ragged import Ragged
@@ -31,7 +32,7 @@ class LongTable:
         self._by, self._time = [] if by is None else _listed(by, "by"), time
         self._keys = [self._whole_column(name, "by") for name in self._by]
         self._clock = None if time is None else self._read_clock(time)
-        self._order: Int64Array | None = None
+        self._places: Int64Array | None = None  # of each row once sorted; None if they are
         self._offsets: Int64Array | None = None
         self._bad: Array | None = None
         self.missing: dict[Any, int] = {}
@@ -47,15 +48,16 @@ class LongTable:
         """The columns `names` side by side, or one named column without that axis."""
         listed = _listed(names, role)
         columns = [self._numbers(name, role) for name in listed]
-        dtype = np.result_type(*set(c.dtype for c in columns)) if dtype is None else np.dtype(dtype)
-        if dtype.kind not in "biuf":
+        dtype = as_dtype(dtype) or common_dtype(list({c.dtype for c in columns}), columns)
+        if dtype is None or dtype.kind not in "biuf":
             raise TypeError(f"the dtype of {role} must be a real number's, not {dtype}")
         steps = np.empty((len(columns[0]), len(columns)), dtype)
-        tile = max(_TILE_BYTES // (dtype.itemsize * len(columns)), 256)
-        for start in range(0, len(steps), tile):
-            for feature, (name, column) in enumerate(zip(listed, columns)):
-                _store(steps[start : start + tile, feature], column[start : start + tile], name)
-        return self._cut(steps[:, 0] if listed[0] is names else steps)
+        height = max(_TILE_BYTES // (dtype.itemsize * len(columns)), 256)
+        for start in range(0, len(steps), height):
+            rows = slice(start, start + height)
+            tile = [_cast(column, rows, dtype, name) for name, column in zip(listed, columns)]
+            steps[rows if self._places is None else self._places[rows]] = np.array(tile).T
+        return self._series_of(steps[:, 0] if listed[0] is names else steps)
 
     def valid(self, name: Any) -> Ragged | None:
         """True on the steps where column `name` is, and where no value read so far is missing."""
@@ -68,8 +70,9 @@ class LongTable:
 
     def missing_report(self) -> str:
         worst = sorted(self.missing.items(), key=lambda item: -item[1])
+        bad = 0 if self._bad is None else np.count_nonzero(self._bad)
         return (
-            f"{np.count_nonzero(self._bad):,} of {self._row_count:,} steps have a missing value, "  # type: ignore[arg-type]
+            f"{bad:,} of {self._row_count:,} steps have a missing value, "
             f"and no window will touch them: {_some([f'{n:,} in {name!r}' for name, n in worst])}"
         )
 
@@ -89,7 +92,9 @@ class LongTable:
             is_arrow = hasattr(values, "__arrow_c_stream__") and not hasattr(values, "iloc")
             column = pa.chunked_array(values) if is_arrow else pa.array(values)
         except (pa.ArrowException, TypeError, OverflowError) as error:
-            raise TypeError(f"{role} column {name!r} must hold one kind of value: {error}") from None
+            raise TypeError(
+                f"{role} column {name!r} must hold one kind of value: {error}"
+            ) from None
         column = pa.chunked_array([column]) if isinstance(column, pa.Array) else column
         if self._row_count not in (None, len(column)):
             raise ValueError(f"column {name!r} has {len(column)} rows, not {self._row_count}")
@@ -151,7 +156,9 @@ class LongTable:
             is_first[1:] |= in_order[1:] != in_order[:-1]
         firsts = np.flatnonzero(is_first)
         self._offsets = np.append(firsts, len(order))
-        self._order = order if (order[1:] < order[:-1]).any() else None
+        if (order[1:] < order[:-1]).any():
+            self._places = np.empty_like(order)
+            self._places[order] = np.arange(len(order))
         if self._keys:
             values = [key.take(order[firsts]).to_pylist() for key in self._keys]
             self.names = values[0] if len(values) == 1 else list(zip(*values))
@@ -167,9 +174,15 @@ class LongTable:
                     f"({len(repeats)} repeats in all); merge or remove them, or add a column to by"
                 )
 
-    def _cut(self, steps: Array) -> Ragged:
-        if self._order is not None:
-            steps = steps.take(self._order, axis=0)
+    def _cut(self, column: Array) -> Ragged:
+        """The series of a column that is in the table's order."""
+        if self._places is None:
+            return self._series_of(column)
+        steps = np.empty_like(column)
+        steps[self._places] = column
+        return self._series_of(steps)
+
+    def _series_of(self, steps: Array) -> Ragged:
         return Ragged(steps, [0, len(steps)] if self._offsets is None else self._offsets)
 
 
@@ -207,7 +220,9 @@ def _some(items: list[str]) -> str:
 
 def _without_views(kind: Any) -> Any:
     """Polars gives text as views, which few of Arrow's functions take."""
-    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind, kind)
+    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(
+        kind, kind
+    )
 
 
 def _missing(column: Any) -> Array | None:
@@ -231,18 +246,8 @@ def _ranks(key: Any, name: Any) -> Array:
     return ranks
 
 
-def _store(target: Array, values: Array, name: Any) -> None:
-    """`target[:] = values`, refusing a value that the dtype cannot hold."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        target[:] = values
-    if np.can_cast(values.dtype, target.dtype):
-        return
-    if target.dtype.kind == "f":
-        lost = np.isinf(target) & np.isfinite(values)
-    else:
-        lost = (target != values) & (values == values)
-    if lost.any():
-        raise ValueError(
-            f"column {name!r} has {values[lost.argmax()]}, which {target.dtype} cannot hold; "
-            "choose a wider dtype"
-        )
+def _cast(column: Array, rows: slice, dtype: np.dtype[Any], name: Any) -> Array:
+    values = column[rows]
+    if values.dtype.kind == "f" and dtype.kind != "f":
+        values = np.where(np.isnan(values), 0, values)
+    return cast(values, dtype, lambda i: f"row {rows.start + i} of column {name!r}")

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Set
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from fastbatch.arrays.arrow import is_arrow
+from fastbatch.arrays.casting import native
+from fastbatch.arrays.conversion import as_array, table_from_rows
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Int64Array
 
@@ -19,32 +22,34 @@ def list_series(value: Any, name: str, *, scalar_steps: bool = False) -> Ragged 
     """
     if isinstance(value, Ragged):
         return value
-    if hasattr(getattr(value, "type", None), "value_type") and hasattr(value, "null_count"):
-        return Ragged.from_arrow(value)
-    if hasattr(value, "__array__"):
-        value = _as_array(value, name)
-        if value.ndim == 0:
-            raise TypeError(f"{name} must be an array of steps or several, not a single value")
-        if value.dtype != object and not (scalar_steps and value.ndim == 2):
-            return [value]
-    if isinstance(value, (str, bytes, Mapping, set, frozenset)) or not isinstance(value, Iterable):
+    if isinstance(value, (str, bytes, Mapping, Set)) or not np.iterable(value):
         raise TypeError(f"{name} must be an array or a list of series, not {type(value).__name__}")
+    if _holds_arrow_lists(value):
+        return _borrowed(value, name)
+    if hasattr(value, "__array__"):
+        array = as_array(without_zone(value), name)
+        if array.dtype != object and not (scalar_steps and array.ndim == 2):
+            return [array]
+        if array.ndim > 1 and not scalar_steps:
+            raise TypeError(f"{name} must hold numbers alone, not objects; leave out text columns")
+        value = array
     items = list(value)
-    if items and (isinstance(items[0], (str, bytes)) or not hasattr(items[0], "__len__")):
-        return [items]
-    if set(map(type, items)) <= {np.ndarray, np.memmap, list, tuple}:
-        return items
-    return [_as_array(item, name) if hasattr(item, "__array__") else item for item in items]
+    is_flat = items and (isinstance(items[0], (str, bytes)) or not np.iterable(items[0]))
+    return [items] if is_flat else items
 
 
-def _as_array(value: Any, name: str) -> Any:
-    if isinstance(value, np.ndarray):
-        if np.any(getattr(value, "mask", False)):
-            raise ValueError(f"{name} has masked entries; fill them, and mark them with valid=")
-        return value
-    if getattr(getattr(value, "dtype", None), "tz", None) is not None:
-        return np.asarray(value, value.dtype.base)  # pandas: instants in UTC, not objects
-    return np.asarray(value)
+def _holds_arrow_lists(value: Any) -> bool:
+    """Whether `value` is a column of lists in Arrow, Polars or Hugging Face's `datasets`."""
+    if hasattr(value, "iloc") or hasattr(value, "columns") or not is_arrow(value):
+        return False
+    first = next(iter(value), ())
+    return hasattr(first, "__len__") and not isinstance(first, str)
+
+
+def without_zone(value: Any) -> Any:
+    """pandas' datetimes with a zone as instants in UTC, rather than as objects."""
+    has_zone = getattr(getattr(value, "dtype", None), "tz", None) is not None
+    return np.asarray(value, value.dtype.base) if has_zone else value
 
 
 def as_series(value: Any, name: str, *, scalar_steps: bool = False) -> Ragged:
@@ -52,38 +57,30 @@ def as_series(value: Any, name: str, *, scalar_steps: bool = False) -> Ragged:
     items = list_series(value, name, scalar_steps=scalar_steps)
     if isinstance(items, Ragged):
         return items
-    is_array = np.ndarray.__instancecheck__
-    if len(set(map(attrgetter("dtype"), filter(is_array, items)))) > 1:
-        _check_alike(items, name)
-    try:
-        return Ragged.from_rows(items)
-    except (TypeError, ValueError) as error:
-        fault = (TypeError if isinstance(error, TypeError) else ValueError)(f"{name}: {error}")
-    _check_alike(items, name)
-    raise fault
+    if len(set(map(attrgetter("dtype"), filter(np.ndarray.__instancecheck__, items)))) > 1:
+        _check_one_dtype(items, name)
+    return _borrowed(items, name)
 
 
-def _check_alike(items: list[Any], name: str) -> None:
-    """Names the first series whose steps differ from those before, in shape or in dtype."""
-    shapes: dict[tuple[int, ...], int] = {}
-    dtypes: dict[np.dtype[Any], int] = {}
+def _borrowed(series: Any, name: str) -> Ragged:
+    # Errors name the argument, except that they do not say "series 3 of series".
+    return Ragged._of(
+        table_from_rows(series, name="rows" if name == "series" else name, item="series")
+    )
+
+
+def _check_one_dtype(items: list[Any], name: str) -> None:
+    firsts: dict[np.dtype[Any], int] = {}
     for number, item in enumerate(items):
-        where = f"series {number}" if name == "series" else f"{name} of series {number}"
-        try:
-            shape = np.shape(item)
-        except ValueError:
-            raise ValueError(f"{where}: its steps differ in shape") from None
-        if not shape or not shape[0]:
-            continue
-        shapes.setdefault(shape[1:], number)
-        if isinstance(item, np.ndarray):
-            dtypes.setdefault(item.dtype.newbyteorder("="), number)
-        for what, seen in (("steps of shape", shapes), ("dtype", dtypes)):
-            if len(seen) > 1:
-                (usual, first), (odd, _) = seen.items()
-                raise ValueError(
-                    f"{where} has {what} {odd}, but series {first} has {usual}; make them agree"
-                )
+        if isinstance(item, np.ndarray) and item.size:
+            firsts.setdefault(native(item.dtype), number)
+        if len(firsts) > 1:
+            (usual, first), (odd, _) = firsts.items()
+            within = "" if name == "series" else f" of {name}"
+            raise ValueError(
+                f"series {number}{within} has dtype {odd}, but series {first} has {usual}; "
+                "convert one of them"
+            )
 
 
 def check_lines_up(other: Ragged, name: str, lengths: Int64Array) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastbatch._core.runs import steps_before
 from fastbatch.arrays.ragged import Ragged
-from fastbatch.arrays.series import as_series, check_lines_up, list_series
+from fastbatch.arrays.series import as_series, check_lines_up, list_series, without_zone
 from fastbatch.arrays.types import Int64Array
 
 # Units are converted in Python's integers, since NumPy's own conversion wraps around silently.
@@ -26,7 +26,7 @@ def as_times(times: Any, lengths: Int64Array) -> Ragged:
     """`times` as one number or datetime for each step, in a dtype that the kernels read."""
     items = list_series(times, "times", scalar_steps=True)
     if isinstance(items, list):
-        items = Ragged.from_rows([]) if not items else [_from_objects(row) for row in items]
+        items = [_from_objects(without_zone(row)) for row in items]
     clock = as_series(items, "times")
     check_lines_up(clock, "times", lengths)
     if clock.dtype.kind not in "iufMm" or clock.dtype.itemsize > 8:
@@ -43,11 +43,10 @@ def as_times(times: Any, lengths: Int64Array) -> Ragged:
 
 def _from_objects(row: Any) -> Any:
     """A row of Python's dates or durations as an array; any other row as it is."""
-    if not isinstance(row, (list, tuple, np.ndarray)) or not np.iterable(row) or not len(row):
+    if hasattr(row, "__array__") and np.asarray(row).dtype != object:
         return row
-    if isinstance(row[0], (np.datetime64, np.timedelta64)):
-        return np.asarray(row)
-    if isinstance(row[0], (datetime.date, datetime.timedelta)):
+    first = next(iter(row), None) if hasattr(row, "__len__") else None
+    if isinstance(first, (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)):
         return np.array([_as_numpy(time) for time in row])
     return row
 

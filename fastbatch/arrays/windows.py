@@ -109,7 +109,9 @@ class Windows:
                 lengths,
                 None if valid is None else as_valid(valid, lengths)._table,
                 None if clock is None else clock._table,
-                None if clock is None or step is None or not lengths.any() else as_step(step, clock),
+                None
+                if clock is None or step is None or not lengths.any()
+                else as_step(step, clock),
             )
             self._runs = Runs(*found)
         self._index()
@@ -145,7 +147,7 @@ class Windows:
         dtype: DTypeLike | None = None,
         target_dtype: DTypeLike | None = None,
     ) -> Windows:
-        """The windows of a long table (pandas, Polars, Arrow or a dict of columns), copied once.
+        """The windows of a long table (pandas, Polars, Arrow or a dict of columns), which is copied.
 
         `by` names the column or columns that tell series apart (None for a single series), which
         are numbered in their sorted order: see `names`. Rows are sorted by `time`, or without it

@@ -35,7 +35,13 @@ def test_any_table_in_any_row_order_agrees_with_the_oracle(kind, seed, size):
     rng = np.random.default_rng(seed)
     series = [
         [
-            {"id": name, "t": t, "x": t + ord(name), "z": t / 2, "y": -t if t != seed % 17 else None}
+            {
+                "id": name,
+                "t": t,
+                "x": t + ord(name),
+                "z": t / 2,
+                "y": -t if t != seed % 17 else None,
+            }
             for t in range(14)
             if t < 2 or rng.random() < 0.85
         ]
@@ -76,7 +82,11 @@ def test_times_with_a_zone_are_instants(kind):
 
 
 def test_missing_values_are_counted():
-    table = {"x": [1, np.nan, None, 4, 5], "y": [True, None, False, True, True], "unused": [None] * 5}
+    table = {
+        "x": [1, np.nan, None, 4, 5],
+        "y": [True, None, False, True, True],
+        "unused": [None] * 5,
+    }
     with pytest.warns(UserWarning, match="2 of 5 steps .*: 2 in 'x', 1 in 'y'$") as caught:
         w = from_table(table, 2, by=None, features=["x"], targets=["y"])
     assert caught[0].filename == __file__
@@ -153,7 +163,11 @@ def test_the_weather_agrees_with_pandas(data_dir):
     frame = pd.read_csv(data_dir / "series" / "nyc_weather.csv.gz", parse_dates=["time_hour"])
     hour = pd.Timedelta("1h")
     with pytest.warns(UserWarning, match="2,729 in 'pressure'"):
-        w = from_table(frame[::-1], 24, by="origin", time="time_hour", step=hour, features="pressure")
-    hourly = [rows.set_index("time_hour").pressure.asfreq(hour) for _, rows in frame.groupby("origin")]
+        w = from_table(
+            frame[::-1], 24, by="origin", time="time_hour", step=hour, features="pressure"
+        )
+    hourly = [
+        rows.set_index("time_hour").pressure.asfreq(hour) for _, rows in frame.groupby("origin")
+    ]
     sums = pd.concat([series.rolling(24).sum().dropna() for series in hourly])
     np.testing.assert_allclose(w.take(range(len(w))).sum(axis=1), sums)

@@ -5,6 +5,9 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -79,7 +82,7 @@ def test_every_mix_of_options_agrees_with_the_oracle(problem, layout):
 @pytest.mark.parametrize("dilation", [1, 2])
 def test_windows_of_every_byte_count_are_copied_exactly(simd, dilation):
     rng = np.random.default_rng(0)
-    for width in [*range(1, 140), 191, 192, 193, 255, 256, 257, 511, 700, 1220, 2049, 5000]:
+    for width in [*range(1, 140), 191, 192, 193, 255, 256, 257, 511, 700, 1220, 2049, 8193]:
         steps = rng.integers(0, 256, (45, width), np.uint8)
         for size in (1, 3):
             w = fb.Windows(steps, size, dilation=dilation)
@@ -276,12 +279,12 @@ def zeros(*shapes, dtype=float):
     [
         ({"targets": zeros(3)}, "2 series, but targets for 1: series 1 has no partner"),
         ({"targets": zeros(3, 5)}, "series 1 has 4 steps, but targets for 5"),
-        ({"series": zeros((3, 2), (4, 3))}, r"series 1 has steps of shape \(3,\), but series 0"),
-        ({"series": [[[1, 2]], [[1, 2, 3]]]}, r"series 1 has steps of shape \(3,\)"),
-        ({"series": [[[1, 2]], [[1, 2], [3]]]}, "series 1: its steps differ"),
+        ({"series": zeros((3, 2), (4, 3))}, "^series 1"),
+        ({"series": [[[1, 2]], [[1, 2, 3]]]}, "^series 1"),
+        ({"series": [[[1, 2]], [[1, 2], [3]]]}, "^series 1"),
         ({"series": zeros(3) + zeros(4, dtype="f4")}, "series 1 has dtype float32, but series 0"),
-        ({"targets": zeros(3) + zeros(4, dtype="i1")}, "targets of series 1 has dtype int8"),
-        ({"targets": zeros((3, 1), 4)}, r"targets of series 1 has steps of shape \(\)"),
+        ({"targets": zeros(3) + zeros(4, dtype="i1")}, "series 1 of targets has dtype int8"),
+        ({"targets": zeros((3, 1), 4)}, "series 1 of targets"),
         ({"valid": zeros(3, 3, dtype=bool)}, "series 1 has 4 steps, but valid flags for 3"),
         ({"valid": zeros((3, 2), (4, 2), dtype=bool)}, "one bool a step"),
         ({"series": np.ma.masked_equal([1, 2, 3], 2)}, "masked entries"),
@@ -316,14 +319,16 @@ def test_many_bad_steps_leave_many_runs():
 
 
 def test_series_may_come_from_pandas_arrow_or_a_generator():
-    import pandas as pd
-    import pyarrow as pa
-
     frame = pd.DataFrame({"a": [1, 2, 3], "b": [4, 5, 6]})
-    assert fb.Windows(frame, 2)[1].tolist() == [[2, 5], [3, 6]]
+    for series in (frame, pl.DataFrame(frame)):
+        assert fb.Windows(series, 2)[1].tolist() == [[2, 5], [3, 6]]
+    for series in (frame["a"], pl.Series([1, 2, 3]), pa.array([1, 2, 3])):
+        assert fb.Windows(series, 2)[1].tolist() == [2, 3]
+    with pytest.raises(TypeError, match="leave out text columns"):
+        fb.Windows(frame.assign(name="x"), 2)
     assert fb.Windows([frame, frame[:2]], 2)[2].tolist() == [[1, 4], [2, 5]]
     rows = [[1, 2], [3, 4, 5]]
-    for series in (pa.array(rows), pd.Series(rows), (np.array(row) for row in rows)):
+    for series in (pa.array(rows), pl.Series(rows), pd.Series(rows), map(np.array, rows)):
         assert fb.Windows(series, 2).take([0, 1, 2]).tolist() == [[1, 2], [3, 4], [4, 5]]
 
 

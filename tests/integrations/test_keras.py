@@ -81,7 +81,8 @@ def test_predictions_come_in_the_order_of_the_windows(adapter):
 
 
 @pytest.mark.parametrize(
-    ("batch_size", "drop_last", "count", "rows"), [(8, False, 6, None), (8, True, 5, 8), (23, 0, 2, 23)]
+    ("batch_size", "drop_last", "count", "rows"),
+    [(8, False, 6, None), (8, True, 5, 8), (23, 0, 2, 23)],
 )
 def test_length_and_shapes_are_known(adapters, windows, batch_size, drop_last, count, rows):
     assert len(adapters.py_dataset(windows, batch_size, drop_last=drop_last)) == count

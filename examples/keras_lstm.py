@@ -1,0 +1,91 @@
+"""Trains a Keras LSTM on windows of many recordings, each labelled with its last step.
+
+    python examples/keras_lstm.py                          # made-up: 305 features, 299 labels
+    python examples/keras_lstm.py --cmapss train_FD001.txt --size 30   # engines' remaining life
+    python examples/keras_lstm.py --ts JapaneseVowels_TRAIN.ts --size 7   # who is speaking
+
+Whole recordings are held out, so the validation loss is on recordings that the model never saw.
+"""
+
+import argparse
+from pathlib import Path
+
+import keras
+import numpy as np
+
+import fastbatch as fb
+from fastbatch.integrations.keras import py_dataset
+
+
+def made_up(count):
+    """Recordings that mix 8 hidden signals; the labels mix those signals of two steps before."""
+    rng = np.random.default_rng(0)
+    to_features, to_labels = (rng.normal(0, 8**-0.5, (8, n)).astype("f4") for n in (305, 299))
+    signals = [rng.standard_normal((n, 8), "f4") for n in rng.integers(100, 400, count)]
+    return [s[2:] @ to_features for s in signals], [s[:-2] @ to_labels for s in signals]
+
+
+def read_cmapss(path):
+    """NASA's engines, run to failure. The label is the cycles left, as a share of 125 at most."""
+    table = np.loadtxt(path, dtype="f4")
+    engines = np.split(table[:, 2:], np.flatnonzero(np.diff(table[:, 0])) + 1)
+    cycles_left = [np.arange(len(engine), dtype="f4")[::-1, None] for engine in engines]
+    return engines, [np.minimum(cycles / 125, 1) for cycles in cycles_left]
+
+
+def read_ts(path):
+    """A classification set in sktime's .ts format. Each step is labelled with its series' class."""
+    lines = [line.split(":") for line in path.read_text().partition("@data")[2].split()]
+    series = [np.array([channel.split(",") for channel in line[:-1]], "f4").T for line in lines]
+    names, classes = np.unique([line[-1] for line in lines], return_inverse=True)
+    one_hot = np.eye(len(names), dtype="f4")
+    return series, [np.tile(one_hot[c], (len(steps), 1)) for c, steps in zip(classes, series)]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--cmapss", type=Path, metavar="FILE", help="a C-MAPSS training file")
+    source.add_argument("--ts", type=Path, metavar="FILE", help="a labelled .ts file")
+    source.add_argument("--recordings", type=int, default=100, help="how many to make up")
+    parser.add_argument("--size", type=int, default=3, help="steps in a window")
+    parser.add_argument("--epochs", type=int, default=5)
+    options = parser.parse_args()
+    if options.cmapss:
+        series, labels = read_cmapss(options.cmapss)
+    elif options.ts:
+        series, labels = read_ts(options.ts)
+    else:
+        series, labels = made_up(options.recordings)
+
+    windows = fb.Windows(series, options.size, targets=labels)
+    train, held_out = windows.split(0.8, 0.2, by="series", seed=0)
+    print(windows)
+
+    keras.utils.set_random_seed(0)
+    x_shape, y_shape = windows.shapes
+    sample, _ = next(train.batches(1024, seed=0))
+    steps = sample.reshape(-1, x_shape[-1]).astype("f8")
+    variance = np.where(steps.var(axis=0) > 0, steps.var(axis=0), 1)
+    model = keras.Sequential(
+        [
+            keras.Input(x_shape),
+            keras.layers.Normalization(mean=steps.mean(axis=0), variance=variance),
+            keras.layers.LSTM(64),
+            keras.layers.Dense(y_shape[-1], activation="softmax" if options.ts else None),
+            keras.layers.Reshape(y_shape),
+        ]
+    )
+    model.compile(keras.optimizers.Adam(3e-3), "categorical_crossentropy" if options.ts else "mse")
+    history = model.fit(
+        py_dataset(train, 64, seed=0),
+        validation_data=py_dataset(held_out, 256),
+        epochs=options.epochs,
+        verbose=0,
+    ).history
+    for epoch, (loss, held_out_loss) in enumerate(zip(history["loss"], history["val_loss"])):
+        print(f"epoch {epoch}: loss {loss:.4f}, held out {held_out_loss:.4f}")
+
+
+if __name__ == "__main__":
+    main()
