@@ -17,7 +17,7 @@ from fastbatch.corpus.draft import Draft
 from fastbatch.corpus.dtypes import smallest_dtype
 from fastbatch.corpus.executors import open_pool
 from fastbatch.corpus.manifest import checksum_of, read_manifest
-from fastbatch.corpus.readers.records import TEXT, Bad, Request, Unreadable
+from fastbatch.corpus.readers.records import TEXT, Bad, Request, Unreadable, pa
 from fastbatch.corpus.readers.sources import Source
 from fastbatch.corpus.schedule import Schedule, new_beacon, refusal
 from fastbatch.corpus.tasks import cut, default_shard_bytes
@@ -61,14 +61,15 @@ def build(
         identity = {
             "inputs": checksum_of(sources),
             "tokenizer": tokenizer.fingerprint([c for c in sample if c.type == TEXT]),
-            **options,
-            "version of fastbatch": _CUTS_VERSION,
+            # A shard's rows are the same under either `on_error`, so one may finish the other's.
+            **{name: value for name, value in options.items() if name != "on_error"},
         }
+        versions = {"version of fastbatch": _CUTS_VERSION, "version of pyarrow": pa.__version__}
         recorded = {"tokenizer": tokenizer.name, **options, "fingerprint": checksum_of(identity)}
         try:
-            draft = Draft(out, dtypes, job=identity, overwrite=overwrite)
+            draft = Draft(out, dtypes, job=identity | versions, overwrite=overwrite)
         except FileExistsError:
-            if _fingerprint_of(out) == recorded["fingerprint"]:
+            if _options_of(out) == recorded:
                 return
             raise
         with draft:
@@ -76,8 +77,8 @@ def build(
                 return
             site = draft.site
             with open_pool(executor, workers) as pool, _progress_bar(sources, progress) as bar:
-                shared = tokenizer.share(site.scratch)
-                job = Job(site, new_beacon(site.scratch), request, shared, eos, skip)
+                tokenizer.share(site.scratch)
+                job = Job(site, new_beacon(site.scratch), request, tokenizer, eos, skip)
                 schedule = Schedule(job, pool, bar)
                 schedule.run(cut(sources, request, size, site))
             for source in sources:
@@ -111,9 +112,9 @@ def _first_records(sources: Sequence[Source], request: Request, skip: bool) -> S
     return []
 
 
-def _fingerprint_of(out: Path) -> Any:
+def _options_of(out: Path) -> Any:
     with contextlib.suppress(ValueError, OSError):
-        return read_manifest(out)[0].options.get("fingerprint")
+        return read_manifest(out)[0].options
 
 
 def _progress_bar(sources: Sequence[Source], progress: bool | None) -> Any:

@@ -53,11 +53,10 @@ class Schedule:
             for number, task in enumerate(tasks):
                 self.tasks.append(task._replace(records=None))
                 receipt = self._job.site.finished(task.name)
-                if receipt is not None:
-                    self._notes[number] = receipt.notes
-                    self._count_resumed(task.size)
-                    continue
-                self._running[self._pool.submit(run_task, self._job, task)] = number
+                if receipt is None:
+                    self._running[self._pool.submit(run_task, self._job, task)] = number
+                else:
+                    self._adopt(number, receipt.notes)
                 if len(self._running) >= self._pool.window:
                     self._collect()
                 if self._failures:
@@ -107,12 +106,14 @@ class Schedule:
             else:
                 self._failures[number] = error
 
-    def _count_resumed(self, size: int) -> None:
-        """Moves the bar on, without letting an earlier run's work flatter the rate."""
-        bar = self._bar
-        if not bar.disable:
+    def _adopt(self, number: int, notes: Any) -> None:
+        """Takes over a task that an earlier run finished."""
+        task, bar, self._notes[number] = self.tasks[number], self._bar, notes
+        if notes["skipped"] and not self._job.skip:
+            self._failures[number] = Refused(*next(read_skipped(self._job.site, task)), True)
+        if not bar.disable:  # moves it on without flattering its rate
             bar.initial, bar.n, bar.last_print_n = (
-                count + size for count in (bar.initial, bar.n, bar.last_print_n)
+                count + task.size for count in (bar.initial, bar.n, bar.last_print_n)
             )
 
     @contextmanager

@@ -8,7 +8,6 @@ import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +34,8 @@ class Tokenizer(ABC):
         """What tells this tokenizer from another. `sample` holds the first texts of the input."""
         return self.name
 
-    def share(self, folder: Path) -> Tokenizer:
-        """The tokenizer as it is sent with each task, to workers that see `folder`."""
-        return self
+    def share(self, folder: Path) -> None:  # noqa: B027
+        """Leaves in `folder`, which all workers see, what is too big to send with each task."""
 
 
 class _Bytes(Tokenizer):
@@ -49,13 +47,10 @@ class _Bytes(Tokenizer):
         return Ragged(np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]], ends - ends[0])
 
 
-@dataclass(repr=False)
 class _Function(Tokenizer):
-    function: Callable[[list[str]], Any]
-    largest_id = None
-
-    def __post_init__(self) -> None:
-        self.name = getattr(self.function, "__qualname__", type(self.function).__qualname__)
+    def __init__(self, function: Callable[[list[str]], Any]) -> None:
+        self.function, self.largest_id = function, None
+        self.name = getattr(function, "__qualname__", type(function).__qualname__)
 
     def encode(self, texts: Any) -> Ragged:
         result = self.function(texts.to_pylist())
@@ -83,40 +78,48 @@ class _Function(Tokenizer):
         return digest.hexdigest()
 
 
-@dataclass(repr=False)
 class _HuggingFace(Tokenizer):
-    name: str
-    largest_id: int
-    definition: bytes | Path
-    digest: str
-    add_special_tokens: bool
-    split_special_tokens: bool
+    """Threads share the loaded tokenizer. Other processes read it from a file, once each."""
+
+    def __init__(self, name: str, loaded: Any, add_special_tokens: bool) -> None:
+        loaded.no_truncation()
+        loaded.no_padding()
+        if getattr(loaded.model, "dropout", None):
+            loaded.model.dropout = None
+        # The ids that a post-processor adds need not be in the vocabulary.
+        ids = [0, *loaded.get_vocab(with_added_tokens=True).values(), *loaded.encode("").ids]
+        self.name, self.largest_id, self._dtype = name, max(ids), smallest_dtype(0, max(ids))
+        self._loaded, self._add_special_tokens = loaded, add_special_tokens
+        self._definition = loaded.to_str().encode()
+        self._digest = hashlib.sha256(self._definition).hexdigest()
+        self._split_special_tokens: bool = (
+            loaded.encode_special_tokens
+        )  # not part of the definition
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_loaded": None, "_definition": b""}
 
     def encode(self, texts: Any) -> Ragged:
-        os.environ.setdefault(_PARALLELISM, "false")  # in another process; see `serial_batches`
-        tokenizer = _load_shared(self.definition, self.split_special_tokens)
+        tokenizer = self._loaded or _load_shared(self._path, self._split_special_tokens)
         try:
             encodings = tokenizer.encode_batch_fast(
-                texts.to_pylist(), add_special_tokens=self.add_special_tokens
+                texts.to_pylist(), add_special_tokens=self._add_special_tokens
             )
         except Exception as error:  # tokenizers raises nothing narrower
             raise ValueError(f"the tokenizer {self.name} failed: {error}") from error
-        dtype = smallest_dtype(0, self.largest_id)
-        return Ragged.from_rows([encoding.ids for encoding in encodings], dtype)
+        return Ragged.from_rows([encoding.ids for encoding in encodings], self._dtype)
 
     def fingerprint(self, sample: list[Any]) -> str:
-        return self.digest + " split" * self.split_special_tokens
+        return self._digest + " split" * self._split_special_tokens
 
-    def share(self, folder: Path) -> Tokenizer:
-        # The definition has megabytes, and is too slow to parse for every task.
-        assert isinstance(self.definition, bytes)
-        path = folder / f"tokenizer-{self.digest[:16]}.json"
-        write_whole(path, self.definition, folder)
-        return replace(self, definition=path)
+    def share(self, folder: Path) -> None:
+        self._path = folder / f"tokenizer-{self._digest[:16]}.json"
+        write_whole(self._path, self._definition, folder)
 
 
 @functools.lru_cache(maxsize=1)
 def _load_shared(path: Path, split_special_tokens: bool) -> Any:
+    os.environ.setdefault(_PARALLELISM, "false")  # as `serial_batches` does for the caller
     tokenizer = require("tokenizers", "corpus").Tokenizer.from_buffer(path.read_bytes())
     tokenizer.encode_special_tokens = split_special_tokens
     return tokenizer
@@ -140,17 +143,7 @@ def load_tokenizer(value: Any, add_special_tokens: bool) -> Tokenizer:
             'tokenizer must be "bytes", a tokenizer.json, a model\'s name, a Hugging Face '
             f"tokenizer or a function, not {type(value).__name__}"
         )
-    loaded.no_truncation()
-    loaded.no_padding()
-    if getattr(loaded.model, "dropout", None):
-        loaded.model.dropout = None
-    ids = [0, *loaded.get_vocab(with_added_tokens=True).values()]
-    if loaded.post_processor is not None:  # its ids need not be in the vocabulary
-        ids += loaded.encode("").ids
-    definition = loaded.to_str().encode()
-    digest = hashlib.sha256(definition).hexdigest()
-    split = loaded.encode_special_tokens
-    return _HuggingFace(name, max(ids), definition, digest, add_special_tokens, split)
+    return _HuggingFace(name, loaded, add_special_tokens)
 
 
 def _open(value: str | os.PathLike[str]) -> Any:
@@ -183,7 +176,6 @@ def serial_batches() -> Iterator[None]:
     finally:
         if not chosen:
             os.environ.pop(_PARALLELISM, None)
-        _load_shared.cache_clear()
 
 
 def to_rows(column: Any, tokenizer: Tokenizer, eos: int | None) -> Ragged:

@@ -27,8 +27,7 @@ def loopback_settings():
             "RAY_TMPDIR": home,
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_raylet_start_wait_time_s": "300",  # for a busy machine
-            "RAY_agent_register_timeout_ms": "300000",
+            "RAY_agent_register_timeout_ms": "300000",  # for a busy machine
             "RAY_worker_register_timeout_seconds": "300",
             "PYTHONPATH": os.pathsep.join(map(str, _import_roots())),
         }

@@ -36,7 +36,9 @@ class Flaky:
 
 @pytest.fixture(params=["a.jsonl", "a.jsonl.gz"])
 def source(request, tmp_path):
-    data = jsonl(TEXTS[:50]) + b"broken\n" + jsonl(TEXTS[50:390]) + b"broken\n" + jsonl(TEXTS[390:])
+    data = (
+        jsonl(TEXTS[:200]) + b"broken\n" + jsonl(TEXTS[200:390]) + b"broken\n" + jsonl(TEXTS[390:])
+    )
     path = tmp_path / request.param
     path.write_bytes(gzip.compress(data, 0) if path.suffix == ".gz" else data)
     return path
@@ -59,7 +61,7 @@ def test_a_run_goes_on_near_where_it_stopped(source, tmp_path):
     again = Flaky()
     corpus = run(source, tmp_path / "out", again, workers=2)
     assert again.count < 170
-    assert [bad["line"] for bad in corpus.skipped] == [51, 392]
+    assert [bad["line"] for bad in corpus.skipped] == [201, 392]
     run(source, tmp_path / "calm", Flaky())
     assert files_of(tmp_path / "out") == files_of(tmp_path / "calm")
 
@@ -88,7 +90,7 @@ def test_a_shard_that_was_cut_meanwhile_is_made_again(source, tmp_path):
 def test_changed_inputs_or_options_are_refused(source, tmp_path):
     out = tmp_path / "out"
     crash(source, out)
-    for name, value in [("eos", 1), ("shard_bytes", 5000), ("on_error", "raise")]:
+    for name, value in [("eos", 1), ("shard_bytes", 5000), ("unit", "file")]:
         with pytest.raises(ValueError, match=f"unfinished work with other .*{name}"):
             run(source, out, Flaky(), **{name: value})
     with pytest.raises(ValueError, match="unfinished work with other tokenizer"):
@@ -97,6 +99,20 @@ def test_changed_inputs_or_options_are_refused(source, tmp_path):
     with pytest.raises(ValueError, match="unfinished work with other inputs"):
         run(source, out, Flaky())
     assert len(run(source, out, Flaky(), overwrite=True)) == len(TEXTS)
+
+
+def test_skipping_goes_on_from_a_run_that_a_bad_record_stopped(source, tmp_path):
+    with pytest.raises(ValueError, match="line 201"):
+        run(source, tmp_path / "out", Flaky(), on_error="raise")
+    run(source, tmp_path / "out", Flaky(TEXTS[100]))
+    run(source, tmp_path / "calm", Flaky())
+    assert files_of(tmp_path / "out") == files_of(tmp_path / "calm")
+
+
+def test_what_an_earlier_run_skipped_is_still_refused(source, tmp_path):
+    crash(source, tmp_path / "out")
+    with pytest.raises(ValueError, match="line 201"):
+        run(source, tmp_path / "out", Flaky(), on_error="raise")
 
 
 def test_an_input_that_changes_during_the_run_gives_no_corpus(source, tmp_path):

@@ -25,7 +25,7 @@ from fastbatch.corpus.readers.records import (
 )
 from fastbatch.corpus.readers.streams import LINE_END, Stream
 
-_HEADER_LINES = 50
+_HEADER_LINES, _TITLE_LINES = 50, 10
 _NO_QUOTES = "if quotation marks are ordinary text in this file, pass quotes=False"
 
 
@@ -72,36 +72,49 @@ def _reader(lines: Iterable[str], delimiter: str, quotes: bool, **dialect: Any) 
 
 
 def _find_header(head: list[str], delimiters: str, request: Request) -> _Header:
-    """The first row that names every field, with only titles above it.
+    """The first row that names every field, with only titles above it."""
+    candidates = [
+        row for mark in delimiters for row in _possible_headers(head, mark, request.quotes)
+    ]
+    for line, delimiter, names in sorted(candidates, key=lambda candidate: candidate[0]):
+        columns = [find_column(field, names) for field in request.fields]
+        found = [column for column in columns if column is not None]
+        if found == columns:
+            spaced = 0 < len(names) - 1 <= head[line - 1].count(delimiter + " ")
+            return _Header(line, delimiter, names, found, spaced)
+    # The likeliest header is the first row of several cells.
+    _, _, names = min(
+        candidates, key=lambda row: (len(row[2]) < 2, row[0], -len(row[2])), default=(0, "", [])
+    )
+    absent = next(field for field in request.fields if find_column(field, names) is None)
+    raise Unreadable(0, missing_field(absent, names) + " (a table needs a header row)")
 
-    A title has fewer filled cells than the header, or a blank row comes between them. Without that
-    rule, a data cell that happens to read "text" would pass for a header.
+
+def _possible_headers(
+    head: list[str], delimiter: str, quotes: bool
+) -> Iterator[tuple[int, str, list[str]]]:
+    """The line and the cells of each row that has only titles above it.
+
+    A title is narrower than the row, is a comment, or has a blank row under it.
+    Without that rule, a data cell that happens to read "text" would pass for a header.
     """
-    found: list[_Header] = []
-    widest: list[str] = []
-    most = 0
-    for delimiter in delimiters:
-        reader = _reader(head, delimiter, request.quotes, skipinitialspace=True)
-        above = 0
-        for names in reader:
-            filled = sum(1 for name in names if name.strip())
-            if filled > above:
-                if filled > most:
-                    widest, most = names, filled
-                columns = [find_column(field, names) for field in request.fields]
-                if None not in columns:
-                    while not names[-1].strip():
-                        names.pop()
-                    at = [column for column in columns if column is not None]
-                    spaced = 0 < len(names) - 1 <= head[reader.line_num - 1].count(delimiter + " ")
-                    found.append(_Header(reader.line_num, delimiter, names, at, spaced))
-                    break
-            # In a table of one column a blank row divides nothing, unless it is near the top.
-            above = 0 if not filled and reader.line_num <= 10 else max(above, filled)
-    if not found:
-        absent = next(field for field in request.fields if find_column(field, widest) is None)
-        raise Unreadable(0, missing_field(absent, widest) + " (a table needs a header row)")
-    return min(found, key=lambda header: header.line)
+    reader = _reader(head, delimiter, quotes, skipinitialspace=True)
+    rows = []
+    for cells in reader:
+        while cells and not cells[-1].strip():
+            cells.pop()
+        rows.append((reader.line_num, cells))
+    above, set_off = 0, False
+    for number, (line, cells) in enumerate(rows):
+        if len(cells) > above:
+            yield line, delimiter, cells
+        if not cells:
+            # In a table with blank rows all through, one says nothing.
+            next_two = rows[number + 1 : number + 3]
+            if above and not set_off and line <= _TITLE_LINES and all(row for _, row in next_two):
+                above, set_off = 0, True
+        elif above or len(cells) > 1 or not cells[0].startswith(("#", "sep=")):
+            above = max(above, len(cells))
 
 
 class _Table:

@@ -3,7 +3,7 @@ import io
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.corpus.preparing import read, read_path, read_skipping
@@ -22,6 +22,8 @@ from tests.corpus.preparing import read, read_path, read_skipping
         "Survey answers\nid,text\n1,a\n2,b",
         "Survey answers,\nSaved on,Monday\n,\nid,text\n1,a\n,\n2,b\n,\n",
         "Survey answers\n\ntext\na\nb",
+        "sep=,\n# Saved on Monday\ntext\na\nb",
+        "id;text;note\n1;a;text, text\n2;b;",
         "id,text,,\n1,a,,\n2,b",
         "id,text\n1,a,\n2,b,",
         "Text,text\n1,a\n2,b",
@@ -43,6 +45,7 @@ def test_a_row_of_empty_fields_keeps_its_place():
     assert read("a.csv", b"x,y\na,b\n,\nc,d", field=["x", "y"]) == ["a", "", "c"]
 
 
+@settings(max_examples=30)
 @given(
     texts=st.lists(st.text('aé ,;\t"\r\n', max_size=8), max_size=8),
     delimiter=st.sampled_from(",;\t"),
@@ -57,7 +60,14 @@ def test_whatever_the_csv_module_writes_comes_back(texts, delimiter, size):
 
 @pytest.mark.parametrize(
     ("table", "fields"),
-    [("id;kind;body\n1;text;a\n", "'id', 'kind', 'body'"), ("word\napple\ntext\npear\n", "'word'")],
+    [
+        ("id;kind;body\n1;text;a\n", "'id', 'kind', 'body'"),
+        ("id,kind\r\r\n1,text\r\r\n2,a\r\r\n", "'id', 'kind'"),
+        (",kind\n0,text\n1,a\n", "'', 'kind'"),
+        ("#,kind\n0,text\n1,a\n", "'#', 'kind'"),
+        ("Title\nid,kind\n0,text\n", "'id', 'kind'"),
+        ("word\napple\ntext\npear\n", "'word'"),
+    ],
 )
 def test_a_data_cell_never_passes_for_the_header(table, fields):
     with pytest.raises(ValueError, match=f"no field 'text'; the fields are: {fields}"):

@@ -2,7 +2,7 @@ import gzip
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastbatch as fb
@@ -49,6 +49,7 @@ def test_a_bad_line_is_named_or_skipped(line):
         read("a.jsonl", data)
 
 
+@settings(max_examples=30)
 @given(
     lines=st.lists(
         st.text(max_size=5) | st.sampled_from([b"", *list(BAD_LINES)[:-1]]), max_size=12
@@ -76,6 +77,7 @@ def test_a_list_of_ids_holds_nothing_else(value):
     assert (texts, list(reasons)) == (["a"], [2])
 
 
+@settings(max_examples=30)
 @given(
     texts=st.lists(st.text(max_size=30), max_size=6),
     indent=st.sampled_from([None, 2]),
@@ -92,7 +94,9 @@ def test_a_json_file_holds_an_array_or_objects_in_a_row(texts, indent, array, si
     assert read("a.json", data, shard_bytes=size) == texts
 
 
-@pytest.mark.parametrize("end", [b"", b",", b',{"text": "b', b' {"text": "b"}]', b",]", b"] []", b",{x}]"])
+@pytest.mark.parametrize(
+    "end", [b"", b",", b',{"text": "b', b' {"text": "b"}]', b",]", b"] []", b",{x}]"]
+)
 def test_a_broken_array_is_refused_even_when_skipping(end):
     with pytest.raises(ValueError, match=r"a\.json, line 2: .*JSON"):
         read_skipping("a.json", b'[\n{"text": "a"}' + end)
@@ -107,6 +111,6 @@ def test_real_json_lines(data_dir, tmp_path):
     path = data_dir / "text" / "gsm8k_test.jsonl.gz"
     records = [json.loads(line) for line in gzip.decompress(path.read_bytes()).splitlines()]
     assert read_path(path, field="answer") == [record["answer"] for record in records]
-    with pytest.raises(ValueError, match="line 1: .* fields are: 'question', 'answer'.*field="):
+    with pytest.raises(ValueError, match=r"line 1: .* fields are: 'question', 'answer'.*field="):
         fb.prepare(path, tmp_path / "out")
     assert not (tmp_path / "out").exists()

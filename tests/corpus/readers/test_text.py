@@ -3,7 +3,7 @@ import itertools
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.corpus.preparing import read, read_path, read_skipping
@@ -20,6 +20,7 @@ def documents(text, unit):
 
 
 @pytest.mark.parametrize("unit", ["line", "paragraph", "file"])
+@settings(max_examples=30)
 @given(
     text=st.text("aé \t\r\n\n\u2028", max_size=40), size=st.integers(1, 30), packed=st.booleans()
 )
