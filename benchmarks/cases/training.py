@@ -1,0 +1,133 @@
+"""A small causal model trained on real text, with random, clustered and packed batches."""
+
+import collections
+import copy
+import gzip
+import math
+import statistics
+import time
+
+import numpy as np
+
+import fastbatch as fb
+from benchmarks.case import Figure, Peer, Race, Setting, case
+from benchmarks.measure import version_of
+
+VOCABULARY = 2048
+STEP_TOKENS = 512
+EPOCH_TOKENS = 16_000
+ROUNDS = 3
+
+
+def paragraphs(setting: Setting):
+    """Paragraphs as word ids, in a seeded order, and what they are."""
+    if setting.data is None:
+        from pydoc_data.topics import topics
+
+        name, texts = "Python's documentation", "\n\n".join(topics.values()).split("\n\n")
+    else:
+        with gzip.open(
+            setting.data / "text/wikitext2_valid.txt.gz", "rt", encoding="utf-8"
+        ) as file:
+            name, texts = "WikiText-2", list(file)
+    rows = [words[:STEP_TOKENS] for words in map(str.split, texts) if len(words) > 1]
+    common = collections.Counter(word for row in rows for word in row).most_common(VOCABULARY - 1)
+    ids = {word: number for number, (word, _) in enumerate(common, 1)}
+    ragged = fb.Ragged.from_rows([[ids.get(word, 0) for word in row] for row in rows], "int32")
+    return ragged.take(fb.permutation(len(ragged), 0)), name
+
+
+def small_llama():
+    import torch
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 128, "intermediate_size": 512, "num_attention_heads": 2}
+    return LlamaForCausalLM(LlamaConfig(vocab_size=VOCABULARY, num_hidden_layers=2, **sizes))
+
+
+def summed_loss(model, loader):
+    import torch
+
+    with torch.no_grad():
+        return sum(model(**batch, num_items_in_batch=1).loss.item() for batch in loader)
+
+
+def train_epoch(model, optimizer, loader):
+    """The seconds it took, planning and collating included."""
+    start = time.perf_counter()
+    for batch in loader:
+        model(**batch).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return time.perf_counter() - start
+
+
+@case("training", "Scale")
+def training(setting: Setting):
+    packages = ("torch", "transformers")
+    if not all(map(version_of, packages)):
+        return []
+    import torch
+
+    from fastbatch.integrations.torch import data_loader
+    from fastbatch.integrations.transformers import Collator
+
+    rows, name = paragraphs(setting)
+    rows = rows[: np.searchsorted(rows.offsets, setting.size(EPOCH_TOKENS))]
+    lengths, tokens = rows.lengths, int(rows.lengths.sum())
+    # Each way takes about STEP_TOKENS real tokens a step.
+    ways = {
+        "random": (fb.group, {"batch_size": round(STEP_TOKENS / lengths.mean())}),
+        "clustered": (fb.cluster, {"max_tokens": STEP_TOKENS}),
+        "packed": (fb.pack, {"max_tokens": STEP_TOKENS}),
+    }
+    untrained, runs = small_llama(), {}
+    for way, (planner, options) in ways.items():
+        sampler = fb.BatchSampler(planner, lengths, **options)
+        model = copy.deepcopy(untrained)
+        optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True)
+        runs[way] = model, optimizer, data_loader(Collator(rows, packed=way == "packed"), sampler)
+
+    before = {way: summed_loss(model, loader) for way, (model, _, loader) in runs.items()}
+    if not all(math.isclose(loss, before["random"], rel_tol=1e-5) for loss in before.values()):
+        raise AssertionError(f"training: the batches give different losses: {before}")
+    rounds = [{way: train_epoch(*run) for way, run in runs.items()} for _ in range(ROUNDS)]
+
+    figures = []
+    for way, (model, _, loader) in runs.items():
+        rate = tokens / statistics.median(times[way] for times in rounds)
+        label = f"training on {way} batches"
+        described = f"{label}, {tokens:,} words of {name}"
+        figures.append(Figure(described, rate, "real tokens/s", packages=packages))
+        if way != "random":
+            gain = statistics.median(times["random"] / times[way] for times in rounds)
+            figures.append(Figure(f"{label}, speed", gain, "× random batches"))
+        loss = summed_loss(model, loader) / (tokens - len(rows))
+        figures.append(Figure(f"{label}, loss after {ROUNDS} epochs", loss, "nats"))
+    return figures
+
+
+@case("Collator", "Moving data")
+def collator(setting: Setting):
+    if not all(map(version_of, ("torch", "transformers"))):
+        return []
+    from fastbatch.integrations.transformers import Collator
+
+    rows, name = paragraphs(setting)
+    rows = rows[: setting.size(len(rows))]
+    batches, ours = fb.group(len(rows), 64).tolist(), Collator(rows, packed=True)
+
+    def flattening():
+        from transformers import DataCollatorWithFlattening
+
+        collate = DataCollatorWithFlattening(return_flash_attn_kwargs=True)
+        items = [{"input_ids": row} for row in rows.tolist()]
+        return lambda: [collate([items[row] for row in batch]) for batch in batches]
+
+    def agrees(ours, theirs):
+        return all(np.array_equal(a[key], b[key]) for a, b in zip(ours, theirs) for key in b)
+
+    peer = Peer("transformers DataCollatorWithFlattening", flattening, "transformers", agrees)
+    described = f"{len(rows):,} paragraphs of {name}, packed by 64, with labels"
+    return Race(described, lambda: list(map(ours, batches)), [peer])

@@ -1,0 +1,73 @@
+"""Prepares a loader for accelerate, leaving shards and epochs to its sampler."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from fastbatch.arrays.extras import require
+
+
+class _SamplersEpoch(int):
+    """An epoch that was read from the sampler, and so need not be told to it."""
+
+
+def prepare_loader(loader: Any, accelerator: Any) -> Any:
+    """`loader` as `accelerator.prepare` would return it, but with all its batches."""
+    if not isinstance(accelerator, require("accelerate", "transformers").Accelerator):
+        raise TypeError(f"accelerator must be an Accelerator, not {type(accelerator).__name__}")
+    processes = accelerator.num_processes
+    ranks = getattr(loader.batch_sampler, "world_size", processes)
+    # On a device mesh, several processes may rightly read the same batches.
+    if ranks != processes and getattr(accelerator, "torch_device_mesh", None) is None:
+        raise ValueError(
+            f"the sampler has world_size={ranks}, but accelerate runs {processes} processes; "
+            "pass it rank=accelerator.process_index and world_size=accelerator.num_processes"
+        )
+    return accelerator.prepare(_prepared_loader_type()(loader, accelerator))
+
+
+@functools.cache
+def _prepared_loader_type() -> Any:
+    base = require("accelerate.data_loader", "transformers").DataLoaderShard
+
+    class PreparedLoader(base):  # type: ignore[misc, valid-type]
+        _is_accelerate_prepared = True
+
+        def __init__(self, loader: Any, accelerator: Any) -> None:
+            # The base class would start a stateful loader at once, before its epoch is set or its
+            # state loaded, so it gets the real loader only afterwards. `_drop_last` tells
+            # `gather_for_metrics` that there are no filler rows to cut off.
+            super().__init__(
+                loader.dataset,
+                batch_sampler=loader.batch_sampler,
+                device=accelerator.device if accelerator.device_placement else None,
+                _non_blocking=accelerator.non_blocking,
+                _drop_last=True,
+            )
+            self.base_dataloader = loader
+            self.use_stateful_dataloader = hasattr(loader, "state_dict")
+            self.dl_state_dict: Any = None
+
+        # Every pass begins with `set_epoch(self.iteration)`. With a count of its own, from 0,
+        # that would erase an epoch or a position that the sampler was given.
+        @property
+        def iteration(self) -> int:
+            return _SamplersEpoch(getattr(self.batch_sampler, "epoch", 0))
+
+        @iteration.setter
+        def iteration(self, epoch: int) -> None:
+            pass
+
+        def set_epoch(self, epoch: int) -> None:
+            if not isinstance(epoch, _SamplersEpoch) and hasattr(self.batch_sampler, "set_epoch"):
+                self.batch_sampler.set_epoch(epoch)
+
+        def state_dict(self) -> Any:
+            return self.dl_state_dict or self.base_dataloader.state_dict()
+
+        def load_state_dict(self, state: Any) -> None:
+            self.base_dataloader.load_state_dict(state)
+            self.dl_state_dict = state
+
+    return PreparedLoader

@@ -1,0 +1,59 @@
+"""What `Trainer`'s evaluation needs when batches differ in size, in a step and between steps."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fastbatch.arrays.extras import require
+from fastbatch.integrations.collator import NO_LABEL
+
+
+class LossTally:
+    """The loss over all labels, from the losses that `Trainer` finds for each batch."""
+
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = trainer
+        self._torch = require("torch", "transformers")
+        self._steps: list[Any] = []
+        self._has_labels = False
+
+    def add(self, loss: Any, inputs: Any) -> None:
+        """Counts one batch. One without labels weighs as many as it has rows."""
+        labels = inputs.get("labels")
+        if labels is None:
+            count = require("accelerate.utils", "transformers").find_batch_size(inputs)
+        else:
+            shifted = getattr(self._trainer, "_loss_shifts_labels", False)
+            count = (labels[..., 1:] if shifted else labels).ne(NO_LABEL).sum()
+        pair = loss.float(), self._torch.as_tensor(count, device=loss.device).float()
+        self._steps.append(self._torch.stack(pair))
+        self._has_labels = labels is not None
+
+    def mean(self) -> float | None:
+        """The mean over all ranks, which must all call this. None if no batch had a loss."""
+        if not self._steps:
+            return None
+        trainer = self._trainer
+        by_rank = trainer.accelerator.gather(self._torch.stack(self._steps)[None]).cpu().double()
+        losses, counts = by_rank.unbind(-1)
+        counts_across_ranks = trainer.model_accepts_loss_kwargs or trainer.compute_loss_func
+        if self._has_labels and counts_across_ranks and trainer.args.average_tokens_across_devices:
+            # Each rank divided its sum by the mean count of the step, and not by its own.
+            counts = counts.mean(0).expand_as(losses)
+        return float((losses * counts)[counts > 0].sum() / counts.sum())
+
+
+def gather_uneven(accelerator: Any, data: Any) -> Any:
+    """Joins every rank's tensors along their first axis, whose size may differ between ranks."""
+    if accelerator.num_processes == 1:
+        return data
+    torch = require("torch", "transformers")
+
+    def gather(tensor: Any) -> Any:
+        tensor = torch.atleast_1d(tensor)
+        sizes = accelerator.gather(torch.tensor([len(tensor)], device=tensor.device)).tolist()
+        filler = tensor.new_zeros(max(sizes) - len(tensor), *tensor.shape[1:])
+        parts = accelerator.gather(torch.cat([tensor, filler])[None])
+        return torch.cat([part[:size] for part, size in zip(parts, sizes)])
+
+    return require("accelerate.utils", "transformers").recursively_apply(gather, data)

@@ -1,0 +1,85 @@
+"""`check_packing`: whether a model keeps the rows of a pack apart."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastbatch.arrays.extras import require
+from fastbatch.integrations.collator import Collator
+
+# The row under test is short and lies between long ones, so that a leak weighs as much as it can.
+_BEFORE, _MIDDLE, _AFTER = 12, 4, 8
+
+
+def check_packing(model: Any, *, position_start: int = 0) -> None:
+    """Raises `ValueError` unless `model` treats each row of a pack as if it came alone.
+
+    Many models accept a packed batch and silently let its rows attend to each other. This runs
+    four forward passes of at most 24 tokens, without gradients, and leaves the model as it was.
+    Call it with the attention implementation and autocast that training will use.
+
+    Args:
+        model: A Hugging Face model with an output for each token.
+        position_start: What the `Collator` is given.
+    """
+    torch = require("torch", "transformers")
+    if isinstance(model, (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel)):
+        model = model.module
+    if not isinstance(model, torch.nn.Module) or not hasattr(model, "get_input_embeddings"):
+        raise TypeError(f"model must be a Hugging Face model, not {type(model).__name__}")
+    name, embeddings = type(model).__name__, model.get_input_embeddings()
+    device = embeddings.weight.device
+
+    # Special tokens lie at the ends of a vocabulary.
+    low, count = embeddings.num_embeddings // 4, max(embeddings.num_embeddings // 2, 2)
+    tokens = np.arange(_BEFORE + _MIDDLE + _AFTER)
+    rows = [
+        row
+        for shift in (0, 1)
+        for row in np.split(low + (tokens + shift) % count, [_BEFORE, -_AFTER])
+    ]
+    collator = Collator(rows, packed=True, position_start=position_start)
+
+    def run(inputs: dict[str, Any]) -> Any:
+        moved = {k: v.to(device) if torch.is_tensor(v) else v for k, v in inputs.items()}
+        moved.pop("labels", None)
+        output = model(**moved)[0]
+        if output.shape[:2] != inputs["input_ids"].shape or output.ndim < 3:
+            raise ValueError(f"{name} gives one output for a whole pack: use packed=False")
+        if not output.isfinite().all():
+            raise ValueError(f"{name} gives NaN or infinite outputs, so it cannot be checked")
+        return output[0].float()
+
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        with torch.no_grad():
+            packed, other_neighbours, other_row = (
+                run(collator(pack))[_BEFORE:-_AFTER] for pack in ([0, 1, 2], [3, 1, 5], [0, 4, 2])
+            )
+            alone = run({"input_ids": torch.from_numpy(rows[1])[None], "use_cache": False})
+    finally:
+        for module, training in modes.items():
+            module.training = training
+
+    # Differences count against what changing the row itself does. Passes of one shape round alike,
+    # except where experts group the tokens by content.
+    scale, rounding = (packed - other_row).norm(), _rounding(torch, embeddings.weight)
+    has_experts = any("expert" in part for part, _ in model.named_parameters())
+    if (packed - other_neighbours).norm() > scale * max(1e-4, 4 * rounding * has_experts):
+        raise ValueError(f"{name} lets the rows of a pack see each other: use packed=False")
+    if (packed - alone).norm() > scale * max(1e-2, 16 * rounding):
+        raise ValueError(
+            f"{name} gives a packed row another output than it gives the row alone: its positions "
+            f"do not follow position_ids from position_start={position_start}"
+        )
+
+
+def _rounding(torch: Any, weight: Any) -> float:
+    """The relative rounding error of the arithmetic that the model runs in."""
+    device, dtype = weight.device.type, weight.dtype
+    if torch.is_autocast_enabled(device):
+        dtype = torch.get_autocast_dtype(device)
+    return float(torch.finfo(dtype if dtype.is_floating_point else torch.bfloat16).eps)

@@ -1,0 +1,92 @@
+"""PyTorch data loaders that fetch a whole batch at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from fastbatch.arrays.arguments import as_flag
+from fastbatch.arrays.extras import require
+from fastbatch.pipeline.sampler import BatchSampler
+
+__all__ = ["data_loader"]
+
+_SAMPLER_OPTIONS = ("batch_sampler", "batch_size", "dataset", "drop_last", "shuffle")
+
+
+class _Fetcher:
+    """A data set that PyTorch asks for all rows of a batch in one call."""
+
+    def __init__(self, fetch: Callable[[Any], Any], rows: int | None) -> None:
+        self.fetch, self.rows = fetch, rows
+
+    def __getitems__(self, indices: Any) -> Any:
+        return self.fetch(indices)
+
+    def __len__(self) -> int:
+        if self.rows is None:
+            raise TypeError("only a BatchSampler tells how many rows there are")
+        return self.rows
+
+
+def data_loader(
+    fetch: Callable[[Any], Any],
+    sampler: Iterable[Any],
+    *,
+    stateful: bool = False,
+    accelerator: Any = None,
+    **loader_options: Any,
+) -> Any:
+    """A PyTorch `DataLoader` that calls `fetch(row numbers)` once for each batch of `sampler`.
+
+    NumPy arrays in the result become tensors without a copy. Workers share memory-mapped rows,
+    however they are started.
+
+    Args:
+        fetch: Makes a batch, as `windows.take`, `functools.partial(pad, rows)` and a `Collator` do.
+            It must pickle unless the workers are forked.
+        sampler: A `BatchSampler`, or a `Plan` or list of this rank's batches.
+        stateful: Gives torchdata's `StatefulDataLoader`, whose state counts only the batches
+            handed out, and not those that workers have drawn ahead.
+        accelerator: An `accelerate.Accelerator`. The loader is prepared for it without being
+            sharded a second time.
+        **loader_options: For the `DataLoader`, such as `num_workers` and `pin_memory`.
+
+    >>> import functools, fastbatch as fb
+    >>> rows = fb.Ragged.from_rows([[1, 2], [3], [4]])
+    >>> for batch in data_loader(functools.partial(fb.pad, rows), fb.group(3, 2)):
+    ...     print(batch.tolist())
+    [[1, 2], [3, 0]]
+    [[4]]
+    """
+    if not callable(fetch):
+        raise TypeError(
+            "fetch must be a function of row numbers, such as windows.take or "
+            f"functools.partial(fastbatch.pad, rows), not {type(fetch).__name__}"
+        )
+    if not isinstance(sampler, Iterable) or isinstance(sampler, (str, bytes)):
+        raise TypeError(
+            f"sampler must be a BatchSampler, a Plan or a list of batches, "
+            f"not {type(sampler).__name__}"
+        )
+    if hasattr(sampler, "__next__"):
+        raise TypeError("sampler must not be an iterator, which would be empty after one epoch")
+    for option in _SAMPLER_OPTIONS:
+        if option in loader_options:
+            raise TypeError(f"data_loader takes no {option}: fetch and sampler make the batches")
+
+    data = require("torch.utils.data", "torch")
+    loader_type = data.DataLoader
+    if as_flag(stateful, "stateful"):
+        if not loader_options.get("in_order", True):
+            raise ValueError("stateful=True needs in_order=True, or a resumed run would lose rows")
+        loader_type = require("torchdata.stateful_dataloader", "torch").StatefulDataLoader
+    if loader_options.get("collate_fn") is None:
+        loader_options["collate_fn"] = data.default_convert
+    rows = sampler._recipe.rows if isinstance(sampler, BatchSampler) else None
+    loader = loader_type(_Fetcher(fetch, rows), batch_sampler=sampler, **loader_options)
+    if accelerator is None:
+        return loader
+    from fastbatch.integrations.accelerate import prepare_loader
+
+    return prepare_loader(loader, accelerator)

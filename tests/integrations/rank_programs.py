@@ -1,0 +1,116 @@
+"""What each process of test_ranks.py runs: `python rank_programs.py PROGRAM FOLDER`."""
+
+import copy
+import datetime
+import functools
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+from language_models import (
+    VOCABULARY,
+    loss_row_by_row,
+    numbered_rows,
+    recording_trainer,
+    small_model,
+)
+
+import fastbatch as fb
+from fastbatch.integrations.torch import data_loader
+from fastbatch.integrations.transformers import Collator
+
+ROWS = fb.Ragged.from_rows(numbered_rows(61))
+STEPS_BEFORE_KILL = 3
+
+
+def new_sampler():
+    return fb.BatchSampler(fb.cluster, ROWS.lengths, seed=1, max_tokens=40)
+
+
+def plain_loop(folder, report):
+    """Trains to the end of the second epoch. A run from scratch is killed within that epoch."""
+    import torch
+
+    model = torch.nn.Embedding(VOCABULARY, 4)
+    sampler, checkpoint = new_sampler(), folder / "checkpoint.pt"
+    if resumed := checkpoint.exists():
+        saved = torch.load(checkpoint)
+        model.load_state_dict(saved["model"])
+        sampler.load_state_dict(saved["sampler"])
+    parallel = torch.nn.parallel.DistributedDataParallel(model)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    fetch = functools.partial(fb.pad, ROWS)
+    loader = data_loader(fetch, sampler, num_workers=1, multiprocessing_context="fork")
+    for epoch in range(sampler.epoch, 2):
+        for step, batch in enumerate(loader, 1):
+            parallel(batch).square().mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            report(f"epoch {epoch}", batch[:, 0].tolist())
+            if not resumed and (epoch, step) == (1, STEPS_BEFORE_KILL):
+                if sampler.rank == 0:
+                    state = {"model": model.state_dict(), "sampler": sampler.state_dict(step)}
+                    torch.save(state, checkpoint)
+                torch.distributed.barrier()
+                os.kill(os.getpid(), signal.SIGKILL)
+    report("weights", model.weight.sum().item())
+
+
+def hugging_face(folder, report):
+    from accelerate import Accelerator
+
+    accelerator = Accelerator(cpu=True)
+    loader = data_loader(functools.partial(fb.pad, ROWS), new_sampler(), accelerator=accelerator)
+    loader = accelerator.prepare(loader)
+    for epoch in range(2):
+        for batch in loader:
+            gathered = accelerator.gather_for_metrics(batch[:, 0].tolist())
+            report(f"accelerate {epoch}", gathered)
+
+    collator = Collator(ROWS)
+    arguments = {"num_train_epochs": 2, "save_strategy": "steps", "save_steps": 11}
+    keywords = {"train_dataset": collator, "batch_sampler": new_sampler()}
+    trainer = recording_trainer(folder, arguments, **keywords)
+    trainer.train()
+    report("trained", trainer.seen)
+    resumed = recording_trainer(folder, {"num_train_epochs": 2}, **keywords)
+    resumed.train(str(folder / "checkpoint-11"))
+    report("resumed", resumed.seen)
+
+    model = small_model()
+    report("true loss", loss_row_by_row(model, ROWS.tolist()))
+    for across_ranks in (True, False):
+        trainer = recording_trainer(
+            folder,
+            {"average_tokens_across_devices": across_ranks},
+            copy.deepcopy(model),
+            eval_dataset=collator,
+            eval_batch_sampler=new_sampler(),
+            compute_metrics=lambda output: {"labels": int((output.label_ids >= 0).sum())},
+        )
+        metrics = trainer.evaluate()
+        report("evaluated", [metrics["eval_loss"], metrics["eval_labels"]])
+    report("predicted", [row[row >= 0].tolist() for row in trainer.predict(collator).label_ids])
+
+
+def main(program, folder):
+    import torch.distributed
+
+    rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    torch.distributed.init_process_group(
+        "gloo",
+        init_method=f"file://{folder}/meeting-of-{world_size}",
+        rank=rank,
+        world_size=world_size,
+        timeout=datetime.timedelta(minutes=5),
+    )
+    with open(folder / f"{rank}-of-{world_size}.jsonl", "w", buffering=1) as log:
+        globals()[program](folder, lambda *entry: print(json.dumps(entry), file=log))
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]))

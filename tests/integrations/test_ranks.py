@@ -1,0 +1,89 @@
+"""Real `torch.distributed` processes, which meet through a file and talk over loopback."""
+
+import collections
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.integrations.language_models import numbered_rows
+
+pytestmark = pytest.mark.frameworks
+
+ROWS = numbered_rows(61)
+EVERY_ROW = list(range(61))
+
+
+def run_ranks(program, folder, world_size, exit_code=0):
+    """What each rank reported, by name."""
+    environment = {
+        **os.environ,
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        "MASTER_ADDR": "127.0.0.1",
+        "HF_HUB_OFFLINE": "1",
+        "OMP_NUM_THREADS": "1",
+        "WORLD_SIZE": str(world_size),
+        "LOCAL_WORLD_SIZE": str(world_size),
+    }
+    command = [sys.executable, Path(__file__).with_name("rank_programs.py"), program, folder]
+    with contextlib.ExitStack() as stack:
+        processes = []
+        for rank in map(str, range(world_size)):
+            own = {**environment, "RANK": rank, "LOCAL_RANK": rank}
+            processes.append(stack.enter_context(subprocess.Popen(command, env=own)))
+            stack.callback(processes[-1].kill)
+        assert [process.wait() for process in processes] == [exit_code] * world_size
+    reports = [collections.defaultdict(list) for _ in range(world_size)]
+    for rank, report in enumerate(reports):
+        for line in (folder / f"{rank}-of-{world_size}.jsonl").read_text().splitlines():
+            name, value = json.loads(line)
+            report[name].append(value)
+    return reports
+
+
+def rows_of(*batch_lists):
+    return sorted(row for batches in batch_lists for batch in batches for row in batch)
+
+
+def test_two_ranks_killed_in_mid_epoch_go_on_as_three_with_exactly_the_rest(tmp_path):
+    two = run_ranks("plain_loop", tmp_path, 2, exit_code=-signal.SIGKILL)
+    assert len(two[0]["epoch 0"]) == len(two[1]["epoch 0"])
+    assert rows_of(*(rank["epoch 0"] for rank in two)) == EVERY_ROW
+    assert [len(rank["epoch 1"]) for rank in two] == [3, 3]
+    assert two[0]["epoch 1"] != two[0]["epoch 0"][:3]
+
+    three = run_ranks("plain_loop", tmp_path, 3)
+    assert len({len(rank["epoch 1"]) for rank in three}) == 1
+    assert rows_of(*(rank["epoch 1"] for rank in two + three)) == EVERY_ROW
+    assert three[0]["weights"] == three[1]["weights"] == three[2]["weights"] != []
+
+
+class TestHuggingFaceOnTwoRanks:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def ranks(tmp_path_factory):
+        return run_ranks("hugging_face", tmp_path_factory.mktemp("ranks"), 2)
+
+    def test_accelerate_gathers_every_row_once_in_each_epoch(self, ranks):
+        first, second = ranks[0]["accelerate 0"], ranks[0]["accelerate 1"]
+        assert rows_of(first) == rows_of(second) == EVERY_ROW and first != second
+
+    def test_trainer_sees_every_row_once_and_resumes(self, ranks):
+        seen = [rank["trained"][0] for rank in ranks]
+        steps = len(seen[0]) // 2
+        assert rows_of(*(batches[:steps] for batches in seen)) == EVERY_ROW
+        assert rows_of(*(batches[steps:] for batches in seen)) == EVERY_ROW
+        assert steps < 11 < 2 * steps
+        assert [rank["resumed"][0] for rank in ranks] == [batches[11:] for batches in seen]
+
+    def test_evaluation_counts_every_label_once(self, ranks):
+        labels = sum(len(row) - 1 for row in ROWS)
+        for rank in ranks:
+            expected = [pytest.approx(rank["true loss"][0], abs=1e-5), labels]
+            assert rank["evaluated"] == [expected, expected]
+            assert rank["predicted"] == [[row[1:] for row in ROWS]]

@@ -1,0 +1,162 @@
+import copy
+import functools
+import itertools
+
+import numpy as np
+import pytest
+
+import fastbatch as fb
+from fastbatch.integrations.torch import data_loader
+
+pytestmark = pytest.mark.frameworks
+
+LENGTHS = np.arange(20) % 5 + 1
+ROWS = fb.Ragged.from_lengths(np.repeat(np.arange(20), LENGTHS), LENGTHS)
+FETCH = functools.partial(fb.pad, ROWS)
+FORKED = {"num_workers": 2, "multiprocessing_context": "fork"}
+
+
+def new_sampler(max_tokens=10):
+    return fb.BatchSampler(fb.cluster, LENGTHS, seed=3, max_tokens=max_tokens)
+
+
+def epochs_of(sampler, count):
+    return [list(sampler) for _ in range(count)]
+
+
+def rows_of(batches):
+    return [batch[:, 0].tolist() for batch in batches]
+
+
+@pytest.fixture(params=["alone", "accelerate"])
+def accelerator(request):
+    from accelerate import Accelerator
+
+    return Accelerator(cpu=True) if request.param == "accelerate" else None
+
+
+@pytest.mark.parametrize("stateful", [False, True])
+@pytest.mark.parametrize("options", [{}, FORKED, {**FORKED, "persistent_workers": True}])
+def test_each_epoch_has_every_row_once_in_a_new_order(options, stateful, accelerator):
+    loader = data_loader(
+        FETCH, new_sampler(), stateful=stateful, accelerator=accelerator, **options
+    )
+    expected = epochs_of(new_sampler(), 3)
+    assert expected[0] != expected[1]
+    for batches in expected:
+        assert len(loader) == len(batches) and len(loader.dataset) == 20
+        assert rows_of(loader) == batches
+        assert sorted(itertools.chain(*batches)) == list(range(20))
+
+
+def test_spawned_persistent_workers_share_the_maps_and_follow_the_epochs(tmp_path):
+    np.save(tmp_path / "series.npy", np.arange(22.0)[:, None])
+    series = np.load(tmp_path / "series.npy", mmap_mode="r+")
+    windows = fb.Windows(series, 2, targets=series, lead=1)
+    sampler = fb.BatchSampler(fb.group, len(windows), batch_size=6)
+    first, second = epochs_of(copy.copy(sampler), 2)
+    options = {"num_workers": 2, "multiprocessing_context": "spawn", "persistent_workers": True}
+    loader = data_loader(windows.take, sampler, **options)
+    assert [x[:, 0, 0].tolist() for x, _ in loader] == first
+    series += 100  # a worker with a copy of its own would not see this
+    assert [(y[:, 0, 0] - 102).tolist() for _, y in loader] == second != first
+
+
+def test_a_batch_is_one_call_and_becomes_a_tensor_without_a_copy():
+    calls, results = [], []
+
+    def fetch(indices):
+        calls.append(list(indices))
+        results.append(FETCH(indices))
+        return {"ids": results[-1]}
+
+    plan = fb.group(20, 8, seed=0)
+    batches = list(data_loader(fetch, plan))
+    assert calls == plan.tolist()
+    assert [batch["ids"].data_ptr() for batch in batches] == [r.ctypes.data for r in results]
+    assert list(data_loader(fetch, [])) == []
+    flat = next(iter(data_loader(functools.partial(fb.flatten, ROWS), [[1, 2]])))
+    assert flat.cu_seqlens.diff().tolist() == [2, 3] and flat.max_length == 3
+
+
+def test_a_position_saved_behind_the_workers_resumes_with_the_next_batch(accelerator):
+    expected = epochs_of(new_sampler(), 4)
+    for used in (3, len(expected[2]) - 1):
+        sampler = new_sampler()
+        sampler.set_epoch(2)
+        batches = iter(data_loader(FETCH, sampler, accelerator=accelerator, **FORKED))
+        assert rows_of(itertools.islice(batches, used)) == expected[2][:used]
+        resumed = new_sampler()
+        resumed.load_state_dict(sampler.state_dict(consumed=used))
+        loader = data_loader(FETCH, resumed, accelerator=accelerator, **FORKED)
+        assert rows_of(loader) == expected[2][used:]
+        assert rows_of(loader) == expected[3]
+
+
+@pytest.mark.parametrize("max_tokens", [12, 40], ids=["long epochs", "shorter than the prefetch"])
+@pytest.mark.parametrize("options", [{}, FORKED, {**FORKED, "persistent_workers": True}])
+def test_a_stateful_loader_resumes_from_every_position(options, max_tokens, accelerator):
+    def new_loader():
+        sampler = new_sampler(max_tokens)
+        return data_loader(FETCH, sampler, stateful=True, accelerator=accelerator, **options)
+
+    loader, given = new_loader(), 0
+    states = [(0, copy.deepcopy(loader.state_dict()))]
+    for _ in range(2):
+        for _ in loader:
+            given += 1
+            states.append((given, copy.deepcopy(loader.state_dict())))
+        states.append((given, copy.deepcopy(loader.state_dict())))
+    expected = list(itertools.chain(*epochs_of(new_sampler(max_tokens), 6)))
+    for given, state in states:
+        loader = new_loader()
+        loader.load_state_dict(state)
+        batches = rows_of(loader) + rows_of(loader)
+        assert batches and batches == expected[given : given + len(batches)], given
+
+
+def test_accelerate_forwards_set_epoch_and_saves_the_position(tmp_path):
+    from accelerate import Accelerator
+
+    expected = epochs_of(new_sampler(), 3)[2]
+    accelerator = Accelerator(cpu=True)
+    loader = data_loader(FETCH, new_sampler(), stateful=True, accelerator=accelerator, **FORKED)
+    assert accelerator.prepare(loader) is loader
+    loader.set_epoch(2)
+    assert rows_of(itertools.islice(loader, 3)) == expected[:3]
+    accelerator.save_state(tmp_path)
+
+    accelerator = Accelerator(cpu=True)
+    loader = data_loader(FETCH, new_sampler(), stateful=True, accelerator=accelerator, **FORKED)
+    accelerator.load_state(tmp_path)
+    assert rows_of(loader) == expected[3:]
+
+
+def test_accelerate_refuses_a_sampler_for_another_number_of_processes():
+    from accelerate import Accelerator
+
+    sampler = fb.BatchSampler(fb.group, 20, rank=0, world_size=2, batch_size=2)
+    with pytest.raises(ValueError, match="world_size=2, but accelerate runs 1"):
+        data_loader(FETCH, sampler, accelerator=Accelerator(cpu=True))
+
+
+def test_a_workers_error_reaches_the_loop():
+    with pytest.raises(IndexError, match="row 20"):
+        list(data_loader(FETCH, [[0], [20]], **FORKED))
+
+
+@pytest.mark.parametrize(
+    "options, error, message",
+    [
+        ({"fetch": ROWS}, TypeError, "fetch must be a function"),
+        ({"sampler": 32}, TypeError, "sampler must be"),
+        ({"sampler": iter([[0]])}, TypeError, "empty after one epoch"),
+        ({"batch_size": 4}, TypeError, "takes no batch_size"),
+        ({"stateful": "yes"}, TypeError, "stateful"),
+        ({"stateful": True, "in_order": False}, ValueError, "would lose rows"),
+        ({"accelerator": "cpu"}, TypeError, "must be an Accelerator"),
+    ],
+)
+def test_bad_arguments_are_named(options, error, message):
+    with pytest.raises(error, match=message):
+        data_loader(**{"fetch": FETCH, "sampler": [[0]], **options})

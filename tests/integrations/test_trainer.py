@@ -1,0 +1,185 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import fastbatch as fb
+from fastbatch.integrations.transformers import Collator
+from tests.integrations.language_models import (
+    loss_row_by_row,
+    numbered_rows,
+    recording_trainer,
+    small_model,
+)
+
+pytestmark = pytest.mark.frameworks
+
+ROWS = numbered_rows()
+PACKED, PADDED = Collator(ROWS, packed=True), Collator(ROWS)
+
+
+def new_sampler(collator=PACKED, seed=0, **options):
+    """Its epochs differ in length."""
+    options = {"max_tokens": 40, "method": "sequential", **options}
+    return fb.BatchSampler(fb.pack, collator.lengths, seed=seed, **options)
+
+
+def packed_trainer(folder, sampler=None, **arguments):
+    sampler = new_sampler() if sampler is None else sampler
+    return recording_trainer(folder, arguments, train_dataset=PACKED, batch_sampler=sampler)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"num_train_epochs": 4},
+        {"max_steps": 16, "gradient_accumulation_steps": 3},
+        {"num_train_epochs": 4, "dataloader_num_workers": 2, "dataloader_persistent_workers": True},
+    ],
+)
+def test_every_row_comes_once_in_epochs_of_different_lengths(tmp_path, arguments):
+    sampler = new_sampler()
+    sizes = [len(list(sampler)) for _ in range(4)]
+    assert sizes[0] < max(sizes)
+    trainer = packed_trainer(tmp_path, sampler, **arguments)
+    trainer.train()
+    assert len(trainer.seen) == 4 * max(sizes) and sampler.num_batches is None
+    epochs = np.reshape(list(itertools.chain(*trainer.seen)), (4, 40)).tolist()
+    assert all(sorted(rows) == list(range(40)) for rows in epochs)
+    assert len(set(map(tuple, epochs))) == 4
+
+
+def test_packed_and_padded_batches_train_alike(tmp_path):
+    logs = []
+    for collator in (PACKED, PADDED):
+        arguments = {"max_steps": 3, "gradient_accumulation_steps": 2, "logging_steps": 1}
+        trainer = recording_trainer(
+            tmp_path, arguments, data_collator=collator, batch_sampler=new_sampler()
+        )
+        trainer.train()
+        logs.append([(log["loss"], log["grad_norm"]) for log in trainer.state.log_history[:3]])
+    np.testing.assert_allclose(*logs, rtol=1e-4)
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    arguments = {"num_train_epochs": 3, "gradient_accumulation_steps": 4}
+    folder = tmp_path_factory.mktemp("checkpoints")
+    trainer = packed_trainer(folder, save_strategy="steps", save_steps=1, **arguments)
+    trainer.train()
+    return trainer, folder, arguments
+
+
+@pytest.mark.parametrize("step", [1, 3, 4, 8])
+def test_a_resumed_run_ends_with_the_same_weights(finished, tmp_path, step):
+    import torch
+
+    whole, folder, arguments = finished
+    trainer = packed_trainer(tmp_path, **arguments)
+    trainer.train(str(folder / f"checkpoint-{step}"))
+    per_epoch = len(whole.seen) // 3
+    epochs, steps = divmod(step, whole.state.global_step // 3)
+    assert trainer.seen == whole.seen[epochs * per_epoch + 4 * steps :]
+    torch.testing.assert_close(trainer.model.state_dict(), whole.model.state_dict())
+
+
+def test_a_checkpoint_of_other_batches_is_refused(finished, tmp_path):
+    _, folder, arguments = finished
+    with pytest.raises(ValueError, match="data, seed or options changed"):
+        packed_trainer(folder, new_sampler(seed=1), **arguments).train(True)
+    with pytest.raises(ValueError, match="gradient_accumulation_steps changed from 4 to 1"):
+        packed_trainer(folder, num_train_epochs=3).train(True)
+    record = folder / "checkpoint-2" / "batch_sampler.json"
+    whole = record.read_text()
+    for damaged in ("", whole[:-9], "[]", "{}", whole.replace('epoch": 1', 'epoch": null, "": 1')):
+        record.write_text(damaged)
+        with pytest.raises(ValueError, match="missing or damaged"):
+            packed_trainer(tmp_path, **arguments).train(str(record.parent))
+    trainer = packed_trainer(tmp_path, ignore_data_skip=True, **arguments)
+    trainer.train(str(record.parent))
+    assert sorted(list(itertools.chain(*trainer.seen))[:40]) == list(range(40))
+
+
+@pytest.mark.parametrize("collator", [PACKED, PADDED], ids=repr)
+def test_eval_loss_is_the_mean_over_all_labels_however_they_are_batched(tmp_path, collator):
+    model = small_model()
+    expected = {"all": loss_row_by_row(model, ROWS), "last": loss_row_by_row(model, ROWS[30:])}
+    trainer = recording_trainer(
+        tmp_path,
+        {"per_device_eval_batch_size": 3},
+        model,
+        data_collator=collator,
+        eval_dataset={"all": collator, "last": range(30, 40)},
+        eval_batch_sampler={
+            "all": new_sampler(),
+            "last": fb.BatchSampler(fb.cluster, collator.lengths[30:], batch_size=9),
+        },
+    )
+    for _ in range(2):
+        metrics = trainer.evaluate()
+        for name, loss in expected.items():
+            assert metrics[f"eval_{name}_loss"] == pytest.approx(loss, abs=1e-5)
+    other = trainer.evaluate(Collator(ROWS[30:]))
+    assert other["eval_loss"] == pytest.approx(expected["last"], abs=1e-5)
+
+
+def test_evaluating_with_the_training_sampler_leaves_the_epoch_whole(tmp_path):
+    sampler = new_sampler()
+    trainer = recording_trainer(
+        tmp_path,
+        {"num_train_epochs": 1, "eval_strategy": "steps", "eval_steps": 4},
+        train_dataset=PACKED,
+        eval_dataset=PACKED,
+        batch_sampler=sampler,
+        eval_batch_sampler=sampler,
+    )
+    trainer.train()
+    assert trainer.seen == list(new_sampler())
+    assert sum("eval_loss" in log for log in trainer.state.log_history) >= 2
+
+
+def test_predictions_come_in_row_order(tmp_path):
+    output = recording_trainer(tmp_path, {"per_device_eval_batch_size": 7}).predict(PADDED)
+    assert len(output.predictions) == 40
+    assert [row[row >= 0].tolist() for row in output.label_ids] == [row[1:] for row in ROWS]
+
+
+@pytest.mark.parametrize("use_sampler", [True, False])
+@pytest.mark.parametrize("kind", ["datasets", "list"])
+def test_other_data_sets_and_collators_work_with_a_sampler_or_without(tmp_path, kind, use_sampler):
+    from datasets import Dataset
+    from transformers import DataCollatorWithFlattening
+
+    items = [{"input_ids": row, "text": "unused"} for row in ROWS]
+    dataset = Dataset.from_list(items) if kind == "datasets" else items
+    trainer = recording_trainer(
+        tmp_path,
+        {"num_train_epochs": 1},
+        train_dataset=dataset,
+        eval_dataset=dataset,
+        data_collator=DataCollatorWithFlattening(return_flash_attn_kwargs=True),
+        batch_sampler=new_sampler() if use_sampler else None,
+    )
+    trainer.train()
+    assert sorted(itertools.chain(*trainer.seen)) == list(range(40))
+    assert (trainer.seen == list(new_sampler())) == use_sampler
+    assert np.isfinite(trainer.evaluate()["eval_loss"])
+
+
+def test_a_sampler_that_would_lose_rows_is_refused(tmp_path):
+    used, loaded = new_sampler(), new_sampler()
+    next(iter(used))
+    loaded.load_state_dict(used.state_dict())
+    for sampler, error, message in [
+        (new_sampler(Collator(ROWS[1:])), ValueError, "has 39 rows, but train_dataset has 40"),
+        (new_sampler(rank=0, world_size=2), ValueError, "world_size=2, but 1 ranks"),
+        (loaded, ValueError, "loaded position"),
+        (fb.group(40, 4), TypeError, "must be a BatchSampler, not Plan"),
+    ]:
+        with pytest.raises(error, match=message):
+            packed_trainer(tmp_path, sampler).train()
+    with pytest.raises(ValueError, match="needs a batch_sampler"):
+        recording_trainer(tmp_path, {}, train_dataset=PACKED).train()
+    with pytest.raises(TypeError, match="needs train_dataset"):
+        recording_trainer(tmp_path, {}, batch_sampler=used).train()
+    assert len(packed_trainer(tmp_path, used).get_train_dataloader()) >= len(used)
