@@ -25,8 +25,9 @@ MAX_ROWS = 1_000_000_000  # of a histogram, which a few bytes can make larger th
 _TITLE_LINES = 20
 _LENGTH_NAMES = {"length", "lengths", "len"}
 _COUNT_NAMES = {"count", "counts", "frequency", "freq"}
-_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "inf", "true", "false"}
+_MISSING = {"na", "n/a", "nan", "null", "none", "inf", "true", "false"}
 _DELIMITERS = ",;\t| "
+_COMMENT = re.compile(r"#(?![A-Z][A-Z/0]+[!?]|N/A)")  # not a spreadsheet's #DIV/0! or #N/A
 _PLAIN = re.compile(r"[0-9]{1,18}")
 _DECIMAL = re.compile(r"\+?[0-9]{1,30}(\.[0-9]{0,30})?([eE][-+]?[0-9]{1,2})?")
 _SPACED_THOUSANDS = re.compile(r"[0-9]{1,3}([\xa0\u202f'’_][0-9]{3}){1,6}")
@@ -97,7 +98,7 @@ def _from_text(text: str, field: str | None, path: Path) -> Int64Array:
         try:
             if any(cells[layout.columns :]) or len(cells) <= max(layout.length, layout.repeat or 0):
                 raise ValueError(
-                    f"there are {len(cells)} cells, and {layout.columns} in the header"
+                    f"the header has {layout.columns} cells, and this line {len(cells)}"
                 )
             found.append(_integer(cells[layout.length]))
             if layout.repeat is not None:
@@ -150,21 +151,28 @@ def _find_header(head: list[str], field: str | None) -> _Layout | None:
 
 
 def _one_a_line(head: list[str], field: str | None, path: Path) -> _Layout:
-    skip = next((number for number, line in enumerate(head) if _is_data(line)), 0)
-    titles = [line.strip("\"' \t") for line in head[:skip] if line.strip()]
-    if field is not None and field.lower() not in (title.lower() for title in titles):
+    wanted = _LENGTH_NAMES if field is None else {field.strip().lower()}
+    above = itertools.takewhile(lambda line: not _is_data(line), head)
+    titles = [line.strip("\"' \t") for line in above]
+    for number, title in enumerate(titles):
+        if title.lstrip("# ").lower() in wanted:
+            return _Layout(number + 1, None)
+    if field is not None:
         raise ValueError(f"no header names the column {field!r}; the file begins {head[:1]}")
+    if len(titles) == len(head):  # no number is in sight, so this is no title
+        return _Layout(0, None)
     for title in titles:
-        if not title.startswith("#") and title.lower() not in (*_LENGTH_NAMES, field):
+        if title and not _COMMENT.match(title):
             warnings.warn(f"{path}: taking {title[:80]!r} for a title", stacklevel=1)
-    return _Layout(skip, None)
+    return _Layout(len(titles), None)
 
 
 def _is_data(line: str) -> bool:
     """Whether a line is meant as a number, even a bad one, and so must not pass for a title."""
-    line = line.strip("\"' \t,;")
-    starts_as_number = re.match(r"[-−+.(\[]?\d", line) and not re.search(r"\s[^\W\d]{2}", line)
-    return bool(starts_as_number) or line.lower() in _MISSING
+    cell = line.strip("\"' \t,;")
+    starts_as_number = re.match(r"[-−+.(\[]?\d", cell) and not re.search(r"\s[^\W\d]{2}", cell)
+    is_error = cell.startswith("#") and not _COMMENT.match(cell)
+    return bool(starts_as_number) or is_error or cell.lower() in _MISSING or line == '""'
 
 
 def _records(body: str, layout: _Layout) -> Iterator[tuple[int, list[str]]]:
@@ -172,13 +180,13 @@ def _records(body: str, layout: _Layout) -> Iterator[tuple[int, list[str]]]:
     if layout.delimiter is None:
         for number, line in enumerate(io.StringIO(body), layout.skip + 1):
             line = line.strip().rstrip(",;")
-            if line and not line.startswith("#"):
+            if line and not _COMMENT.match(line):
                 yield number, [line.strip('"')]
         return
     reader = _reader(io.StringIO(body), layout.delimiter)
     for cells in reader:
         cells = [cell.strip() for cell in cells]
-        if any(cells) and not (cells[0].startswith("#") and len(cells) != layout.columns):
+        if any(cells) and not (_COMMENT.match(cells[0]) and len(cells) != layout.columns):
             yield layout.skip + reader.line_num, cells
 
 
