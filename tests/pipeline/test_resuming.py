@@ -265,3 +265,13 @@ def test_other_versions_and_other_objects_are_named():
         sampler().load_state_dict({"version": 2})
     with pytest.raises(TypeError, match="not str"):
         sampler().load_state_dict(FIXTURE.read_text())
+
+
+@pytest.mark.large
+def test_the_fingerprint_reads_past_2_to_the_31_rows():
+    lengths = np.zeros(2**31 + 5, np.int8)
+    before = fingerprint(lengths)
+    lengths[-1] = -1
+    assert fingerprint(lengths) != before
+    with pytest.raises(ValueError, match=f"row {2**31 + 4}"):
+        fb.BatchSampler(fb.group, lengths, batch_size=1)

@@ -36,6 +36,20 @@ def test_each_pass_is_the_next_epochs_shard(rank, world_size):
         assert list(s) == epoch(number, rank, world_size)
 
 
+@pytest.mark.parametrize(
+    ("planner", "options"),
+    [
+        (fb.bucket, {"buckets": [8, 16, 24], "max_tokens": 72}),
+        (fb.pack, {"max_tokens": 64}),
+        (fb.pack, {"max_tokens": 64, "method": "sequential"}),
+    ],
+)
+def test_the_other_planners_give_each_row_once(planner, options):
+    ranks = [fb.BatchSampler(planner, LENGTHS, rank=r, world_size=4, **options) for r in range(4)]
+    steps = list(zip(*ranks, strict=True))
+    assert sorted(row for step in steps for batch in step for row in batch) == list(range(60))
+
+
 def test_batches_are_lists_of_int():
     batch = next(iter(sampler()))
     assert type(batch) is list and {type(row) for row in batch} == {int}
