@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 import statistics
 import subprocess
 import sys
@@ -124,7 +125,13 @@ def import_time(setting: Setting):
         "import numpy, time; start = time.perf_counter(); import fastbatch;"
         "print(time.perf_counter() - start)"
     )
-    seconds = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(9)]
+    # With bytecode, as an installed package has it; the first run writes it.
+    environment = os.environ | {
+        "PYTHONDONTWRITEBYTECODE": "",
+        "PYTHONPYCACHEPREFIX": str(setting.scratch),
+    }
+    command = [sys.executable, "-c", code]
+    seconds = [float(subprocess.check_output(command, env=environment)) for _ in range(10)][1:]
     median = statistics.median(seconds) * 1e3
     return [Figure("import fastbatch, beyond NumPy", median, "ms", "under 30 ms", median < 30)]
 
