@@ -110,7 +110,8 @@ def epoch_race(sets, batches, pairs_of=lambda pair: [pair]):
     peer = Peer(
         "classic", lambda: epoch(theirs), agrees=lambda *_: contents(ours) == contents(theirs)
     )
-    return Race(described, epoch(ours), [peer])
+    whole = next(ours.get_batches(ours.num_examples))[1].data.values()
+    return Race(described, epoch(ours), [peer], limit=lambda: list(map(tuple, whole)))
 
 
 @case("get_batches", SECTION, target=10, goal=25)

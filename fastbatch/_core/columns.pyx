@@ -8,9 +8,11 @@ from collections import defaultdict
 
 cimport cython
 cimport numpy as cnp
+from cpython.dict cimport PyDict_Next
 from cpython.list cimport PyList_New
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.stdint cimport int64_t
 
 from fastbatch._core.buffers cimport int64_data, new_int64
@@ -23,7 +25,9 @@ cdef object new_columns = defaultdict
 
 
 cdef enum:
-    BLOCK = 128  # paths whose objects are prefetched together; they fit in the first-level cache
+    # How much of a batch is prefetched: objects for a tenth of a second-level cache.
+    WARM_ROWS = 128
+    WARM_COLUMNS = 16
 
 
 cdef inline dict as_dict(data):
@@ -106,6 +110,22 @@ cdef list gather(column, RowNumbers rows, key):
     return taken
 
 
+cdef void warm(dict data, RowNumbers rows) noexcept:
+    """Prefetches the rows' objects a row at a time, so that memory serves all columns at once."""
+    cdef PyObject **items[WARM_COLUMNS]
+    cdef PyObject *column = NULL
+    cdef Py_ssize_t i, c, cursor = 0, columns = 0, shortest = PY_SSIZE_T_MAX
+    while columns < WARM_COLUMNS and PyDict_Next(data, &cursor, NULL, &column):
+        if is_plain(column):
+            items[columns] = items_of(column)
+            shortest = min(shortest, size_of(column))
+            columns += 1
+    for i in range(min(len(rows.objects), <Py_ssize_t>WARM_ROWS)):
+        if <size_t>rows.positions[i] < <size_t>shortest:
+            for c in range(columns):
+                prefetch(items[c][rows.positions[i]])
+
+
 def take_column(column, rows, key):
     """`[column[row] for row in rows]`. Errors call the column `key`."""
     return gather(column, RowNumbers(rows), key)
@@ -114,8 +134,11 @@ def take_column(column, rows, key):
 def take_columns(data, rows, type ragged not None):
     """A `defaultdict(list)` of `take_column` of each column; one of type `ragged` uses `take`."""
     cdef RowNumbers numbers = RowNumbers(rows)
+    cdef dict columns = as_dict(data)
+    if numbers.positions != NULL:
+        warm(columns, numbers)
     taken = new_columns(list)
-    for key, column in as_dict(data).items():
+    for key, column in columns.items():
         if is_plain(<PyObject *>column) or not isinstance(column, ragged):
             taken[key] = gather(column, numbers, key)
             continue
@@ -180,59 +203,90 @@ cdef object shared_entry(shared, name, key):
     raise KeyError(f"column {key!r} holds paths into shared[{name!r}], which is missing")
 
 
-cdef Py_ssize_t follow_plain(
-    PyObject *nested, PyObject **paths, Py_ssize_t count, PyObject **found
-) noexcept:
-    """Fills `found` up to the first path that only Python can follow; returns how far."""
-    cdef PyObject *item
-    cdef Py_ssize_t i, stop, done = 0
-    while done < count:
-        stop = min(count, done + BLOCK)
-        for i in range(done, stop):
+@cython.final
+@cython.no_gc
+cdef class PathColumn:
+    """A column `*k` on its way to being followed into `found`, whose slots start empty."""
+
+    cdef object key, name, nested, paths
+    cdef list found
+
+    @staticmethod
+    cdef PathColumn of(str key, column, shared):
+        cdef PathColumn self = PathColumn.__new__(PathColumn)
+        self.key, self.name = key, key[1:]
+        self.nested = shared_entry(shared, self.name, key)
+        self.paths = column if is_plain(<PyObject *>column) else list(column)
+        self.found = PyList_New(len(self.paths))
+        return self
+
+    cdef void peek_all(self) noexcept:
+        """Puts borrowed pointers in the slots that need no Python. `keep_all` must follow."""
+        cdef PyObject *nested = <PyObject *>self.nested
+        cdef PyObject **paths = items_of(<PyObject *>self.paths)
+        cdef PyObject **found = items_of(<PyObject *>self.found)
+        cdef Py_ssize_t i, count = min(len(self.found), size_of(<PyObject *>self.paths))
+        for i in range(count):
             if is_plain(paths[i]):
                 prefetch(items_of(paths[i]))
-        for i in range(done, stop):
-            item = found[i] = peek_path(nested, paths[i])
-            if item == NULL:
-                count = stop = i
-                break
-            prefetch(item)
-        for i in range(done, stop):
-            incref(found[i])
-        done = stop
-    return count
+        for i in range(count):
+            found[i] = peek_path(nested, paths[i])
+            prefetch(found[i])
+
+    cdef bint keep_all(self) noexcept:
+        """Takes a reference for each filled slot. Returns whether that is all of them."""
+        cdef PyObject **found = items_of(<PyObject *>self.found)
+        cdef Py_ssize_t i, count = len(self.found)
+        cdef bint complete = True
+        for i in range(count):
+            if found[i] != NULL:
+                incref(found[i])
+            else:
+                complete = False
+        return complete
+
+    cdef int ask_rest(self) except -1:
+        cdef Py_ssize_t i, count = len(self.found)
+        for i in range(count):
+            if len(self.paths) != count:
+                raise RuntimeError(f"column {self.key!r} changed size while it was being read")
+            if items_of(<PyObject *>self.found)[i] == NULL:
+                item = ask_path(self.nested, self.paths[i], self.key)
+                put(self.found, i, <PyObject *>item)
+        return 0
 
 
-cdef list follow(nested, column, key):
-    paths = column if is_plain(<PyObject *>column) else list(column)
-    cdef Py_ssize_t i, done = 0, count = len(paths)
-    cdef list found = PyList_New(count)
-    if len(paths) == count:
-        done = follow_plain(
-            <PyObject *>nested, items_of(<PyObject *>paths), count, items_of(<PyObject *>found)
-        )
-    for i in range(done, count):
-        if len(paths) != count:
-            raise RuntimeError(f"column {key!r} changed size while it was being read")
-        item = ask_path(nested, paths[i], key)
-        put(found, i, <PyObject *>item)
-    return found
+cdef int follow(list columns) except -1:
+    """Follows every `PathColumn`, and touches no object that it finds until all are prefetched."""
+    cdef bint complete = True
+    for column in columns:
+        (<PathColumn>column).peek_all()
+    for column in columns:
+        complete &= (<PathColumn>column).keep_all()
+    if not complete:
+        for column in columns:
+            (<PathColumn>column).ask_rest()
+    return 0
 
 
 def follow_column(paths, shared, key):
     """`[walk(shared[key[1:]], path) for path in paths]`"""
-    return follow(shared_entry(shared, key[1:], key), paths, key)
+    if not isinstance(key, str):
+        raise TypeError(f"key must be a str, not {type(key).__name__}")
+    cdef PathColumn column = PathColumn.of(<str>key, paths, shared)
+    follow([column])
+    return column.found
 
 
 def add_followed(data, shared):
     """Sets `data[k]` to `follow_column` of each column `*k`."""
-    cdef list followed = []
-    for key, column in as_dict(data).items():
+    cdef list columns = []
+    for key, paths in as_dict(data).items():
         if isinstance(key, str) and len(<str>key) and (<str>key)[0] == "*":
-            name = (<str>key)[1:]
-            followed.append((name, follow(shared_entry(shared, name, key), column, key)))
-    for name, column in followed:
-        data[name] = column
+            columns.append(PathColumn.of(<str>key, paths, shared))
+    follow(columns)
+    for column in columns:
+        data[(<PathColumn>column).name] = (<PathColumn>column).found
 
 
 cdef inline Py_ssize_t peek_longest(PyObject *paragraph) noexcept:

@@ -41,7 +41,7 @@ cdef extern from *:
     #endif
     }
 
-    #define fb_prefetch_object(address) __builtin_prefetch(address, 1)
+    #define fb_prefetch_object(address) __builtin_prefetch(address, 0, 2)
     """
     # Whether it is exactly a list or a tuple: a subclass may have its own `__getitem__`.
     bint is_plain "fb_is_plain" (PyObject *o)
