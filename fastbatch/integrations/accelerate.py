@@ -49,6 +49,9 @@ def _prepared_loader_type() -> Any:
             self.use_stateful_dataloader = hasattr(loader, "state_dict")
             self.dl_state_dict: Any = None
 
+        def __reduce__(self) -> tuple[Any, ...]:
+            return _blank_loader, (), vars(self)
+
         # Every pass begins with `set_epoch(self.iteration)`. With a count of its own, from 0,
         # that would erase an epoch or a position that the sampler was given.
         @property
@@ -71,3 +74,7 @@ def _prepared_loader_type() -> Any:
             self.dl_state_dict = state
 
     return PreparedLoader
+
+
+def _blank_loader() -> Any:
+    return object.__new__(_prepared_loader_type())

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastbatch._core.integers import as_int, as_int64, offsets_from_lengths
 from fastbatch.arrays.arguments import as_flag
+from fastbatch.arrays.conversion import table_from_rows
 from fastbatch.arrays.extras import require
 from fastbatch.arrays.flattening import flatten
 from fastbatch.arrays.padding import pad
@@ -95,7 +96,10 @@ class Collator:
         offsets = offsets_from_lengths(lengths)
         if len(ids) and ids.min() < 0:
             row = indices[np.searchsorted(offsets, ids.argmin(), "right") - 1]
-            raise ValueError(f"row {row} holds an id outside 0 to 2**63 - 1; see loss_mask")
+            raise ValueError(
+                f"row {row} holds an id outside 0 to 2**63 - 1; to leave tokens out of the loss, "
+                "pass loss_mask"
+            )
         labels[offsets[:-1][lengths > 0]] = NO_LABEL
         lay_out = self._pack if self.packed else self._pad
         batch = lay_out(Ragged(ids, offsets), labels, self._width(indices, lengths))
@@ -167,7 +171,7 @@ class Collator:
 
 
 def _as_tokens(rows: Any, name: str, kinds: str) -> Ragged:
-    ragged = Ragged.from_rows(rows)
+    ragged = rows if isinstance(rows, Ragged) else Ragged._of(table_from_rows(rows, name=name))
     if ragged.step_shape or (ragged.dtype.kind not in kinds and ragged.lengths.any()):
         raise TypeError(f"{name} must hold one integer for each token, but is {ragged!r}")
     return ragged

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-import json
 import math
-import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,11 +12,10 @@ from fastbatch.arrays.batching import group
 from fastbatch.arrays.extras import require
 from fastbatch.integrations.collator import Collator
 from fastbatch.integrations.evaluation import LossTally, gather_uneven
+from fastbatch.integrations.step_record import StepRecord
 from fastbatch.integrations.torch import data_loader
 from fastbatch.pipeline.sampler import BatchSampler
 
-_RECORD_FILE = "batch_sampler.json"
-_RECORD_VERSION = 1
 _LOADER_OPTIONS = (
     "num_workers",
     "pin_memory",
@@ -61,7 +58,7 @@ class BatchSamplerMixin:
         self.batch_sampler = batch_sampler
         self.eval_batch_sampler = eval_batch_sampler
         self._resumed_from: str | None = None
-        self._batch_record: dict[str, Any] | None = None
+        self._step_record: StepRecord | None = None
         self._eval_loaders: dict[int, tuple[Any, Any, Any]] = {}
         self._tally: LossTally | None = None
 
@@ -83,9 +80,8 @@ class BatchSamplerMixin:
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         """As `Trainer.save_model`. A checkpoint also records which batches its steps count."""
         self._base.save_model(output_dir, _internal_call)
-        if _internal_call and output_dir and self._batch_record and self.args.should_save:
-            with open(os.path.join(output_dir, _RECORD_FILE), "w") as file:
-                json.dump(self._batch_record, file)
+        if _internal_call and output_dir and self._step_record and self.args.should_save:
+            self._step_record.save(output_dir)
 
     def get_train_dataloader(self) -> Any:
         """The loader of `batch_sampler`, with the same number of batches in every epoch."""
@@ -97,7 +93,8 @@ class BatchSamplerMixin:
         if dataset is None and isinstance(self.data_collator, Collator):
             dataset = self.data_collator
         sampler = self._own_copy(sampler, dataset, "batch_sampler", "train_dataset")
-        sampler.num_batches = self._batches_per_epoch(sampler)
+        self._step_record = self._count_steps(sampler)
+        sampler.num_batches = self._step_record.batches_per_epoch
         seed_worker = functools.partial(
             require("transformers.trainer_utils", "transformers").seed_worker,
             num_workers=self.args.dataloader_num_workers,
@@ -194,16 +191,16 @@ class BatchSamplerMixin:
             raise ValueError(
                 f"{name} has {sampler._recipe.rows} rows, but {dataset_name} has {len(dataset)}"
             )
-        sampler = copy.copy(sampler)
-        if sampler.world_size != self._data_ranks():
+        own = copy.copy(sampler)
+        if own.world_size != self._data_ranks():
             raise ValueError(
-                f"{name} has world_size={sampler.world_size}, but {self._data_ranks()} ranks read "
+                f"{name} has world_size={own.world_size}, but {self._data_ranks()} ranks read "
                 "data; make it after the TrainingArguments, or pass it rank and world_size"
             )
-        return sampler
+        return own
 
-    def _batches_per_epoch(self, sampler: BatchSampler) -> int:
-        """The most in any epoch of this run: `Trainer` reads `len` once, and cuts longer epochs."""
+    def _count_steps(self, sampler: BatchSampler) -> StepRecord:
+        """Finds this run's longest epoch: `Trainer` reads `len` once, and cuts longer epochs."""
         args, most, epoch, epochs = self.args, 0, 0, 1
         sampler.set_epoch(1)  # forgets a pass that was begun
         while epoch < epochs:
@@ -219,16 +216,12 @@ class BatchSamplerMixin:
             )
         sampler.set_epoch(0)
 
-        self._batch_record = record = {
-            "version": _RECORD_VERSION,
-            "data, seed or options": sampler.state_dict(),
-            "number of ranks": sampler.world_size,
-            "gradient_accumulation_steps": args.gradient_accumulation_steps,
-            "batches per epoch": most,
-        }
+        record = StepRecord(
+            sampler.state_dict(), sampler.world_size, args.gradient_accumulation_steps, most
+        )
         if self._resumed_from is not None and not args.ignore_data_skip:
-            _continue_record(record, os.path.join(self._resumed_from, _RECORD_FILE))
-        return int(self._batch_record["batches per epoch"])
+            record = record.continuing(self._resumed_from)
+        return record
 
     def _loader(self, dataset: Any, sampler: BatchSampler, **options: Any) -> Any:
         for name in _LOADER_OPTIONS:
@@ -250,24 +243,3 @@ def _collate_items(dataset: Any, collate: Callable[[Any], Any], positions: list[
     if getattr(dataset, "__getitems__", None):
         return collate(dataset.__getitems__(positions))
     return collate(list(map(dataset.__getitem__, positions)))
-
-
-def _continue_record(record: dict[str, Any], path: str) -> None:
-    """Refuses a checkpoint whose step count would point at other batches than it did."""
-    way_out = "or set ignore_data_skip=True to go on from the start of an epoch"
-    try:
-        with open(path, "rb") as file:
-            saved = json.load(file)
-        saved = {name: saved[name] for name in record}
-        record["batches per epoch"] = max(record["batches per epoch"], saved["batches per epoch"])
-    except (FileNotFoundError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(
-            f"{path} is missing or damaged ({error!r}); resume from another checkpoint, {way_out}"
-        ) from None
-    for name, value in record.items():
-        if saved[name] != value:
-            change = "" if isinstance(value, dict) else f" from {saved[name]} to {value}"
-            raise ValueError(
-                f"the {name} changed{change} since {path} was saved, so resuming would repeat some "
-                f"rows and lose others; undo the change, {way_out}"
-            )

@@ -149,9 +149,11 @@ class TestCheckPacking:
         with pytest.raises(ValueError, match="see each other"):
             check_packing(small_model(kind, dtype=dtype))
 
-    def test_shifted_positions_are_refused(self, dtype):
-        with pytest.raises(ValueError, match="position_start=2"):
-            check_packing(small_model("gpt2", dtype=dtype), position_start=2)
+    def test_roberta_needs_its_position_start(self, dtype):
+        model = small_model("roberta", dtype=dtype)
+        check_packing(model, position_start=2)
+        with pytest.raises(ValueError, match="position_start=0"):
+            check_packing(model)
 
 
 def test_check_packing_refuses_what_it_cannot_judge():

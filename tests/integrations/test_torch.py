@@ -1,6 +1,7 @@
 import copy
 import functools
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -138,6 +139,13 @@ def test_accelerate_refuses_a_sampler_for_another_number_of_processes():
     sampler = fb.BatchSampler(fb.group, 20, rank=0, world_size=2, batch_size=2)
     with pytest.raises(ValueError, match="world_size=2, but accelerate runs 1"):
         data_loader(FETCH, sampler, accelerator=Accelerator(cpu=True))
+
+
+def test_a_pickled_loader_keeps_its_epoch(accelerator):
+    sampler = new_sampler()
+    sampler.set_epoch(2)
+    loader = pickle.loads(pickle.dumps(data_loader(FETCH, sampler, accelerator=accelerator)))
+    assert rows_of(loader) == list(sampler)
 
 
 def test_a_workers_error_reaches_the_loop():

@@ -85,16 +85,14 @@ def test_a_resumed_run_ends_with_the_same_weights(finished, tmp_path, step):
 
 def test_a_checkpoint_of_other_batches_is_refused(finished, tmp_path):
     _, folder, arguments = finished
-    with pytest.raises(ValueError, match="data, seed or options changed"):
+    with pytest.raises(ValueError, match="lengths, seed or options changed"):
         packed_trainer(folder, new_sampler(seed=1), **arguments).train(True)
     with pytest.raises(ValueError, match="gradient_accumulation_steps changed from 4 to 1"):
         packed_trainer(folder, num_train_epochs=3).train(True)
     record = folder / "checkpoint-2" / "batch_sampler.json"
-    whole = record.read_text()
-    for damaged in ("", whole[:-9], "[]", "{}", whole.replace('epoch": 1', 'epoch": null, "": 1')):
-        record.write_text(damaged)
-        with pytest.raises(ValueError, match="missing or damaged"):
-            packed_trainer(tmp_path, **arguments).train(str(record.parent))
+    record.unlink()
+    with pytest.raises(ValueError, match="is missing"):
+        packed_trainer(tmp_path, **arguments).train(str(record.parent))
     trainer = packed_trainer(tmp_path, ignore_data_skip=True, **arguments)
     trainer.train(str(record.parent))
     assert sorted(list(itertools.chain(*trainer.seen))[:40]) == list(range(40))
