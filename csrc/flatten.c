@@ -62,9 +62,7 @@ FB_INLINE fb_status write_segments(const flatten_job *job, int64_t task) {
         const int32_t id = segments.ids[i];
         char *values = job->flat.values + at * rows.step_bytes;
         fb_span span;
-        if (i + FB_PREFETCH_ROWS < stop &&
-            fb_find_row(&rows, segments.rows[i + FB_PREFETCH_ROWS], &span) == FB_OK)
-            fb_prefetch_span(span, rows.step_bytes);
+        fb_prefetch_ahead(&rows, segments.rows, i, stop);
         if (id == 0)
             fb_fill_bytes(values, length * rows.step_bytes, job->fill);
         else if (fb_find_row(&rows, segments.rows[i], &span) == FB_OK && span.length == length)
@@ -100,7 +98,7 @@ fb_status fb_flatten(const fb_rows *rows, const fb_segments *segments, const fb_
     int64_t count = segments->count, bytes = segments->bounds[count] * (rows->step_bytes + 12);
     if (bytes == 0)
         return fb_ok();
-    int64_t per_task = threads.count > 1 ? fb_rows_per_task(count, bytes) : count;
+    int64_t per_task = fb_rows_per_task(count, bytes, threads);
     flatten_job job = {rows, segments, fill, flat, per_task};
     return fb_parallel_for(threads, fb_ceil_div(count, per_task),
                            simd >= FB_SIMD_AVX2 ? avx2_segments : plain_segments, &job);

@@ -15,6 +15,8 @@ fb_status fb_longest_row(const fb_rows *rows, const int64_t *indices, int64_t co
         if (code != FB_OK)
             return fb_fail(code, i);
         most = fb_max(most, span.length);
+        if (i < FB_PREFETCH_ROWS) /* for the gather that follows */
+            fb_prefetch_span(span, table.step_bytes);
     }
     *longest = most;
     return fb_ok();
@@ -55,7 +57,6 @@ typedef struct {
     int64_t count, per_task;
     const fb_cast *cast;
     const fb_box *box;
-    fb_simd simd;
 } rows_job;
 
 static bool cast_steps(const rows_job *job, char *to, fb_span span) {
@@ -77,9 +78,7 @@ static fb_status pad_some_rows(void *context, int64_t task, int worker) {
     int64_t stop = fb_min((task + 1) * job.per_task, job.count);
     for (int64_t i = task * job.per_task; i < stop; i++) {
         fb_span span;
-        if (i + FB_PREFETCH_ROWS < stop && job.indices &&
-            fb_find_row(&rows, job.indices[i + FB_PREFETCH_ROWS], &span) == FB_OK)
-            fb_prefetch_span(span, rows.step_bytes);
+        fb_prefetch_ahead(&rows, job.indices, i, stop);
         if (fb_find_row(&rows, job.indices ? job.indices[i] : i, &span) != FB_OK)
             return fb_fail(FB_CHANGED, i);
         span.length = fb_min(span.length, box->limits[0]);
@@ -98,12 +97,12 @@ static fb_status pad_some_rows(void *context, int64_t task, int worker) {
 }
 
 fb_status fb_pad_rows(const fb_rows *rows, const int64_t *indices, int64_t count,
-                      const fb_cast *cast, const fb_box *box, fb_simd simd, fb_threads threads) {
+                      const fb_cast *cast, const fb_box *box, fb_threads threads) {
     int64_t bytes = count * box->widths[0] * fb_max(box->step_bytes, box->mask != NULL);
     if (bytes == 0)
         return fb_ok();
-    int64_t per_task = threads.count > 1 ? fb_rows_per_task(count, bytes) : count;
-    rows_job job = {rows, indices, count, per_task, cast, box, simd};
+    int64_t per_task = fb_rows_per_task(count, bytes, threads);
+    rows_job job = {rows, indices, count, per_task, cast, box};
     return fb_parallel_for(threads, fb_ceil_div(count, per_task), pad_some_rows, &job);
 }
 
@@ -188,7 +187,7 @@ fb_status fb_pad_nest(const fb_nest *nest, const fb_box *box, fb_threads threads
     job.steps[box->depth] = 1;
     for (int level = box->depth - 1; level >= 0; level--)
         job.steps[level] = job.steps[level + 1] * box->widths[level];
-    job.per_task =
-        fb_rows_per_task(nest->count, nest->count * job.steps[0] * fb_max(box->step_bytes, 1));
+    job.per_task = fb_rows_per_task(
+        nest->count, nest->count * job.steps[0] * fb_max(box->step_bytes, 1), threads);
     return fb_parallel_for(threads, fb_ceil_div(nest->count, job.per_task), pad_some_lists, &job);
 }

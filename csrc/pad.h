@@ -40,7 +40,7 @@ int64_t fb_first_row_within(const fb_rows *rows, const int64_t *indices, int64_t
 
 /* `cast` may be NULL. FB_OVERFLOW if it meets a value that does not fit, and FB_CHANGED. */
 fb_status fb_pad_rows(const fb_rows *rows, const int64_t *indices, int64_t count,
-                      const fb_cast *cast, const fb_box *box, fb_simd simd, fb_threads threads);
+                      const fb_cast *cast, const fb_box *box, fb_threads threads);
 
 /* The longest list on each level, among those that the limits of the levels above keep. */
 void fb_longest_lists(const fb_nest *nest, const fb_box *box, int64_t *longest);

@@ -37,9 +37,7 @@ static fb_status take_some(void *context, int64_t task, int worker) {
     int64_t stop = fb_min((task + 1) * job.per_task, job.count);
     for (int64_t i = task * job.per_task; i < stop; i++) {
         fb_span span;
-        if (job.indices && i + FB_PREFETCH_ROWS < stop &&
-            fb_find_row(&rows, job.indices[i + FB_PREFETCH_ROWS], &span) == FB_OK)
-            fb_prefetch_span(span, rows.step_bytes);
+        fb_prefetch_ahead(&rows, job.indices, i, stop);
         fb_code code = fb_find_row(&rows, job.indices ? job.indices[i] : i, &span);
         if (code != FB_OK || span.length != job.offsets[i + 1] - job.offsets[i])
             return fb_fail(FB_CHANGED, i);
@@ -54,7 +52,7 @@ fb_status fb_take_rows(const fb_rows *rows, const int64_t *indices, int64_t coun
     int64_t bytes = offsets[count] * rows->step_bytes;
     if (bytes == 0)
         return fb_ok();
-    int64_t per_task = fb_rows_per_task(count, bytes);
+    int64_t per_task = fb_rows_per_task(count, bytes, threads);
     take_job job = {rows, indices, offsets, count, per_task, values};
     return fb_parallel_for(threads, fb_ceil_div(count, per_task), take_some, &job);
 }

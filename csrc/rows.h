@@ -63,26 +63,34 @@ FB_INLINE fb_code fb_find_row(const fb_rows *rows, int64_t row, fb_span *span) {
     return FB_OK;
 }
 
+FB_INLINE void fb_copy_each_step(char *to, const char *from, int64_t count, int64_t stride,
+                                 int64_t step_bytes) {
+    for (int64_t i = 0; i < count; i++)
+        memcpy(to + i * step_bytes, from + i * stride, (size_t)step_bytes);
+}
+
 /* Copies `count` steps that lie `stride` bytes apart to contiguous memory. */
 FB_INLINE void fb_copy_steps(char *to, const char *from, int64_t count, int64_t stride,
                              int64_t step_bytes) {
     if (stride == step_bytes)
         memcpy(to, from, (size_t)(count * step_bytes));
+    else if (step_bytes == 4)
+        fb_copy_each_step(to, from, count, stride, 4);
+    else if (step_bytes == 8)
+        fb_copy_each_step(to, from, count, stride, 8);
     else
-        for (int64_t i = 0; i < count; i++)
-            memcpy(to + i * step_bytes, from + i * stride, (size_t)step_bytes);
+        fb_copy_each_step(to, from, count, stride, step_bytes);
 }
 
 /* A gather is cut into tasks that write about this much. */
 #define FB_GATHER_TASK_BYTES (128 * 1024)
 
 /* How many of `count` rows make one task, where all together write `bytes` > 0. */
-static inline int64_t fb_rows_per_task(int64_t count, int64_t bytes) {
-    return fb_ceil_div(count, fb_ceil_div(bytes, FB_GATHER_TASK_BYTES));
+static inline int64_t fb_rows_per_task(int64_t count, int64_t bytes, fb_threads threads) {
+    return threads.count > 1 ? fb_ceil_div(count, fb_ceil_div(bytes, FB_GATHER_TASK_BYTES)) : count;
 }
 
-/* A gather finds this many rows at a time, so that their offsets are fetched side by side. */
-#define FB_SPAN_RUN 64
+/* How far ahead a gather fetches, and how much of each row. Measured on shuffled rows of 1 kB. */
 #define FB_PREFETCH_ROWS 4
 #define FB_PREFETCH_BYTES 512
 
@@ -91,6 +99,16 @@ FB_INLINE void fb_prefetch_span(fb_span span, int64_t step_bytes) {
     int64_t bytes = fb_min(span.length * step_bytes, FB_PREFETCH_BYTES);
     for (int64_t i = 0; i < bytes; i += 64)
         __builtin_prefetch((const void *)((uintptr_t)span.data + (uintptr_t)i));
+}
+
+/* For a gather at position `i` of `indices` (NULL for 0, 1, ...), which ends before `stop`. */
+FB_INLINE void fb_prefetch_ahead(const fb_rows *rows, const int64_t *indices, int64_t i,
+                                 int64_t stop) {
+    fb_span span;
+    i += FB_PREFETCH_ROWS;
+    if (i < stop && (indices || rows->block_count > 1) &&
+        fb_find_row(rows, indices ? indices[i] : i, &span) == FB_OK)
+        fb_prefetch_span(span, rows->step_bytes);
 }
 
 /* In these, NULL `indices` stand for 0..count-1, and a fault's position is one in `indices`. */

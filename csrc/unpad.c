@@ -16,7 +16,7 @@ typedef struct {
 static fb_status run(unpad_job *job, int64_t bytes, fb_task task, fb_threads threads) {
     if (job->count == 0)
         return fb_ok();
-    job->per_task = threads.count > 1 ? fb_rows_per_task(job->count, fb_max(bytes, 1)) : job->count;
+    job->per_task = fb_rows_per_task(job->count, fb_max(bytes, 1), threads);
     return fb_parallel_for(threads, fb_ceil_div(job->count, job->per_task), task, job);
 }
 
@@ -64,6 +64,9 @@ FB_INLINE fb_status scan_masks(const unpad_job *job, int64_t task, bit_reader re
         const char *mask = job->mask->values + row * job->mask->row_stride;
         int64_t length = 0, runs = 0, start = 0;
         uint64_t before = 0;
+        if (row + FB_PREFETCH_ROWS < stop)
+            fb_prefetch_span((fb_span){mask + FB_PREFETCH_ROWS * job->mask->row_stride, width, 1},
+                             1);
         for (int64_t i = 0; i < width; i += 64) {
             uint64_t bits = i + 64 <= width ? read(mask + i, 64) : read(mask + i, width - i);
             uint64_t heads = bits & ~(bits << 1 | before);
@@ -93,18 +96,27 @@ FB_INLINE bool copy_true_steps(char *to, fb_span row, const char *mask, int64_t 
     return length == 0;
 }
 
+/* The steps that row i keeps; if it has holes, as many from its start. */
+FB_INLINE fb_span kept_steps(const unpad_job *job, int64_t i) {
+    const fb_block *padded = job->padded;
+    int64_t start = fb_max(job->kept.starts[i], 0);
+    return (fb_span){padded->values + i * padded->row_stride + start * padded->stride,
+                     job->kept.offsets[i + 1] - job->kept.offsets[i], padded->stride};
+}
+
 FB_INLINE fb_status copy_rows(const unpad_job *job, int64_t task, bit_reader read) {
-    const fb_block padded = *job->padded;
     const int64_t step = job->step_bytes, stop = fb_min((task + 1) * job->per_task, job->count);
     for (int64_t i = task * job->per_task; i < stop; i++) {
-        fb_span row = {padded.values + i * padded.row_stride, padded.steps, padded.stride};
-        int64_t start = job->kept.starts[i];
-        int64_t length = job->kept.offsets[i + 1] - job->kept.offsets[i];
+        fb_span row = kept_steps(job, i);
+        int64_t length = row.length;
         char *to = job->values + job->kept.offsets[i] * step;
-        if (start != FB_HOLES) {
-            fb_copy_steps(to, row.data + start * row.stride, length, row.stride, step);
+        if (i + FB_PREFETCH_ROWS < stop)
+            fb_prefetch_span(kept_steps(job, i + FB_PREFETCH_ROWS), step);
+        if (job->kept.starts[i] != FB_HOLES) {
+            fb_copy_steps(to, row.data, length, row.stride, step);
             continue;
         }
+        row.length = job->padded->steps;
         const char *mask = job->mask->values + i * job->mask->row_stride;
         if (!(step == 4   ? copy_true_steps(to, row, mask, length, 4, read)
               : step == 8 ? copy_true_steps(to, row, mask, length, 8, read)
@@ -192,8 +204,8 @@ FB_INLINE bool all_padding(const char *items, int64_t bytes, fb_match match) {
     }
 }
 
-/* Contiguous padding is passed over about this many bytes at a time. */
-#define LEAP_BYTES 128
+/* Contiguous padding is passed over about this many bytes at a time, then in ever shorter leaps. */
+#define LEAP_BYTES 256
 
 static fb_status strip_rows(void *context, int64_t task, int worker) {
     (void)worker;
@@ -204,7 +216,13 @@ static fb_status strip_rows(void *context, int64_t task, int worker) {
     for (int64_t i = task * job.per_task; i < stop; i++) {
         const char *row = job.padded->values + i * job.padded->row_stride;
         int64_t width = job.padded->steps, length = step ? width : 0;
-        for (int64_t steps = leap; steps; steps = steps > 1) {
+        if (i + FB_PREFETCH_ROWS < stop && stride == step) {
+            int64_t edge = fb_min(width * step, 2 * FB_PREFETCH_BYTES);
+            const char *next = row + FB_PREFETCH_ROWS * job.padded->row_stride;
+            for (int64_t at = 0; at < edge; at += 64)
+                __builtin_prefetch(next + (job.left ? at : width * step - 1 - at));
+        }
+        for (int64_t steps = leap; steps; steps = steps > 1 ? fb_ceil_div(steps, 8) : 0) {
             while (length >= steps &&
                    all_padding(row + (job.left ? width - length : length - steps) * stride,
                                steps * step, job.match))

@@ -1,5 +1,6 @@
 """Binds the kernels that lay rows end to end: out of a padded array, or into packs."""
 
+cimport cython
 cimport numpy as cnp
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint64_t
 
@@ -73,6 +74,7 @@ cdef cnp.dtype INT32 = cnp.PyArray_DescrFromType(cnp.NPY_INT32)
 cdef cnp.dtype INT64 = cnp.PyArray_DescrFromType(cnp.NPY_INT64)
 
 
+@cython.final
 cdef class Stack:
     """A padded array, and what is known so far of the steps that each of its rows keeps."""
 

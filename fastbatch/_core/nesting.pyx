@@ -45,15 +45,52 @@ cdef extern from *:
     """
     bint fb_small_int(PyObject *item, int64_t *value)
     bint is_float "PyFloat_CheckExact" (PyObject *item)
+    bint is_list "PyList_CheckExact" (PyObject *item)
+    Py_ssize_t size_of "PyList_GET_SIZE" (PyObject *items)
+    PyObject **items_of "PySequence_Fast_ITEMS" (PyObject *items)
     void __builtin_prefetch(const void *address)
 
 
 cdef enum:
     MAX_DEPTH = 29  # a row's steps, and the feature axes that a RowTable allows
     ITEMS_BETWEEN_SIGNALS = 1 << 16
+    # How far ahead objects are fetched. Measured on lists of tokens, and of words' characters.
+    NUMBERS_AHEAD = 32
+    LISTS_AHEAD = 4
+    ROWS_AT_ONCE = 64
 
 cdef int64_t EXACT_IN_DOUBLE = (<int64_t>1) << 53
 cdef cnp.dtype BOOL = np.dtype(bool), INT64 = np.dtype(np.int64), FLOAT64 = np.dtype(np.float64)
+
+
+cdef inline void prefetch_contents(PyObject *item) noexcept:
+    if is_list(item):
+        __builtin_prefetch(items_of(item))
+    elif cnp.PyArray_CheckExact(<object>item):
+        __builtin_prefetch(cnp.PyArray_DIMS(<cnp.ndarray>item))
+
+
+cdef inline void prefetch_ahead(PyObject **items, Py_ssize_t i, Py_ssize_t stop) noexcept:
+    if i + 2 * LISTS_AHEAD < stop:
+        __builtin_prefetch(items[i + 2 * LISTS_AHEAD])
+    if i + LISTS_AHEAD < stop:
+        prefetch_contents(items[i + LISTS_AHEAD])
+
+
+cdef void prefetch_chosen(
+    PyObject **rows, Py_ssize_t size, const int64_t *numbers, Py_ssize_t count
+) noexcept:
+    """Fetches a few scattered rows side by side, one pointer deeper on each pass."""
+    cdef Py_ssize_t i
+    cdef int64_t row
+    cdef int depth
+    for depth in range(2):
+        for i in range(count):
+            row = numbers[i]
+            if 0 <= row < size and depth:
+                prefetch_contents(rows[row])
+            elif 0 <= row < size:
+                __builtin_prefetch(rows[row])
 
 
 @cython.final
@@ -112,6 +149,7 @@ cdef class Walk:
     cdef readonly tuple step_shape
     cdef readonly bint closed, borrows
     cdef str label
+    cdef cnp.dtype last_dtype
     cdef int64_t row, items_read
     cdef Py_ssize_t[MAX_DEPTH + 1] path
     cdef int depth, first_feature
@@ -119,7 +157,7 @@ cdef class Walk:
     cdef int64_t[MAX_DEPTH] feature_sizes
     # Single numbers wait here to become a piece: as int64, or once a float has come, as float64.
     cdef Vector numbers
-    cdef bint floating, small_ints, whole_rows
+    cdef bint floating, plain_ints, plain_floats, whole_rows
     # The deepest empty array, which lends its dtype and features if no value comes.
     cdef cnp.ndarray empty
     cdef int empty_level
@@ -149,6 +187,12 @@ cdef class Walk:
         cdef bint plain = type(rows) is list or type(rows) is tuple
         cdef int64_t row
         for i in range(count):
+            if plain and numbers == NULL:
+                prefetch_ahead(PySequence_Fast_ITEMS(rows), i, size)
+            elif plain and i % ROWS_AT_ONCE == 0:
+                prefetch_chosen(
+                    PySequence_Fast_ITEMS(rows), size, numbers + i, min(ROWS_AT_ONCE, count - i)
+                )
             self.row = row = i if numbers == NULL else numbers[i]
             if not -size <= row < size:
                 raise IndexError(f"{self.label.format(row)} is out of range for {size} rows")
@@ -204,6 +248,8 @@ cdef class Walk:
         while PySequence_Fast_GET_SIZE(items) == count:
             if self.closed and self.depth == level + 1:
                 i = self.read_plain_numbers(PySequence_Fast_ITEMS(items), i, count)
+            elif self.closed and self.depth == level + 2:
+                i = self.read_plain_lists(PySequence_Fast_ITEMS(items), i, count, level + 1)
             if i == count:
                 return 0
             self.path[level] = i
@@ -211,6 +257,24 @@ cdef class Walk:
             self.read(item, level + 1)
             i += 1
         raise RuntimeError(f"{self.place(level)} changed size while it was being read")
+
+    cdef Py_ssize_t read_plain_lists(
+        self, PyObject **items, Py_ssize_t start, Py_ssize_t stop, int level
+    ) except -1:
+        """Reads on for as long as the items are lists of plain numbers. Runs no Python code."""
+        cdef Py_ssize_t i, count, mark
+        for i in range(start, stop):
+            prefetch_ahead(items, i, stop)
+            if not is_list(items[i]):
+                return i
+            count, mark = size_of(items[i]), self.numbers.size
+            if self.read_plain_numbers(items_of(items[i]), 0, count) < count:
+                self.numbers.size = mark
+                return i
+            self.items_read += count
+            self.path[level - 1] = i
+            self.add_list(level, count)
+        return stop
 
     cdef inline Py_ssize_t read_plain_numbers(
         self, PyObject **items, Py_ssize_t start, Py_ssize_t stop
@@ -221,14 +285,14 @@ cdef class Walk:
         cdef Py_ssize_t i = start
         cdef double value
         if self.floating:
-            while i < stop and is_float(items[i]):
+            while self.plain_floats and i < stop and is_float(items[i]):
                 value = PyFloat_AS_DOUBLE(<object>items[i])
                 memcpy(&cell[i - start], &value, 8)
                 i += 1
-            if i > start:
-                self.add_dtype(FLOAT64)
-        elif self.small_ints:
+        elif self.plain_ints:
             while i < stop and fb_small_int(items[i], &cell[i - start]):
+                if i + NUMBERS_AHEAD < stop:
+                    __builtin_prefetch(items[i + NUMBERS_AHEAD])
                 i += 1
         self.numbers.size += i - start
         return i
@@ -251,6 +315,7 @@ cdef class Walk:
             dtype = FLOAT64 if isinstance(item, float) else np.dtype(complex)
         if dtype.kind == b"f" and dtype.itemsize <= 8:
             self.add_dtype(dtype)
+            self.plain_floats |= dtype is FLOAT64
             return self.add_float(item)
         if dtype.kind != b"i" and dtype.kind != b"u" and dtype.kind != b"b":
             return self.add_piece(np.array([item], dtype))
@@ -261,7 +326,7 @@ cdef class Walk:
                 raise ValueError(f"{self.place(level)} is an integer that does not fit in 64 bits")
             return self.add_piece(np.array([number], np.uint64))
         self.add_dtype(dtype)
-        self.small_ints |= dtype is INT64
+        self.plain_ints |= dtype is INT64
         if self.floating:
             if -EXACT_IN_DOUBLE <= integer <= EXACT_IN_DOUBLE:
                 return self.add_float(<double>integer)
@@ -357,7 +422,8 @@ cdef class Walk:
         )
 
     cdef inline int add_dtype(self, cnp.dtype dtype) except -1:
-        if not (self.dtypes and self.dtypes[len(self.dtypes) - 1] is dtype):
+        if dtype is not self.last_dtype:
+            self.last_dtype = dtype
             if not cnp.PyArray_ISNBO(dtype.byteorder):
                 dtype = dtype.newbyteorder("=")
             if dtype not in self.dtypes:

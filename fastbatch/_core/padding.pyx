@@ -51,7 +51,7 @@ cdef extern from "pad.h" nogil:
     )
     fb_status fb_pad_rows(
         const fb_rows *rows, const int64_t *indices, int64_t count, const fb_cast *cast,
-        const fb_box *box, fb_simd simd, fb_threads threads,
+        const fb_box *box, fb_threads threads,
     )
     void fb_longest_lists(const fb_nest *nest, const fb_box *box, int64_t *longest)
     fb_status fb_pad_nest(const fb_nest *nest, const fb_box *box, fb_threads threads)
@@ -156,9 +156,10 @@ cdef tuple open_box(
     return values, mask
 
 
-cdef int refuse_overlap(RowTable table, cnp.ndarray indices, int64_t count, cnp.ndarray out) except -1:
+cdef int refuse_overlap(
+    RowTable table, const int64_t *numbers, int64_t count, cnp.ndarray out
+) except -1:
     cdef int64_t size = cnp.PyArray_NBYTES(out)
-    cdef const int64_t *numbers = int64_data(indices)
     if numbers != NULL and size and out.data < <char *>(numbers + count) and (
         <char *>numbers < out.data + size
     ):
@@ -192,11 +193,11 @@ def pad_rows(
     set_level(&box, 0, longest, length, multiple, truncate)
     cdef tuple result = open_box(&box, count, table.step_shape, dtype, fill, left, with_mask, out)
     if out is not None:
-        refuse_overlap(table, indices, count, out)
+        refuse_overlap(table, numbers, count, out)
     cdef int64_t size = cnp.PyArray_NBYTES(<cnp.ndarray>result[0])
     cdef fb_threads threads = threads_for(size)
     state = release_gil(size)
-    status = fb_pad_rows(&table.rows, numbers, count, chosen, &box, simd(), threads)
+    status = fb_pad_rows(&table.rows, numbers, count, chosen, &box, threads)
     regain_gil(state)
     if status.code == FB_OVERFLOW:
         raise NotCast

@@ -7,7 +7,9 @@ from libc.stdint cimport int64_t
 
 from fastbatch._core.buffers cimport int64_data, new_array, new_int64, view_of
 from fastbatch._core.runtime cimport fb_threads, regain_gil, release_gil, threads_for
-from fastbatch._core.status cimport FB_BAD_INDEX, FB_BAD_OFFSETS, FB_OK, check, fb_status
+from fastbatch._core.status cimport FB_BAD_INDEX, FB_BAD_OFFSETS, FB_OK
+from fastbatch._core.status cimport check as check_status
+from fastbatch._core.status cimport fb_status
 
 cnp.import_array()
 
@@ -28,6 +30,10 @@ cdef extern from "rows.h" nogil:
         const fb_rows *rows, int64_t max_length, const int64_t *ends, int64_t *origin,
         int64_t *offsets,
     )
+
+
+cdef extern from *:
+    bint __builtin_mul_overflow(int64_t a, int64_t b, int64_t *product)
 
 
 cdef enum:
@@ -61,16 +67,17 @@ cdef class RowTable:
         cdef cnp.ndarray array
         cdef cnp.npy_intp[MAX_STEP_AXES] sizes
         cdef int axis, step_axis
-        cdef int64_t rows
-        if dtype.hasobject:
+        cdef int64_t rows, step_bytes = dtype.itemsize
+        cdef bint fits
+        if cnp.PyDataType_FLAGS(dtype) & 1:  # NPY_ITEM_REFCOUNT
             raise TypeError(f"rows must hold numbers or other fixed-size items, not dtype {dtype}")
         if step_ndim > MAX_STEP_AXES:
             raise ValueError(f"rows may have {MAX_STEP_AXES} feature axes, not {step_ndim}")
         self.dtype, self.step_shape = dtype, step_shape
-        step_bytes = <object>dtype.itemsize
         for axis in range(step_ndim):
             sizes[axis] = step_shape[axis]
-            step_bytes *= step_shape[axis]
+            if sizes[axis] < 0 or __builtin_mul_overflow(step_bytes, sizes[axis], &step_bytes):
+                raise ValueError(f"steps cannot have shape {step_shape}")
         self.rows.step_bytes = step_bytes
 
         cdef fb_block *block = <fb_block *>PyMem_Malloc((count + 1) * sizeof(fb_block))
@@ -94,7 +101,7 @@ cdef class RowTable:
                     f"block {b} has shape {blocks[b].shape}, but steps have shape {step_shape}"
                 )
             if not (
-                cnp.PyArray_EquivTypes(array.descr, dtype)
+                (array.descr is dtype or cnp.PyArray_EquivTypes(array.descr, dtype))
                 and has_contiguous_steps(array, step_axis)
             ):
                 array = array.astype(dtype, order="C", casting="equiv", subok=False)
@@ -134,7 +141,7 @@ cdef class RowTable:
     cdef int check(self, fb_status status, const int64_t *indices) except -1:
         """Raises for the fault of a kernel that read rows `indices` (NULL for all)."""
         if status.code != FB_BAD_INDEX and status.code != FB_BAD_OFFSETS:
-            return check(status)
+            return check_status(status)
         cdef int64_t row = indices[status.at] if indices != NULL else status.at
         if status.code == FB_BAD_INDEX:
             raise IndexError(f"row {row} is out of range for {self.rows.count} rows")

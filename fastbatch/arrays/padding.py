@@ -28,7 +28,7 @@ from fastbatch.arrays.types import Array, Int64Array, Integers
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
-_SIDES = ("right", "left")
+_RIGHT = "right"
 _BOOL = np.dtype(bool)
 
 
@@ -99,10 +99,12 @@ def pad(
     >>> pad([[[1], [2, 3]], [[4]]]).tolist()
     [[[1, 0], [2, 3]], [[4, 0], [0, 0]]]
     """
-    check_choice(side, "side", _SIDES)
-    return_mask = as_flag(return_mask, "return_mask")
-    options = side == "left", as_flag(truncate, "truncate"), return_mask, out
-    wanted = as_dtype(dtype)
+    # A batch takes microseconds, so an argument left at its default is not even checked.
+    left = side is not _RIGHT and _is_left(side)
+    truncate = truncate is not False and as_flag(truncate, "truncate")
+    return_mask = return_mask is not False and as_flag(return_mask, "return_mask")
+    options = left, truncate, return_mask, out
+    wanted = None if dtype is None else as_dtype(dtype)
     numbers = chosen = None if indices is None else as_int64(indices, "indices")
     source = rows._table if type(rows) is Ragged else read_rows(rows, numbers, True)
 
@@ -155,6 +157,11 @@ def _pad_nested(
     except TooLong as error:
         level = error.args[0]
         raise _too_long(offsets[:level], np.diff(offsets[level]), limits[level], numbers) from None
+
+
+def _is_left(side: str) -> bool:
+    check_choice(side, "side", ("right", "left"))
+    return side == "left"
 
 
 def _count_entries(value: Any) -> int:
@@ -230,19 +237,17 @@ def unpad(
     """
     if (lengths is None) + (mask is None) + (fill is None) != 2:
         raise TypeError("unpad needs exactly one of lengths, mask and fill")
-    check_choice(side, "side", _SIDES)
-    array = _as_rectangle(padded, "padded")
+    left = side is not _RIGHT and _is_left(side)
+    array = padded if type(padded) is np.ndarray else _as_rectangle(padded, "padded")
     if mask is not None:
-        flags = _as_rectangle(mask, "mask")
+        flags = mask if type(mask) is np.ndarray else _as_rectangle(mask, "mask")
         return Ragged._of(unpad_by_mask(array, flags if flags.dtype is _BOOL else _as_bool(flags)))
     if lengths is not None:
-        return Ragged._of(unpad_by_lengths(array, as_int64(lengths, "lengths"), side == "left"))
-    return Ragged._of(_strip(array, fill, side == "left"))
+        return Ragged._of(unpad_by_lengths(array, as_int64(lengths, "lengths"), left))
+    return Ragged._of(_strip(array, fill, left))
 
 
 def _as_rectangle(values: Any, name: str) -> Array:
-    if type(values) is np.ndarray:
-        return values
     array = as_array(values, name)
     return array.reshape(0, 0) if array.shape == (0,) else array
 

@@ -152,7 +152,9 @@ class Ragged:
             return table.take()[0]
         values, offsets = table.values[0], table.offsets[0]
         if offsets is not None:
-            return values[offsets[0] : offsets[-1]]
+            start, stop = offsets[0], offsets[-1]
+            # Offsets that were changed since their check: `take` names the row.
+            return values[start:stop] if 0 <= start <= stop <= len(values) else table.take()[0]
         if values.ndim == len(self.step_shape) + 1:
             return values
         return values.reshape(values.shape[0] * values.shape[1], *self.step_shape)
