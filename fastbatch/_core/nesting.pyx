@@ -209,6 +209,10 @@ cdef class Walk:
         return self.label.format(self.row) + (f", at {steps}," if steps else "")
 
     cdef int read(self, item, int level) except -1:
+        self.items_read += 1
+        if self.items_read > ITEMS_BETWEEN_SIGNALS:
+            self.items_read = 0
+            PyErr_CheckSignals()
         if type(item) is list or type(item) is tuple:
             return self.read_list(item, level)
         if cnp.PyArray_CheckExact(item):
@@ -232,7 +236,7 @@ cdef class Walk:
             return self.read_number(PyNumber_Index(item), level)
         if isinstance(item, (Mapping, Set)) or not np.iterable(item):
             raise TypeError(
-                f"{self.place(level)} is a {type(item).__name__}, but must be "
+                f"{self.place(level)} is of type {type(item).__name__}, but must be "
                 f"{'a number or ' if level else ''}a sequence of numbers"
             )
         return self.read_list(list(item), level)
@@ -241,10 +245,7 @@ cdef class Walk:
         cdef Py_ssize_t i = 0, count = PySequence_Fast_GET_SIZE(items)
         self.add_list(level, count)
         self.whole_rows &= count == 0
-        self.items_read += count + 1
-        if self.items_read > ITEMS_BETWEEN_SIGNALS:
-            self.items_read = 0
-            PyErr_CheckSignals()
+        self.items_read += count
         while PySequence_Fast_GET_SIZE(items) == count:
             if self.closed and self.depth == level + 1:
                 i = self.read_plain_numbers(PySequence_Fast_ITEMS(items), i, count)
@@ -265,13 +266,13 @@ cdef class Walk:
         cdef Py_ssize_t i, count, mark
         for i in range(start, stop):
             prefetch_ahead(items, i, stop)
-            if not is_list(items[i]):
+            if not is_list(items[i]) or self.items_read > ITEMS_BETWEEN_SIGNALS:
                 return i
             count, mark = size_of(items[i]), self.numbers.size
             if self.read_plain_numbers(items_of(items[i]), 0, count) < count:
                 self.numbers.size = mark
                 return i
-            self.items_read += count
+            self.items_read += count + 1
             self.path[level - 1] = i
             self.add_list(level, count)
         return stop

@@ -18,6 +18,13 @@ from fastbatch.arrays.types import Array, Int64Array
 _INT64 = np.dtype(np.int64)
 
 
+class TableHolder:
+    """The base of `Ragged`, by which this module knows one without importing it."""
+
+    __slots__ = ("_table",)
+    _table: RowTable
+
+
 def table_from_rows(
     rows: Any, dtype: np.dtype[Any] | None = None, *, name: str = "rows", item: str = "row"
 ) -> RowTable:
@@ -37,7 +44,9 @@ def select_rows(
     item: str = "row",
 ) -> tuple[RowTable, Int64Array | None]:
     """A table, and which of its rows are `rows[indices]` (None for all). No other row is read."""
-    label = f"{item} {{}}" if name == "rows" else f"{item} {{}} of {name}"
+    label = item + " {}"
+    if name != "rows":
+        label += " of " + name.replace("{", "{{").replace("}", "}}")
     source = read_rows(rows, indices, False, name, label)
     chosen = indices
     if isinstance(source, Walk):
@@ -51,11 +60,12 @@ def read_rows(
     rows: Any, indices: Int64Array | None, nested: bool, name: str = "rows", label: str = "row {}"
 ) -> RowTable | Walk:
     """The table of all `rows` where that takes no reading, else a walk over rows `indices`."""
+    if isinstance(rows, TableHolder):
+        return rows._table
     if type(rows) is list or type(rows) is tuple:
         return Walk(rows, indices, nested, label)
-    table = getattr(rows, "_table", rows)
-    if isinstance(table, RowTable):
-        return table
+    if isinstance(rows, RowTable):
+        return rows
     # pandas offers the Arrow protocol for any column, but would need pyarrow and a copy for it.
     if not isinstance(getattr(rows, "dtype", None), np.dtype):
         from fastbatch.arrays.arrow import is_arrow, table_from_arrow

@@ -106,7 +106,7 @@ def pad(
     options = left, truncate, return_mask, out
     wanted = None if dtype is None else as_dtype(dtype)
     numbers = chosen = None if indices is None else as_int64(indices, "indices")
-    source = rows._table if type(rows) is Ragged else read_rows(rows, numbers, True)
+    source = read_rows(rows, numbers, True)
 
     if isinstance(source, Walk):
         if wanted is None and not source.dtypes and isinstance(fill, (float, np.floating)):

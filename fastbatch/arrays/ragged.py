@@ -18,14 +18,14 @@ from fastbatch._core.integers import (
 from fastbatch._core.rows import RowTable
 from fastbatch.arrays.arguments import as_flag, as_position
 from fastbatch.arrays.casting import as_dtype, native
-from fastbatch.arrays.conversion import as_array, table_from_rows
+from fastbatch.arrays.conversion import TableHolder, as_array, table_from_rows
 from fastbatch.arrays.types import Array, Int64Array, Integers
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
 
-class Ragged:
+class Ragged(TableHolder):
     """Rows of different lengths: row `i` is `values[offsets[i]:offsets[i + 1]]`.
 
     `values` may have trailing feature axes. It is borrowed, unless it is byte-swapped or the
@@ -39,8 +39,7 @@ class Ragged:
     ([3, 0, 1], [4])
     """
 
-    __slots__ = ("__weakref__", "_table")
-    _table: RowTable
+    __slots__ = ("__weakref__",)
 
     def __init__(self, values: ArrayLike, offsets: Integers) -> None:
         values, offsets = as_array(values, "values"), as_int64(offsets, "offsets")
@@ -73,7 +72,9 @@ class Ragged:
         """A `Ragged` of a sequence of rows.
 
         NumPy rows of one dtype are borrowed, unless `copy`; others are converted once. An array's
-        trailing axes are features, and so are inner lists of equal length.
+        trailing axes are features, and so are inner lists of equal length. Without `dtype`, it is
+        one that holds every value; empty rows have no say. A value that `dtype` cannot hold is an
+        error, though a float may be rounded.
 
         >>> Ragged.from_rows([[1, 2], [3]], "int32")
         Ragged(2 rows, int32)

@@ -173,9 +173,9 @@ BAD_ROWS = [
     ([[1], [2, None]], TypeError, r"row 1, at \[1\], is None"),
     ([[1], "ab"], TypeError, "row 1 is a string"),
     ([[1], ["2"]], TypeError, r"row 1, at \[0\], is a string"),
-    ([[1], {1, 2}], TypeError, "row 1 is a set"),
-    ([[1], {"input_ids": [1]}], TypeError, "row 1 is a dict"),
-    ([[1], [object()]], TypeError, r"row 1, at \[0\], is a"),
+    ([[1], {1, 2}], TypeError, "row 1 is of type set"),
+    ([[1], {"input_ids": [1]}], TypeError, "row 1 is of type dict"),
+    ([[1], [object()]], TypeError, r"row 1, at \[0\], is of type object"),
     ([[1], np.array(["a"])], TypeError, "row 1 has dtype <U1"),
     ([[1], np.array([1], "m8[s]")], TypeError, "row 1 has dtype timedelta64"),
     ([[1], [[2]]], ValueError, "mixed nesting: row 1"),
@@ -203,6 +203,13 @@ BAD_ROWS = [
 def test_bad_rows_are_named(read, rows, kind, message):
     with pytest.raises(kind, match=message):
         read(rows)
+
+
+def test_another_object_with_a_table_is_read_as_the_sequence_it_is():
+    class Pairs(collections.UserList):
+        _table = from_rows([[9]])._table
+
+    assert from_rows(Pairs([[1, 2]])).tolist() == [[1, 2]]
 
 
 def test_errors_can_name_another_argument():
@@ -252,18 +259,21 @@ def test_a_signal_ends_a_long_walk():
     for _ in range(4):
         doubled = [doubled] * 1000
 
+    endless = itertools.repeat(np.empty(0), 10**8)
+
     def interrupt(*_):
         raise KeyboardInterrupt
 
     before = signal.signal(signal.SIGVTALRM, interrupt)
     try:
-        for rows in [doubled], itertools.repeat(np.empty(0), 10**8):
+        for rows in [doubled], endless:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
             with pytest.raises(KeyboardInterrupt):
                 from_rows(rows)
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, before)
+    assert next(endless, None) is not None
 
 
 def test_no_reference_or_memory_leaks():

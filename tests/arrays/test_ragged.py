@@ -1,4 +1,5 @@
 import gc
+import itertools
 import pickle
 
 import numpy as np
@@ -19,7 +20,7 @@ def test_every_accessor_agrees_with_the_lists(rows, data):
     assert ragged.lengths.tolist() == list(map(len, rows))
     values, offsets = ragged.values.tolist(), ragged.offsets.tolist()
     assert len(values) == offsets[-1]
-    assert [values[a:b] for a, b in zip(offsets, offsets[1:])] == rows
+    assert [values[a:b] for a, b in itertools.pairwise(offsets)] == rows
     assert ragged[::-2].tolist() == rows[::-2]
     assert pickle.loads(pickle.dumps(ragged)).tolist() == rows
 
