@@ -3,6 +3,8 @@
 #include <float.h>
 #include <math.h>
 
+#define STEPS_BETWEEN_PAUSES (1 << 22)
+
 typedef enum { ADJOINS, AFTER_GAP, BAD_TIME } arrival;
 
 #define LOAD(type, address) (*(type *)memcpy(&(type){0}, address, sizeof(type)))
@@ -48,12 +50,9 @@ FB_INLINE arrival whole_arrival(const fb_times *times, fb_span span, int64_t ste
 static void add_run(fb_runs *runs, int64_t series, int64_t start, int64_t stop) {
     if (start == stop)
         return;
-    if (runs->count < runs->room) {
-        runs->series[runs->count] = series;
-        runs->start[runs->count] = start;
-        runs->stop[runs->count] = stop;
-    }
-    runs->count++;
+    runs->series[runs->count] = series;
+    runs->start[runs->count] = start;
+    runs->stop[runs->count++] = stop;
 }
 
 static bool has_length(const fb_rows *rows, int64_t series, int64_t length, fb_span *span) {
@@ -61,29 +60,36 @@ static bool has_length(const fb_rows *rows, int64_t series, int64_t length, fb_s
 }
 
 fb_status fb_find_runs(const int64_t *lengths, int64_t count, const fb_rows *valid, fb_times times,
-                       fb_runs *runs) {
-    runs->count = 0;
-    for (int64_t series = 0; series < count; series++) {
-        int64_t length = lengths[series], start = 0;
+                       fb_scan *scan, fb_runs *runs) {
+    int64_t budget = STEPS_BETWEEN_PAUSES;
+    while (scan->series < count && runs->count < runs->room && budget > 0) {
+        int64_t series = scan->series, length = lengths[series], step = scan->step;
         fb_span flags = {0}, clock = {0};
         if (!has_length(valid, series, length, &flags) ||
             !has_length(times.rows, series, length, &clock))
             return fb_fail(FB_CHANGED, series);
-        for (int64_t step = 0; step < length; step++) {
-            arrival came = !times.rows           ? ADJOINS
-                           : is_real(times.kind) ? real_arrival(&times, clock, step)
-                                                 : whole_arrival(&times, clock, step);
-            bool is_bad = valid && !flags.data[step * flags.stride];
-            if (!FB_UNLIKELY(came != ADJOINS || is_bad))
-                continue;
-            if (came == BAD_TIME) {
-                runs->bad_step = step;
-                return fb_fail(FB_BAD_OFFSETS, series);
-            }
-            add_run(runs, series, start, step);
-            start = step + is_bad;
+        int64_t pause = step + fb_min(budget, length - step);
+        arrival came = ADJOINS;
+        bool is_bad = false;
+        for (; step < pause; step++) {
+            if (times.rows)
+                came = is_real(times.kind) ? real_arrival(&times, clock, step)
+                                           : whole_arrival(&times, clock, step);
+            is_bad = valid && !flags.data[step * flags.stride];
+            if (FB_UNLIKELY(came != ADJOINS || is_bad))
+                break;
         }
-        add_run(runs, series, start, length);
+        budget -= step - scan->step + 1;
+        scan->step = step;
+        if (came == BAD_TIME)
+            return fb_fail(FB_BAD_OFFSETS, series);
+        if (step < pause) {
+            add_run(runs, series, scan->start, step);
+            *scan = (fb_scan){series, step + is_bad, step + 1};
+        } else if (step == length) {
+            add_run(runs, series, scan->start, length);
+            *scan = (fb_scan){series + 1, 0, 0};
+        }
     }
     return fb_ok();
 }

@@ -15,17 +15,22 @@ typedef struct {
     double real_step;
 } fb_times;
 
+/* How far a scan has come: `step` of `series`, in a run that began at `start`. Starts at zero. */
+typedef struct {
+    int64_t series, start, step;
+} fb_scan;
+
 typedef struct {
     int64_t *series, *start, *stop;
     int64_t room, count;
-    int64_t bad_step; /* set with FB_BAD_OFFSETS */
 } fb_runs;
 
-/* Counts the runs of series with these `lengths`, and lists as many as there is room for.
- * `valid` has a byte a step, or is NULL. FB_BAD_OFFSETS at the series with a time that is missing,
- * infinite or not after the one before; FB_CHANGED. */
+/* Adds to `runs` those of `count` series with these `lengths`. Pauses when `runs` is full, and
+ * after some milliseconds: it has finished once scan->series is `count`. `valid` has a byte a step,
+ * or is NULL. FB_BAD_OFFSETS with `scan` at a time that is missing, infinite or not after the one
+ * before; FB_CHANGED. */
 fb_status fb_find_runs(const int64_t *lengths, int64_t count, const fb_rows *valid, fb_times times,
-                       fb_runs *runs);
+                       fb_scan *scan, fb_runs *runs);
 
 /* How many steps of each series come before a time. FB_CHANGED. */
 fb_status fb_steps_before(fb_times times, int64_t whole, double real, int64_t *steps);

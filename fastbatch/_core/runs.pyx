@@ -1,6 +1,9 @@
 """Where windows may lie: their starts in stacked series, and the unbroken runs of a series."""
 
+import numpy as np
+
 cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY
 from libc.stdint cimport UINT64_MAX, int64_t, uint64_t
 
@@ -53,10 +56,15 @@ cdef extern from "runs.h" nogil:
         int64_t *stop
         int64_t room
         int64_t count
-        int64_t bad_step
+
+    ctypedef struct fb_scan:
+        int64_t series
+        int64_t start
+        int64_t step
 
     fb_status fb_find_runs(
-        const int64_t *lengths, int64_t count, const fb_rows *valid, fb_times times, fb_runs *runs
+        const int64_t *lengths, int64_t count, const fb_rows *valid, fb_times times, fb_scan *scan,
+        fb_runs *runs,
     )
     fb_status fb_steps_before(fb_times times, int64_t whole, double real, int64_t *steps)
 
@@ -117,24 +125,27 @@ def find_runs(cnp.ndarray lengths not None, RowTable valid, RowTable times, step
     cdef int64_t count = len(lengths)
     cdef const fb_rows *flags = NULL if valid is None else &valid.rows
     cdef fb_times clock = times_of(times, step)
+    cdef fb_scan scan = fb_scan(0, 0, 0)
     cdef fb_runs runs
-    cdef fb_status status
-    runs.room, runs.count = -1, 2 * count + 256  # a guess that often saves the second pass
-    while runs.count > runs.room:
-        runs.room = runs.count
-        series, start, stop = new_int64(runs.room), new_int64(runs.room), new_int64(runs.room)
-        runs.series, runs.start, runs.stop = int64_data(series), int64_data(start), int64_data(stop)
+    cdef cnp.ndarray found = np.empty((3, count), np.int64)
+    runs.count = 0
+    while scan.series < count:
+        if runs.count == found.shape[1]:
+            found = np.concatenate([found, np.empty_like(found)], axis=1)
+        runs.room, runs.series = found.shape[1], int64_data(found[0])
+        runs.start, runs.stop = int64_data(found[1]), int64_data(found[2])
         with nogil:
-            status = fb_find_runs(steps, count, flags, clock, &runs)
+            status = fb_find_runs(steps, count, flags, clock, &scan, &runs)
         if status.code == FB_BAD_OFFSETS:
-            around = times.row(status.at)[max(runs.bad_step - 1, 0):runs.bad_step + 1]
+            around = times.row(scan.series)[max(scan.step - 1, 0):scan.step + 1]
             raise ValueError(
-                f"times must be finite and rise at every step, but step {runs.bad_step} of series "
-                f"{status.at} has {' after '.join(map(str, around[::-1]))}; sort the steps by "
+                f"times must be finite and rise at every step, but step {scan.step} of series "
+                f"{scan.series} has {' after '.join(map(str, around[::-1]))}; sort the steps by "
                 "time, and merge or remove repeats"
             )
         check(status)
-    return series[:runs.count], start[:runs.count], stop[:runs.count]
+        PyErr_CheckSignals()
+    return tuple(found[:, :runs.count].copy())
 
 
 def steps_before(RowTable times not None, time):

@@ -147,14 +147,14 @@ class Windows:
         dtype: DTypeLike | None = None,
         target_dtype: DTypeLike | None = None,
     ) -> Windows:
-        """The windows of a long table (pandas, Polars, Arrow or a dict of columns), which is copied.
+        """The windows of a copy of a long table: pandas, Polars, Arrow or a dict of columns.
 
         `by` names the column or columns that tell series apart (None for a single series), which
         are numbered in their sorted order: see `names`. Rows are sorted by `time`, or without it
         keep their order. `features` and `targets` are lists of columns, or one name for steps
-        without a feature axis; they take `dtype` and `target_dtype`, else their columns' common one.
-        `valid` names a column of bools. A missing value marks its step as not valid, with a warning
-        that counts them. Needs pyarrow, from the `[corpus]` extra.
+        without a feature axis; they take `dtype` and `target_dtype`, else their columns' common
+        dtype. `valid` names a column of bools. A missing value marks its step as not valid, with a
+        warning that counts them. Needs pyarrow, from the `[corpus]` extra.
 
         >>> table = {"id": ["b", "a", "a", "b"], "day": [2, 2, 1, 1], "sold": [4, 2, 1, 3]}
         >>> w = Windows.from_table(table, 2, by="id", time="day", features="sold")
@@ -299,7 +299,7 @@ class Windows:
             cuts = [self._start + cut for cut in cut_points(fractions, self._stop - self._start)]
         else:
             cuts = self._cuts_at(at)
-        parts = []
+        parts: list[Windows] = []
         for start, stop in itertools.pairwise([self._start, *cuts, self._stop]):
             part = object.__new__(Windows)
             runs = self._runs.within(start, stop)

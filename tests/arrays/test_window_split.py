@@ -37,8 +37,8 @@ def test_whole_series_are_dealt_out(seed):
     w = fb.Windows([np.arange(4)] * 5 + [np.arange(1)] * 7 + [np.arange(3)] * 5, 2)
     parts = w.split(0.7, 0.2, 0.1, by="series", seed=seed)
     series = [sorted({s for s, _ in places(part)}) for part in parts]
-    assert [len(numbers) for numbers in series] == [7, 2, 1]
-    assert (series[1:] == [[14, 15], [16]]) == (seed is None)
+    dealt = np.array([*range(5), *range(12, 17)])[fb.permutation(10, seed)]
+    assert series == [sorted(numbers) for numbers in np.split(dealt, [7, 9])]
     assert sorted(place for part in parts for place in places(part)) == places(w)
     assert repr(parts[1]).endswith("from 2 series)")
 

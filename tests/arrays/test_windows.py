@@ -1,5 +1,7 @@
 import pickle
+import signal
 import sys
+import threading
 import tracemalloc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -316,6 +318,28 @@ def test_valid_must_be_bools():
 def test_many_bad_steps_leave_many_runs():
     w = fb.Windows(np.arange(3000), 2, valid=np.arange(3000) % 3 != 2)
     assert w.take(range(len(w)))[:, 0].tolist() == list(range(0, 3000, 3))
+
+
+@pytest.mark.parametrize("bad", [2**22 - 1, 2**22, 2**22 + 1])
+def test_a_long_scan_pauses_without_breaking_a_run(bad):
+    valid = np.ones(2**23 + 9, bool)
+    valid[bad] = False
+    w = fb.Windows(valid, 3, valid=valid)
+    assert len(w) == len(valid) - 5
+    assert w.locate([bad - 3, bad - 2])[1].tolist() == [bad - 3, bad + 1]
+
+
+def test_ctrl_c_ends_a_long_scan():
+    endless = np.broadcast_to(True, 2**50)
+    timer = threading.Timer(0.05, signal.raise_signal, [signal.SIGINT])
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            timer.start()
+            fb.Windows(endless, 2, valid=endless)
+    finally:
+        timer.join()
+        signal.signal(signal.SIGINT, before)
 
 
 def test_series_may_come_from_pandas_arrow_or_a_generator():
