@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastbatch.arrays.casting import as_dtype, cast, common_dtype
+from fastbatch.arrays.casting import as_dtype, cast, common_dtype, native
 from fastbatch.arrays.extras import require
 from fastbatch.arrays.order import argsort
 from fastbatch.arrays.ragged import Ragged
@@ -88,6 +88,8 @@ class LongTable:
         else:
             known = _some([repr(known) for known in self._names])
             raise ValueError(f"{role} names column {name!r}, but the table has only {known}")
+        if isinstance(getattr(values, "dtype", None), np.dtype) and not values.dtype.isnative:
+            values = values.astype(native(values.dtype))
         try:
             is_arrow = hasattr(values, "__arrow_c_stream__") and not hasattr(values, "iloc")
             column = pa.chunked_array(values) if is_arrow else pa.array(values)

@@ -26,7 +26,7 @@ def list_series(value: Any, name: str, *, scalar_steps: bool = False) -> Ragged 
         raise TypeError(f"{name} must be an array or a list of series, not {type(value).__name__}")
     if _holds_arrow_lists(value):
         return _borrowed(value, name)
-    if hasattr(value, "__array__"):
+    if hasattr(value, "__array__") or isinstance(value, range):
         array = as_array(without_zone(value), name)
         if array.dtype != object and not (scalar_steps and array.ndim == 2):
             return [array]

@@ -114,8 +114,8 @@ def test_features_and_targets_have_their_own_dtypes():
     assert w[0][0].tolist() == [[2, 1.5], [1, 1.5]]
 
 
-def test_a_table_longer_than_a_tile():
-    values = np.random.default_rng(0).random((3, 50_000))
+def test_a_byte_swapped_table_longer_than_a_tile():
+    values = np.random.default_rng(0).random((3, 50_000)).astype(">f8")
     table = {"t": np.arange(50_000)[::-1], **dict(zip("abc", values))}
     w = from_table(table, 1, by=None, time="t", features=list("abc"))
     assert np.array_equal(w.series[0], values.T[::-1])
