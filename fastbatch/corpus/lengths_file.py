@@ -161,6 +161,8 @@ def _one_a_line(head: list[str], field: str | None, path: Path) -> _Layout:
         raise ValueError(f"no header names the column {field!r}; the file begins {head[:1]}")
     if len(titles) == len(head):  # no number is in sight, so this is no title
         return _Layout(0, None)
+    if '""' in head[: len(titles)]:  # with no header below it, an empty cell is a missing length
+        return _Layout(head.index('""'), None)
     for title in titles:
         if title and not _COMMENT.match(title):
             warnings.warn(f"{path}: taking {title[:80]!r} for a title", stacklevel=1)
@@ -172,7 +174,7 @@ def _is_data(line: str) -> bool:
     cell = line.strip("\"' \t,;")
     starts_as_number = re.match(r"[-−+.(\[]?\d", cell) and not re.search(r"\s[^\W\d]{2}", cell)
     is_error = cell.startswith("#") and not _COMMENT.match(cell)
-    return bool(starts_as_number) or is_error or cell.lower() in _MISSING or line == '""'
+    return bool(starts_as_number) or is_error or cell.lower() in _MISSING
 
 
 def _records(body: str, layout: _Layout) -> Iterator[tuple[int, list[str]]]:

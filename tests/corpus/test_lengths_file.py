@@ -33,6 +33,7 @@ def read(tmp_path):
     [
         "3\n3\n0\n1200\n",
         "\n3\r\n\r\n3\r\n0\r\n1200",
+        'Report\n""\nlength\n3\n3\n0\n1200\n',
         "3\r3\r0\r1200\r",
         '\ufeff# made by hand\n 3 \n"3"\n# more\n0.0\n1.2e+03\n',
         "Length\n003\n+3\n0\n1\u202f200\n",
