@@ -28,8 +28,8 @@ typedef struct {
     int64_t shortest;
     layer *layers;
     group *groups;
-    opening *waiting, *fitting;
-    int64_t layer_limit, layer_count, group_count, waiting_count, fitting_count;
+    opening *waiting, *rising, *fitting;
+    int64_t layer_limit, layer_count, group_count, waiting_count, rising_count, fitting_count;
 } packer;
 
 static void raise_in_heap(opening *heap, int64_t at, opening item) {
@@ -50,6 +50,26 @@ static opening pop_roomiest(packer *p) {
     return roomiest;
 }
 
+/* Rooms that come in ascending order, as those of packs with one long row do, would each rise
+ * through the whole heap. They wait on a stack beside it. */
+static void wait_for_shorter(packer *p, opening slot) {
+    if (!p->rising_count || p->rising[p->rising_count - 1].room <= slot.room)
+        p->rising[p->rising_count++] = slot;
+    else
+        raise_in_heap(p->waiting, p->waiting_count++, slot);
+}
+
+static void wake(packer *p, int64_t length) {
+    for (;;) {
+        int64_t heaped = p->waiting_count ? p->waiting[0].room : NONE;
+        int64_t stacked = p->rising_count ? p->rising[p->rising_count - 1].room : NONE;
+        if (fb_max(heaped, stacked) < length)
+            return;
+        p->fitting[p->fitting_count++] =
+            stacked >= heaped ? p->rising[--p->rising_count] : pop_roomiest(p);
+    }
+}
+
 /* Keeps a group for later rows, unless none can ever join it. */
 static void shelve(packer *p, opening slot, int64_t length) {
     if (slot.room < p->shortest || p->groups[slot.group].rows >= p->capacity.rows)
@@ -57,7 +77,7 @@ static void shelve(packer *p, opening slot, int64_t length) {
     if (slot.room >= length)
         p->fitting[p->fitting_count++] = slot;
     else
-        raise_in_heap(p->waiting, p->waiting_count++, slot);
+        wait_for_shorter(p, slot);
 }
 
 static fb_status add_layer(packer *p, group *to, int64_t run, int64_t copies) {
@@ -76,8 +96,7 @@ static fb_status add_layer(packer *p, group *to, int64_t run, int64_t copies) {
 
 /* A pack that takes a row is the best fit again, so it takes as many as it can hold. */
 static fb_status place_run(packer *p, int64_t run, int64_t length, int64_t left) {
-    while (p->waiting_count && p->waiting[0].room >= length)
-        p->fitting[p->fitting_count++] = pop_roomiest(p);
+    wake(p, length);
     while (left) {
         opening slot = p->fitting[--p->fitting_count];
         group *taker = &p->groups[slot.group];
@@ -111,7 +130,7 @@ static fb_status open_packs(packer *p, const int64_t *lengths, fb_patterns start
             slot.room -= lengths[start.runs[entry]];
         }
         if (slot.room >= p->shortest && p->groups[at].rows < p->capacity.rows)
-            raise_in_heap(p->waiting, p->waiting_count++, slot);
+            wait_for_shorter(p, slot);
     }
     /* The endless group of empty packs stays at the bottom of the stack. */
     p->groups[start.count] = (group){INT64_MAX, 0, NONE, NONE};
@@ -140,7 +159,7 @@ static fb_status list_patterns(const packer *p, fb_patterns *out) {
 }
 
 static fb_status pack_all(packer *p, fb_histogram histogram, fb_patterns start, fb_patterns *out) {
-    if (!p->groups || !p->waiting || !p->fitting)
+    if (!p->groups || !p->waiting || !p->rising || !p->fitting)
         return fb_fail(FB_NO_MEMORY, 0);
     FB_TRY(open_packs(p, histogram.lengths, start));
     for (int64_t run = histogram.runs - 1; run >= 0; run--)
@@ -159,12 +178,14 @@ fb_status fb_best_fit(fb_histogram histogram, fb_capacity capacity, fb_patterns 
         .shortest = histogram.runs ? histogram.lengths[0] : 0,
         .groups = malloc(groups * sizeof(group)),
         .waiting = malloc(groups * sizeof(opening)),
+        .rising = malloc(groups * sizeof(opening)),
         .fitting = malloc(groups * sizeof(opening)),
     };
     fb_status status = pack_all(&p, histogram, start, out);
     free(p.layers);
     free(p.groups);
     free(p.waiting);
+    free(p.rising);
     free(p.fitting);
     return status;
 }

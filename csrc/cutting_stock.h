@@ -11,12 +11,12 @@ fb_status fb_fill_exactly(fb_histogram histogram, fb_capacity capacity, int64_t 
                           int64_t *left, fb_patterns *out);
 
 /* For where the row limit binds: opens a pack with the longest row left, and gives it as many rows
- * as it can hold, the longest that allow that. Leaves the same rows out. */
-fb_status fb_fill_rows(fb_histogram histogram, fb_capacity capacity, int64_t *left,
+ * as it can hold, the longest that allow that. Stops and leaves rows as the one above does. */
+fb_status fb_fill_rows(fb_histogram histogram, fb_capacity capacity, int64_t steps, int64_t *left,
                        fb_patterns *out);
 
 /* Gives each entry of each pack of `slots` the longest row left that is no longer than the entry's
- * own run, but not of length 0. An entry that finds none stays empty. A pattern's runs descend. */
+ * own run, but not of length 0. An entry that finds none stays empty. */
 fb_status fb_fill_slots(fb_histogram histogram, fb_patterns slots, int64_t *left, fb_patterns *out);
 
 #define FB_MAX_PRICE (INT64_C(1) << 32)

@@ -1,7 +1,7 @@
 /* From patterns of lengths to packs of row numbers.
  *
- * Each pack is first labelled with its pattern, in `costs`; a seed shuffles those labels. Packs
- * then take the next unused rows of their runs, so the order is read as one stream for each run. */
+ * Packs take the next unused rows of their runs, so the order is read as one stream for each run.
+ * To shuffle the packs, each is first labelled with its pattern, and the labels are shuffled. */
 #include "patterns.h"
 
 #include <stdlib.h>
@@ -23,6 +23,7 @@ typedef struct {
     fb_items order;
     fb_packs out;
     int64_t tokens, tasks;
+    bool shuffled;
     int64_t *loads, *uses, *cursors;
 } dealer;
 
@@ -34,17 +35,20 @@ static int64_t *cursors_of(const dealer *d, int64_t task) {
     return d->cursors + task * (d->histogram.runs + 1);
 }
 
-static fb_status label_packs(void *context, int64_t task, int worker) {
-    (void)worker;
-    const dealer *d = context;
-    int64_t start = first_pack(d, task), stop = first_pack(d, task + 1), *labels = d->out.costs;
-    for (int64_t pattern = 0, pack = 0; pack < stop; pattern++) {
-        int64_t end = pack + d->patterns.repeats[pattern], last = fb_min(end, stop);
-        for (pack = fb_max(pack, start); pack < last; pack++)
-            labels[pack] = pattern;
-        pack = end;
-    }
-    return fb_ok();
+/* How many of a task's packs have each pattern. */
+static int64_t *uses_of(const dealer *d, int64_t task) {
+    return d->tasks > 1 ? d->uses + task * d->patterns.count : d->patterns.repeats;
+}
+
+static void count_uses(const dealer *d, int64_t task) {
+    int64_t *uses = uses_of(d, task), start = first_pack(d, task), stop = first_pack(d, task + 1);
+    if (d->shuffled)
+        for (int64_t pack = start; pack < stop; pack++)
+            uses[d->out.costs[pack]]++;
+    else
+        for (int64_t pattern = 0, pack = 0; pack < stop; pack += d->patterns.repeats[pattern++])
+            uses[pattern] =
+                fb_max(0, fb_min(pack + d->patterns.repeats[pattern], stop) - fb_max(pack, start));
 }
 
 /* Counts the rows that a task takes from each run, into the cursors of the task after it. */
@@ -52,13 +56,9 @@ static fb_status count_rows(void *context, int64_t task, int worker) {
     (void)worker;
     const dealer *d = context;
     const fb_patterns p = d->patterns;
-    const int64_t *uses = p.repeats;
-    if (d->tasks > 1) {
-        int64_t *counted = d->uses + task * p.count, stop = first_pack(d, task + 1);
-        for (int64_t pack = first_pack(d, task); pack < stop; pack++)
-            counted[d->out.costs[pack]]++;
-        uses = counted;
-    }
+    if (d->tasks > 1)
+        count_uses(d, task);
+    const int64_t *uses = uses_of(d, task);
     int64_t *taken = cursors_of(d, task + 1);
     for (int64_t pattern = 0; pattern < p.count; pattern++) {
         for (int64_t at = p.offsets[pattern]; at < p.offsets[pattern + 1]; at++)
@@ -81,6 +81,32 @@ static fb_status place_cursors(const dealer *d) {
     return start == d->out.rows ? fb_ok() : fb_fail(FB_CHANGED, runs);
 }
 
+FB_INLINE void deal_repeats(const dealer d, int64_t task, int width) {
+    const int64_t *uses = uses_of(&d, task);
+    int64_t *next = cursors_of(&d, task), row = next[d.histogram.runs], pack = first_pack(&d, task);
+    for (int64_t pattern = 0; pattern < d.patterns.count; pattern++) {
+        const int64_t *runs = d.patterns.runs + d.patterns.offsets[pattern];
+        int64_t rows = d.patterns.offsets[pattern + 1] - d.patterns.offsets[pattern];
+        for (int64_t load = d.loads[pattern], stop = pack + uses[pattern]; pack < stop; pack++) {
+            d.out.offsets[pack] = row;
+            d.out.costs[pack] = load;
+            d.out.widths[pack] = fb_max(load, d.tokens);
+            for (int64_t at = 0; at < rows; at++)
+                d.out.indices[row++] = (int64_t)fb_item(d.order.data, width, next[runs[at]]++);
+        }
+    }
+}
+
+static fb_status deal_in_order(void *context, int64_t task, int worker) {
+    (void)worker;
+    const dealer *d = context;
+    if (d->order.width == 4)
+        deal_repeats(*d, task, 4);
+    else
+        deal_repeats(*d, task, 8);
+    return fb_ok();
+}
+
 FB_INLINE void take_rows(const void *order, int width, int64_t *next, int64_t *runs, int64_t rows) {
     for (int64_t row = 0; row < rows; row++) {
         int64_t at = next[runs[row]]++;
@@ -90,7 +116,7 @@ FB_INLINE void take_rows(const void *order, int width, int64_t *next, int64_t *r
     }
 }
 
-static fb_status deal_packs(void *context, int64_t task, int worker) {
+static fb_status deal_by_label(void *context, int64_t task, int worker) {
     (void)worker;
     const dealer d = *(const dealer *)context;
     int64_t *next = cursors_of(&d, task), row = next[d.histogram.runs];
@@ -118,6 +144,17 @@ static fb_status deal_packs(void *context, int64_t task, int worker) {
     return fb_ok();
 }
 
+/* The labels stand in the costs until the packs are dealt, and the offsets are spare until then. */
+static fb_status shuffle_labels(fb_patterns patterns, fb_packs out, uint64_t key,
+                                fb_threads threads) {
+    for (int64_t pattern = 0, pack = 0; pattern < patterns.count; pattern++)
+        for (int64_t stop = pack + patterns.repeats[pattern]; pack < stop; pack++)
+            out.costs[pack] = pattern;
+    const int64_t one_length = 0;
+    return fb_shuffle_ties((fb_items){out.costs, 8}, &one_length, &out.packs, 1, key, out.offsets,
+                           threads);
+}
+
 static fb_status deal(dealer *d, const uint64_t *key, fb_threads threads) {
     if (!d->loads || !d->uses || !d->cursors)
         return fb_fail(FB_NO_MEMORY, 0);
@@ -125,16 +162,12 @@ static fb_status deal(dealer *d, const uint64_t *key, fb_threads threads) {
     for (int64_t pattern = 0; pattern < p.count; pattern++)
         for (int64_t at = p.offsets[pattern]; at < p.offsets[pattern + 1]; at++)
             d->loads[pattern] += d->histogram.lengths[p.runs[at]];
-    FB_TRY(fb_parallel_for(threads, d->tasks, label_packs, d));
-    if (key) {
-        const int64_t one_run = 0;
-        FB_TRY(fb_shuffle_ties((fb_items){d->out.costs, 8}, &one_run, &d->out.packs, 1, *key,
-                               d->out.offsets, threads));
-    }
+    if (key)
+        FB_TRY(shuffle_labels(p, d->out, *key, threads));
     FB_TRY(fb_parallel_for(threads, d->tasks, count_rows, d));
     FB_TRY(place_cursors(d));
     d->out.offsets[d->out.packs] = d->out.rows;
-    return fb_parallel_for(threads, d->tasks, deal_packs, d);
+    return fb_parallel_for(threads, d->tasks, key ? deal_by_label : deal_in_order, d);
 }
 
 fb_status fb_deal_rows(fb_histogram histogram, fb_patterns patterns, int64_t tokens, fb_items order,
@@ -150,6 +183,7 @@ fb_status fb_deal_rows(fb_histogram histogram, fb_patterns patterns, int64_t tok
         out,
         tokens,
         tasks,
+        .shuffled = key != NULL,
         .loads = calloc((size_t)patterns.count + 1, sizeof(int64_t)),
         .uses = calloc((size_t)(tasks > 1 ? tasks * patterns.count : 0) + 1, sizeof(int64_t)),
         .cursors = calloc((size_t)((tasks + 1) * (histogram.runs + 1)), sizeof(int64_t)),

@@ -5,7 +5,8 @@
 #include <string.h>
 
 #define NONE (-1)
-#define SEARCH_STEPS 4096
+/* How often the search for one pack may go back on a choice. */
+#define SEARCH_TRIES 4096
 
 typedef struct {
     const int64_t *lengths;
@@ -66,12 +67,13 @@ static void put_back(stock *s, const int64_t *runs, int64_t rows) {
         s->left[runs[row]]++;
 }
 
-static void reverse(int64_t *runs, int64_t rows) {
-    for (int64_t low = 0, high = rows - 1; low < high; low++, high--) {
-        int64_t run = runs[low];
-        runs[low] = runs[high];
-        runs[high] = run;
-    }
+static int longer_first(const void *a, const void *b) {
+    int64_t first = *(const int64_t *)a, second = *(const int64_t *)b;
+    return (first < second) - (first > second);
+}
+
+static void sort_descending(int64_t *runs, int64_t rows) {
+    qsort(runs, (size_t)rows, sizeof(int64_t), longer_first);
 }
 
 /* How many rows with tokens one pack can hold; at least 1. */
@@ -93,7 +95,7 @@ typedef struct {
 
 /* Depth first, longer rows first, for packs of up to `limit` rows that start with path[0]. */
 static void explore(stock *s, search *found, int64_t room, int64_t limit) {
-    int64_t *path = found->path, rows = 1, shared = 1, tries = SEARCH_STEPS;
+    int64_t *path = found->path, rows = 1, shared = 1, tries = SEARCH_TRIES;
     for (int64_t run = path[0]; found->best_room;) {
         found->steps--;
         run = rows < limit ? longest_within(s, run, room) : NONE;
@@ -154,14 +156,15 @@ fb_status fb_fill_exactly(fb_histogram histogram, fb_capacity capacity, int64_t 
 }
 
 /* As many rows as a pack can hold: the shortest, each then exchanged for the longest that fits. */
-static fb_status crowd_packs(stock *s, fb_capacity capacity, int64_t *runs, fb_patterns *out) {
+static fb_status crowd_packs(stock *s, fb_capacity capacity, int64_t steps, int64_t *runs,
+                             fb_patterns *out) {
     int64_t longest = s->runs - 1, shortest = 0;
-    while ((longest = longest_within(s, longest, capacity.tokens)) != NONE) {
+    while (steps > 0 && (longest = longest_within(s, longest, capacity.tokens)) != NONE) {
         int64_t rows = 1, room = capacity.tokens - s->lengths[longest];
         while (s->below[shortest] != shortest)
             shortest++;
         s->left[runs[0] = longest]--;
-        for (int64_t run = shortest; rows < capacity.rows && run <= longest;) {
+        for (int64_t run = shortest; rows < capacity.rows && run <= longest; steps--) {
             if (s->lengths[run] > room)
                 break;
             if (!s->left[run]) {
@@ -171,7 +174,7 @@ static fb_status crowd_packs(stock *s, fb_capacity capacity, int64_t *runs, fb_p
             s->left[runs[rows++] = run]--;
             room -= s->lengths[run];
         }
-        reverse(runs + 1, rows - 1);
+        sort_descending(runs + 1, rows - 1);
         for (int64_t row = 1; row < rows; row++) {
             s->left[runs[row]]++;
             room += s->lengths[runs[row]];
@@ -184,14 +187,14 @@ static fb_status crowd_packs(stock *s, fb_capacity capacity, int64_t *runs, fb_p
     return fb_ok();
 }
 
-fb_status fb_fill_rows(fb_histogram histogram, fb_capacity capacity, int64_t *left,
+fb_status fb_fill_rows(fb_histogram histogram, fb_capacity capacity, int64_t steps, int64_t *left,
                        fb_patterns *out) {
     FB_TRY(fb_reserve_patterns(out, 0, 0));
     capacity.rows = most_rows(histogram, capacity);
     int64_t *runs = malloc((size_t)capacity.rows * sizeof(int64_t));
     stock s;
     fb_status status = open_stock(&s, histogram, left) && runs
-                           ? crowd_packs(&s, capacity, runs, out)
+                           ? crowd_packs(&s, capacity, steps, runs, out)
                            : fb_fail(FB_NO_MEMORY, 0);
     free(s.below);
     free(runs);
@@ -199,11 +202,15 @@ fb_status fb_fill_rows(fb_histogram histogram, fb_capacity capacity, int64_t *le
 }
 
 static fb_status match_slots(stock *s, fb_patterns slots, int64_t *runs, fb_patterns *out) {
-    for (int64_t at = 0; at < slots.count; at++)
+    int64_t *places = runs + slots.offsets[slots.count];
+    for (int64_t at = 0; at < slots.count; at++) {
+        int64_t count = slots.offsets[at + 1] - slots.offsets[at];
+        memcpy(places, slots.runs + slots.offsets[at], (size_t)count * sizeof(int64_t));
+        sort_descending(places, count);
         for (int64_t wanted = slots.repeats[at]; wanted;) {
             int64_t rows = 0, run = s->runs - 1;
-            for (int64_t entry = slots.offsets[at]; entry < slots.offsets[at + 1]; entry++)
-                if ((run = in_stock(s, fb_min(run, slots.runs[entry]))) != NONE)
+            for (int64_t place = 0; place < count; place++)
+                if ((run = in_stock(s, fb_min(run, places[place]))) != NONE)
                     s->left[runs[rows++] = run]--;
             if (!rows)
                 break;
@@ -212,13 +219,14 @@ static fb_status match_slots(stock *s, fb_patterns slots, int64_t *runs, fb_patt
             FB_TRY(fb_append_pattern(out, runs, rows, repeats));
             wanted -= repeats;
         }
+    }
     return fb_ok();
 }
 
 fb_status fb_fill_slots(fb_histogram histogram, fb_patterns slots, int64_t *left,
                         fb_patterns *out) {
     FB_TRY(fb_reserve_patterns(out, 0, 0));
-    int64_t *runs = malloc((size_t)(slots.offsets[slots.count] + 1) * sizeof(int64_t));
+    int64_t *runs = malloc((size_t)(2 * slots.offsets[slots.count] + 1) * sizeof(int64_t));
     stock s;
     fb_status status = open_stock(&s, histogram, left) && runs ? match_slots(&s, slots, runs, out)
                                                                : fb_fail(FB_NO_MEMORY, 0);

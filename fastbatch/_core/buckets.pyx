@@ -1,7 +1,7 @@
 """Length buckets: choosing their bounds, and finding each row's."""
 
 cimport numpy as cnp
-from libc.stdint cimport UINT32_MAX, int64_t, uint32_t, uint64_t
+from libc.stdint cimport INT64_MAX, UINT32_MAX, int64_t, uint32_t, uint64_t
 
 from fastbatch._core.buffers cimport int64_data, new_int64
 from fastbatch._core.integers cimport check_lengths, fb_ints, ints_of
@@ -19,6 +19,10 @@ cdef extern from "buckets.h" nogil:
     fb_status fb_find_buckets(
         fb_ints lengths, const int64_t *bounds, uint32_t count, uint32_t *found, fb_threads threads
     )
+
+
+cdef extern from *:
+    bint __builtin_mul_overflow(int64_t a, int64_t b, int64_t *product)
 
 
 def cheapest_buckets(cnp.ndarray lengths not None, cnp.ndarray ends not None, penalty):
@@ -56,3 +60,52 @@ def find_buckets(cnp.ndarray lengths, cnp.ndarray bounds not None):
     regain_gil(state)
     check_lengths(status, lengths)
     return found
+
+
+def cut_buckets(
+    cnp.ndarray bounds not None, cnp.ndarray ends not None, int64_t max_rows, int64_t max_tokens
+):
+    """`(offsets, widths)` of the batches from the buckets up to `ends`; 0 is no `max_tokens`."""
+    cdef const int64_t *bound_data = int64_data(bounds)
+    cdef const int64_t *end_data = int64_data(ends)
+    cdef int64_t bucket, buckets = len(bounds), batch = 0, row = 0
+    if len(ends) != buckets:
+        raise ValueError("expected one end for each bound")
+    cdef cnp.ndarray sizes = new_int64(buckets)
+    cdef int64_t *size_data = int64_data(sizes)
+    for bucket in range(buckets):
+        size_data[bucket] = max_rows
+        if max_tokens:
+            size_data[bucket] = min(max_rows, max_tokens // max(bound_data[bucket], 1))
+        if size_data[bucket] < 1 or end_data[bucket] <= row:
+            raise ValueError("expected buckets that have rows, and room for one")
+        batch += (end_data[bucket] - row - 1) // size_data[bucket] + 1
+        row = end_data[bucket]
+
+    cdef cnp.ndarray offsets = new_int64(batch + 1), widths = new_int64(batch)
+    cdef int64_t *offset_data = int64_data(offsets)
+    cdef int64_t *width_data = int64_data(widths)
+    offset_data[0] = batch = row = 0
+    for bucket in range(buckets):
+        while row < end_data[bucket]:
+            row += min(size_data[bucket], end_data[bucket] - row)
+            width_data[batch] = bound_data[bucket]
+            batch += 1
+            offset_data[batch] = row
+    return offsets, widths
+
+
+def batch_slots(cnp.ndarray offsets not None, cnp.ndarray widths not None):
+    """`np.diff(offsets) * widths`, or 2**63 - 1 where that is less."""
+    cdef int64_t batch, rows, batches = len(widths)
+    if len(offsets) != batches + 1:
+        raise ValueError("expected one width for each batch")
+    cdef const int64_t *offset_data = int64_data(offsets)
+    cdef const int64_t *width_data = int64_data(widths)
+    cdef cnp.ndarray slots = new_int64(batches)
+    cdef int64_t *slot_data = int64_data(slots)
+    for batch in range(batches):
+        rows = offset_data[batch + 1] - offset_data[batch]
+        if __builtin_mul_overflow(rows, width_data[batch], &slot_data[batch]):
+            slot_data[batch] = INT64_MAX
+    return slots

@@ -49,7 +49,9 @@ cdef extern from "cutting_stock.h" nogil:
     fb_status fb_fill_exactly(
         fb_histogram, fb_capacity, int64_t steps, int64_t *left, fb_patterns *out
     )
-    fb_status fb_fill_rows(fb_histogram, fb_capacity, int64_t *left, fb_patterns *out)
+    fb_status fb_fill_rows(
+        fb_histogram, fb_capacity, int64_t steps, int64_t *left, fb_patterns *out
+    )
     fb_status fb_fill_slots(fb_histogram, fb_patterns slots, int64_t *left, fb_patterns *out)
     fb_status fb_price_patterns(
         fb_histogram, fb_capacity, int64_t threshold, int64_t *most, fb_patterns *out
@@ -126,8 +128,8 @@ def best_fit(lengths, counts, capacity, start=None):
     return adopt(status, &made)
 
 
-def fill_exactly(lengths, counts, capacity, int64_t steps):
-    """`(patterns, counts left)` after filling packs to the brim, for at most `steps` steps."""
+def fill_packs(lengths, counts, capacity, int64_t steps, bint by_rows=False):
+    """`(patterns, counts left)` after `steps` of filling packs to the brim, in tokens or rows."""
     cdef fb_histogram histogram = histogram_of(lengths, counts)
     cdef fb_capacity limits = capacity_of(capacity)
     cdef fb_patterns made = NO_PATTERNS
@@ -135,20 +137,10 @@ def fill_exactly(lengths, counts, capacity, int64_t steps):
     cdef int64_t *left_data = int64_data(left)
     cdef fb_status status
     with nogil:
-        status = fb_fill_exactly(histogram, limits, steps, left_data, &made)
-    return adopt(status, &made), left
-
-
-def fill_rows(lengths, counts, capacity):
-    """`(patterns, counts left)` after giving each pack as many rows as it can hold."""
-    cdef fb_histogram histogram = histogram_of(lengths, counts)
-    cdef fb_capacity limits = capacity_of(capacity)
-    cdef fb_patterns made = NO_PATTERNS
-    left = new_int64(histogram.runs)
-    cdef int64_t *left_data = int64_data(left)
-    cdef fb_status status
-    with nogil:
-        status = fb_fill_rows(histogram, limits, left_data, &made)
+        if by_rows:
+            status = fb_fill_rows(histogram, limits, steps, left_data, &made)
+        else:
+            status = fb_fill_exactly(histogram, limits, steps, left_data, &made)
     return adopt(status, &made), left
 
 

@@ -7,9 +7,9 @@ import math
 import numpy as np
 
 from fastbatch._core.batches import shuffle_batches
-from fastbatch._core.buckets import cheapest_buckets, find_buckets
+from fastbatch._core.buckets import batch_slots, cheapest_buckets, cut_buckets, find_buckets
+from fastbatch._core.histogram import sort_by_length
 from fastbatch._core.integers import as_int, as_int64, as_integers, seed_key, subkey
-from fastbatch.arrays.histogram import Histogram, sort_by_length
 from fastbatch.arrays.oversize import check_oversize, oversize_error
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.types import Array, Int64Array, Integers, Oversize
@@ -83,11 +83,7 @@ def bucket(
     ties = None if key is None else subkey(key, _TIES)
     every = sort_by_length(find_buckets(lengths, bounds), ties, narrow=key is not None)
     kept = every.up_to(len(bounds) - 1)
-    widths = bounds[kept.lengths]
-    sizes = np.full(len(widths), most_rows)
-    if max_tokens is not None:
-        sizes = np.minimum(sizes, budget // np.maximum(widths, 1))
-    offsets, widths = _cut_buckets(kept, sizes, widths)
+    offsets, widths = cut_buckets(bounds[kept.lengths], kept.ends, most_rows, max_tokens or 0)
 
     order, dropped = kept.order, None
     if kept is not every:
@@ -103,8 +99,7 @@ def bucket(
             order = every.order
     if key is not None:
         order, offsets, widths = shuffle_batches(order, offsets, widths, subkey(key, _BATCHES))
-    rows = offsets[1:] - offsets[:-1]
-    costs = np.minimum(widths, _UNLIMITED // rows) * rows
+    costs = batch_slots(offsets, widths)
     return Plan._of(
         order, offsets, widths=widths, dropped=dropped, costs=costs, shuffled=key is not None
     )
@@ -115,7 +110,7 @@ def _as_bounds(buckets: object) -> Int64Array:
     if len(bounds) and bounds[0] < 0:
         raise ValueError(f"buckets[0] must be at least 0, not {bounds[0]}")
     falls = bounds[1:] <= bounds[:-1]
-    if falls.any():
+    if np.count_nonzero(falls):
         at = int(falls.argmax()) + 1
         raise ValueError(
             f"buckets must ascend, but buckets[{at}] is {bounds[at]}, after {bounds[at - 1]}"
@@ -130,26 +125,14 @@ def _describe_limit(given: Int64Array, usable: Int64Array, budget: int) -> str:
     return f"any bucket{within} holds, since there is none"
 
 
-def _cut_buckets(
-    buckets: Histogram, sizes: Int64Array, bounds: Int64Array
-) -> tuple[Int64Array, Int64Array]:
-    """The offsets and widths of batches of `sizes[b]` rows from bucket `b`."""
-    rows = buckets.counts
-    batches = (rows - 1) // sizes + 1
-    offsets = np.zeros(batches.sum() + 1, np.int64)
-    offsets[1:] = sizes.repeat(batches)
-    offsets[batches.cumsum()] = rows - (batches - 1) * sizes
-    return offsets.cumsum(out=offsets), bounds.repeat(batches)
-
-
 def _best_bounds(lengths: Array, count: int, longest: int) -> Int64Array:
     """The best `count` bounds for the rows of up to `longest` tokens.
 
     The least padding is convex in the number of buckets, so some penalty for each bucket makes
     `count` the best number, and with a penalty the best cuts take one linear pass.
     """
-    distinct, ends = sort_by_length(lengths, None).up_to(longest)[1:]
-    runs = len(distinct)
+    histogram = sort_by_length(lengths, None).up_to(longest)
+    distinct, ends, runs = histogram.lengths, histogram.ends, len(histogram.lengths)
     if count >= runs:
         return distinct.copy()
     # At penalty `low` there are too many buckets, and at `high` not.

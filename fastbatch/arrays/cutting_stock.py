@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastbatch._core.packing import best_fit, fill_exactly, fill_rows, fill_slots, least_packs
+from fastbatch._core.packing import best_fit, fill_packs, fill_slots, least_packs
 from fastbatch.arrays.extras import require
 from fastbatch.arrays.pattern_programme import SLACK, PatternProgramme, pricing_work
 from fastbatch.arrays.patterns import NO_PATTERNS, Capacity, Patterns, count_packs, join, select
@@ -17,6 +17,7 @@ _WORK = 4_000_000_000
 # Steps of the exact-fill search, which take 3 to 30 ns each: on all rows, and within the dive.
 _FILL_STEPS = 2**25
 _DIVE_FILL_STEPS = 2**16
+_DIVE_WORK = 10 * _DIVE_FILL_STEPS
 # Past these sizes the work would not reach a useful solution, so lengths are rounded up to a grid.
 _MOST_LENGTHS = 1500
 _MOST_PRICING_WORK = 2**25
@@ -30,22 +31,23 @@ def fewest_packs(
     # Even where the heuristics would do, so that the need does not depend on the data.
     require("highspy", "optimal")
     bound = least_packs(lengths, counts, capacity)
-    best = None
+    packings = []
     for packing in _heuristics(lengths, counts, capacity, _FILL_STEPS):
-        best = min(best or packing, packing, key=count_packs)
-        if count_packs(best) == bound:
-            return best, bound
-    assert best is not None
+        if count_packs(packing) == bound:
+            return packing, bound
+        packings.append(packing)
+    best = min(packings, key=count_packs)
 
     # Rows of length 0 and oversize rows are left to best fit, which places them perfectly.
     first, stop = lengths.searchsorted([0, capacity[0]], "right")
     grid, classes, lasts = _coarsen(lengths[first:stop], capacity)
     class_counts = np.diff(counts[first:stop].cumsum()[lasts], prepend=0)
+    alone = int(counts[stop:].sum())
     (offsets, runs, repeats), proven = _dive(
-        classes, class_counts, (capacity[0] // grid, capacity[1])
+        classes, class_counts, (capacity[0] // grid, capacity[1]), count_packs(best) - alone
     )
     if not (lengths[first:stop] % grid).any():
-        bound = max(bound, proven + int(counts[stop:].sum()))
+        bound = max(bound, proven + alone)
     start, left = fill_slots(lengths, counts, (offsets, first + lasts[runs], repeats))
     return min(best, best_fit(lengths, left, capacity, start), key=count_packs), bound
 
@@ -56,9 +58,9 @@ def _heuristics(
     """Packings of the whole histogram, the quickest first."""
     yield best_fit(lengths, counts, capacity)
     if capacity[1] < capacity[0] // max(int(lengths[0]), 1):
-        start, left = fill_rows(lengths, counts, capacity)
+        start, left = fill_packs(lengths, counts, capacity, steps, by_rows=True)
         yield best_fit(lengths, left, capacity, start)
-    start, left = fill_exactly(lengths, counts, capacity, steps)
+    start, left = fill_packs(lengths, counts, capacity, steps)
     yield best_fit(lengths, left, capacity, start)
 
 
@@ -79,38 +81,43 @@ def _coarsen(lengths: Int64Array, capacity: Capacity) -> tuple[int, Int64Array, 
         grid *= 2
 
 
-def _dive(lengths: Int64Array, counts: Int64Array, capacity: Capacity) -> tuple[Patterns, int]:
+def _dive(
+    lengths: Int64Array, counts: Int64Array, capacity: Capacity, to_beat: int
+) -> tuple[Patterns, int]:
     """Fixes the whole packs of the programme's solution, and solves again for the rows left.
 
-    Returns the best packing met on the way, and a lower bound.
+    Returns the best packing met on the way, and a lower bound. Gives up as soon as fewer packs
+    than `to_beat` are proven out of reach.
     """
     programme = PatternProgramme(lengths, capacity, _WORK)
     starts = list(_heuristics(lengths, counts, capacity, _FILL_STEPS // 8))
+    best, bound = min(starts, key=count_packs), least_packs(lengths, counts, capacity)
+    if bound >= min(count_packs(best), to_beat):
+        return best, bound
     for packing in starts:
         programme.add(packing)
-    best = min(starts, key=count_packs)
-    bound = least_packs(lengths, counts, capacity)
     amounts, proven = programme.solve(counts, bound, _WORK // 5)
     bound = max(bound, proven)
 
     fixed, left = NO_PATTERNS, counts
-    while amounts is not None and count_packs(best) > bound:
+    while amounts is not None and bound < min(count_packs(best), to_beat):
         whole = (amounts + SLACK).astype(np.int64)
         if not whole.any():
             whole[amounts.argmax()] = 1
         slots = select((*programme.patterns[:2], whole), np.flatnonzero(whole))
         taken, left = fill_slots(lengths, left, slots)
         fixed = join(fixed, taken)
-        filled, rest = fill_exactly(lengths, left, capacity, _DIVE_FILL_STEPS)
+        filled, rest = fill_packs(lengths, left, capacity, _DIVE_FILL_STEPS)
         best = min(
             best,
             best_fit(lengths, left, capacity, fixed),
             best_fit(lengths, rest, capacity, join(fixed, filled)),
             key=count_packs,
         )
+        programme.work -= _DIVE_WORK
         if not left.any() or count_packs(best) == bound:
             break
         amounts, proven = programme.solve(left, bound - count_packs(fixed), 0)
-        if count_packs(fixed) + proven >= count_packs(best):
+        if count_packs(fixed) + proven >= min(count_packs(best), to_beat):
             break
     return best, bound

@@ -6,11 +6,11 @@ from typing import Literal
 
 import numpy as np
 
+from fastbatch._core.histogram import sort_by_length
 from fastbatch._core.integers import as_int, as_integers, length_range, seed_key, subkey
 from fastbatch._core.order import shuffled_range
 from fastbatch._core.packing import best_fit, deal_rows, least_packs, next_fit
 from fastbatch.arrays.arguments import check_choice
-from fastbatch.arrays.histogram import sort_by_length
 from fastbatch.arrays.oversize import check_oversize, oversize_error
 from fastbatch.arrays.patterns import Capacity
 from fastbatch.arrays.plan import Plan
@@ -110,7 +110,7 @@ def _pack_by_length(
         if oversize == "error":
             raise oversize_error(lengths, dropped, f"max_tokens={max_tokens}")
 
-    order, distinct, counts = kept.order, kept.lengths, kept.counts
+    order, distinct, counts = kept.order, kept.lengths, kept.counts()
     if optimal:
         from fastbatch.arrays.cutting_stock import fewest_packs
 

@@ -65,13 +65,11 @@ class PatternProgramme:
         self._add_columns(0, 2 * np.arange(self._swaps), pairs, np.tile([1, -1], self._swaps))
 
     def add(self, patterns: Patterns) -> None:
-        """Adds patterns whose runs descend."""
+        """Adds a column for each of `patterns`."""
         offsets, runs, _ = patterns
-        differs = np.diff(runs, prepend=-1) != 0
-        differs[offsets[:-1]] = True
-        firsts = np.flatnonzero(differs)
-        copies = np.diff(firsts, append=len(runs))
-        self._add_columns(1, firsts.searchsorted(offsets[:-1]), runs[firsts], copies)
+        firsts = np.arange(len(offsets) - 1) * len(self._lengths)
+        cells, copies = np.unique(firsts.repeat(np.diff(offsets)) + runs, return_counts=True)
+        self._add_columns(1, cells.searchsorted(firsts), cells % len(self._lengths), copies)
         self.patterns = join(self.patterns, patterns)
 
     def solve(self, counts: Int64Array, enough: int, reserve: int) -> tuple[Array | None, int]:

@@ -109,7 +109,7 @@ def test_the_plan_depends_on_neither_dtype_nor_threads(dtype, threads):
 def test_costs_saturate_instead_of_wrapping():
     plan = fb.bucket([2**62] * 4, 1, LARGEST)
     assert plan.tolist() == [[0, 1, 2, 3]]
-    assert plan.costs[0] > LARGEST - 4
+    assert plan.costs.tolist() == [LARGEST]
 
 
 @pytest.mark.parametrize("buckets", [3, [4], []])
