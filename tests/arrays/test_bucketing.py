@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastbatch as fb
+from fastbatch._core.buckets import cheapest_buckets
 from tests.reference import packing as reference
 
 LARGEST = 2**63 - 1
@@ -167,3 +168,16 @@ def test_bad_arguments_are_refused_by_name(arguments, error, message):
 def test_bad_arguments_for_boundaries_are_refused_by_name(lengths, count, error, message):
     with pytest.raises(error, match=message):
         fb.bucket_boundaries(lengths, count)
+
+
+def test_the_kernel_is_exact_for_the_most_rows_and_the_longest_lengths():
+    lengths, ends = np.array([1, 2, LARGEST - 1, LARGEST]), np.arange(1, 5) * 2**57
+    penalties = {2**57 - 1: [0, 1, 2, 3, 4], 2**57: [0, 2, 4], LARGEST * 2**59: [0, 4]}
+    for penalty, cuts in penalties.items():
+        assert cheapest_buckets(lengths, ends, penalty).tolist() == cuts
+
+
+@pytest.mark.parametrize(("rows", "expected"), [(1000, "B1"), (400_000, "B2")])
+def test_what_a_seed_gives_never_changes(rows, expected):
+    plan = fb.bucket(reference.scattered_lengths(rows, 512), 3, max_tokens=4096, seed=7, epoch=1)
+    assert reference.digest(plan) == expected

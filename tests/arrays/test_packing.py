@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastbatch as fb
+from fastbatch._core import packing as kernels
 from tests.reference import packing as reference
 
 LARGEST = 2**63 - 1
@@ -163,3 +164,24 @@ def test_empty_input_gives_an_empty_plan(method):
 def test_bad_arguments_are_refused_by_name(method, arguments, error, message):
     with pytest.raises(error, match=message):
         fb.pack(**{"lengths": [1, 5], "max_tokens": 8, "method": method, **arguments})
+
+
+def test_the_kernels_count_rows_past_32_bits():
+    lengths, counts = np.array([2**40, 3 * 2**40]), np.array([2**58, 2**57])
+    capacity = (4 * 2**40, LARGEST)
+    assert kernels.best_fit(lengths, counts, capacity)[2].tolist() == [2**57, 2**55]
+    assert kernels.least_packs(lengths, counts, capacity) == 2**57 + 2**55
+
+
+@pytest.mark.parametrize(
+    ("method", "rows", "span", "expected"),
+    [
+        ("sequential", 1000, 512, "P1"),
+        ("best_fit", 1000, 512, "P2"),
+        ("best_fit", 400_000, 512, "P3"),
+        ("best_fit", 1000, 2**40, "P4"),
+    ],
+)
+def test_what_a_seed_gives_never_changes(method, rows, span, expected):
+    lengths = reference.scattered_lengths(rows, span)
+    assert reference.digest(fb.pack(lengths, span, method=method, seed=7, epoch=1)) == expected

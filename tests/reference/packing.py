@@ -1,8 +1,11 @@
 """Packing and bucketing, one row at a time and by trying everything."""
 
 import functools
+import hashlib
 import itertools
 import math
+
+import numpy as np
 
 
 def next_fit(lengths, order, max_tokens, max_rows=None):
@@ -96,3 +99,13 @@ def bucket(lengths, bounds, batch_size, max_tokens):
                 batches.append(rows[start : start + size])
                 widths.append(bound)
     return batches, widths, left
+
+
+def scattered_lengths(rows, span):
+    """Lengths below `span` that depend on no library's random generator."""
+    return (np.arange(rows, dtype=np.uint64) ** np.uint64(2) * np.uint64(2**40 + 2654435761) >> np.uint64(11)) % np.uint64(span)
+
+
+def digest(plan):
+    arrays = np.concatenate([plan.indices, plan.offsets, plan.widths]).astype("<i8")
+    return hashlib.sha256(arrays.tobytes()).hexdigest()[:16]
