@@ -177,7 +177,9 @@ def test_the_kernel_is_exact_for_the_most_rows_and_the_longest_lengths():
         assert cheapest_buckets(lengths, ends, penalty).tolist() == cuts
 
 
-@pytest.mark.parametrize(("rows", "expected"), [(1000, "B1"), (400_000, "B2")])
+@pytest.mark.parametrize(
+    ("rows", "expected"), [(1000, "2ffb5befec789a96"), (400_000, "01ee3e1969101e70")]
+)
 def test_what_a_seed_gives_never_changes(rows, expected):
     plan = fb.bucket(reference.scattered_lengths(rows, 512), 3, max_tokens=4096, seed=7, epoch=1)
     assert reference.digest(plan) == expected

@@ -176,10 +176,10 @@ def test_the_kernels_count_rows_past_32_bits():
 @pytest.mark.parametrize(
     ("method", "rows", "span", "expected"),
     [
-        ("sequential", 1000, 512, "P1"),
-        ("best_fit", 1000, 512, "P2"),
-        ("best_fit", 400_000, 512, "P3"),
-        ("best_fit", 1000, 2**40, "P4"),
+        ("sequential", 1000, 512, "f5a6c7217d582d1e"),
+        ("best_fit", 1000, 512, "59cb3f1315eec440"),
+        ("best_fit", 400_000, 512, "7c8edea29b11e312"),
+        ("best_fit", 1000, 2**40, "b5a812e7c480d656"),
     ],
 )
 def test_what_a_seed_gives_never_changes(method, rows, span, expected):

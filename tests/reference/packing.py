@@ -103,7 +103,10 @@ def bucket(lengths, bounds, batch_size, max_tokens):
 
 def scattered_lengths(rows, span):
     """Lengths below `span` that depend on no library's random generator."""
-    return (np.arange(rows, dtype=np.uint64) ** np.uint64(2) * np.uint64(2**40 + 2654435761) >> np.uint64(11)) % np.uint64(span)
+    return (
+        np.arange(rows, dtype=np.uint64) ** np.uint64(2) * np.uint64(2**40 + 2654435761)
+        >> np.uint64(11)
+    ) % np.uint64(span)
 
 
 def digest(plan):
