@@ -16,7 +16,7 @@ from pathlib import Path
 
 import fastbatch as fb
 
-WORD = re.compile(r"\w+|[^\w\s]")
+WORD = re.compile(r"[\w\u0300-\u036f]+|\S")  # the range is the combining accents
 COLUMNS = ("q", "cq", "y", "cy", "*x", "*cx", "idxs", "ids", "answerss", "*p")
 
 

@@ -25,7 +25,7 @@ cdef object new_columns = defaultdict
 
 
 cdef enum:
-    # How much of a batch is prefetched: objects for a tenth of a second-level cache.
+    # At most 128 KiB of a batch's objects are prefetched, which any second-level cache holds.
     WARM_ROWS = 128
     WARM_COLUMNS = 16
 

@@ -12,16 +12,13 @@ import numpy as np
 from fastbatch._core.groups import sample_positions
 from fastbatch.arrays.types import Int64Array
 
-# Below this many items, the real call is as fast.
-_FEW = 24
-
 
 def sample(population: Sequence[Any], count: int) -> tuple[Sequence[Any], Int64Array]:
     """`(items, order)`, where `items` in that order are `random.sample(population, count)`."""
     call = random.sample
     generator = getattr(call, "__self__", None)
     if (
-        _FEW <= count == len(population) < 1 << 32
+        count == len(population) < 1 << 32
         and type(generator) is random.Random
         and _is_reproduced(getattr(call, "__func__", None))
         and generator.__dict__.keys() <= {"gauss_next"}

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import fastbatch as fb
 from fastbatch._core.groups import sample_positions
+from fastbatch.dataset.sampling import sample
 from tests.reference import classic
 
 SHARED = {"x": [[[[0] * (1 + (5 * a + 3 * p) % 7), [0]] for p in range(4)] for a in range(3)]}
@@ -31,7 +32,7 @@ def valid_letters(ds):
 def record(batches, seed=0):
     """Each batch with the state of `random` after it, and the state at the end."""
     random.seed(seed)
-    seen = [(idxs, list(batch.data.items()), random.getstate()) for idxs, batch in batches]
+    seen = [(idxs, list(batch.data.items()), hash(random.getstate())) for idxs, batch in batches]
     return seen, random.getstate()
 
 
@@ -73,6 +74,11 @@ def test_the_compiled_sample_equals_pythons(count):
     ours, theirs = random.Random(count), random.Random(count)
     assert sample_positions(ours, count).tolist() == theirs.sample(range(count), count)
     assert ours.getstate() == theirs.getstate()
+
+
+def test_the_standard_sample_is_not_called_but_reproduced():
+    population = list(range(5))
+    assert sample(population, 5)[0] is population
 
 
 def test_a_replaced_sample_is_given_the_rows_and_the_batches(monkeypatch):

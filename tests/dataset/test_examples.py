@@ -59,6 +59,10 @@ def test_answers_are_found_among_the_words():
     assert shared["x"][0][0] == [[1, 2, 3], [4, 5, 6, 7, 3]]
 
 
+def test_a_combining_accent_stays_in_its_word():
+    assert squad["split_sentences"]("Cafe\u0301s!")[0] == [["Cafe\u0301s", "!"]]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

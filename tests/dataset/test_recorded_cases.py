@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 import fastbatch as fb
-from fastbatch.dataset import sampling
 from tests.reference import classic
 
 CASES = json.loads((Path(__file__).parents[1] / "fixtures" / "dropin.json").read_text())
@@ -19,11 +18,9 @@ SHARED = {
 }
 
 
-@pytest.fixture(params=["fastbatch", "always the compiled sample", "reference"])
-def api(request, monkeypatch):
-    if request.param == "always the compiled sample":
-        monkeypatch.setattr(sampling, "_FEW", 0)
-    return classic if request.param == "reference" else fb
+@pytest.fixture(params=[fb, classic], ids=["fastbatch", "reference"])
+def api(request):
+    return request.param
 
 
 def start(api, case):
