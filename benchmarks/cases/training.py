@@ -117,6 +117,7 @@ def collator(setting: Setting):
     rows, name = paragraphs(setting)
     rows = rows[: setting.size(len(rows))]
     batches, ours = fb.group(len(rows), 64).tolist(), Collator(rows, packed=True)
+    ours([0])  # imports PyTorch, whose memory is not the collator's
 
     def flattening():
         from transformers import DataCollatorWithFlattening
