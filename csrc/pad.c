@@ -133,6 +133,7 @@ void fb_longest_lists(const fb_nest *nest, const fb_box *box, int64_t *longest) 
 typedef struct {
     const fb_nest *nest;
     const fb_box *box;
+    const char *values_end;
     int64_t per_task;
     int64_t steps[FB_MAX_LEVELS + 1]; /* in the room for one list of each level, then 1 */
 } nest_job;
@@ -150,16 +151,28 @@ static void write_lists(const nest_job *job, int level, int64_t first, int64_t s
     const int64_t room = job->steps[level], item = job->steps[level + 1], step = box->step_bytes;
     const bool innermost = level + 1 == box->depth;
     const bool narrow = innermost && room * step < NARROW_BYTES;
-    if (narrow)
+    const char *filled_end = box->values;
+    if (narrow) {
         fill_steps(box, at, (stop - first) * room);
+        if (box->fill.has_pattern)
+            filled_end += (at + (stop - first) * room) * step;
+    }
     for (int64_t i = first; i < stop; i++, at += room) {
         int64_t length = fb_min(offsets[i + 1] - offsets[i], box->limits[level]);
         int64_t spare = room - length * item, data = box->left ? at + spare : at;
         if (!innermost) {
             write_lists(job, level + 1, offsets[i], offsets[i] + length, data);
         } else {
-            memcpy(box->values + data * step, job->nest->values + offsets[i] * step,
-                   (size_t)(length * step));
+            char *to = box->values + data * step;
+            const char *from = job->nest->values + offsets[i] * step;
+            /* A copy of fixed size has no branch to mispredict; the fill mends what it spills. */
+            if (length * step <= FB_PATTERN && filled_end - to >= 2 * FB_PATTERN &&
+                job->values_end - from >= FB_PATTERN) {
+                memcpy(to, from, FB_PATTERN);
+                memcpy(to + length * step, box->fill.pattern, FB_PATTERN);
+            } else {
+                memcpy(to, from, (size_t)(length * step));
+            }
             if (box->mask)
                 memset(box->mask + data, 1, (size_t)length);
         }
@@ -184,6 +197,10 @@ fb_status fb_pad_nest(const fb_nest *nest, const fb_box *box, fb_threads threads
     for (int level = 0; level < box->depth; level++)
         if (box->widths[level] == 0)
             return fb_ok();
+    int64_t items = nest->count;
+    for (int level = 0; level < box->depth; level++)
+        items = nest->offsets[level][items];
+    job.values_end = nest->values + items * box->step_bytes;
     job.steps[box->depth] = 1;
     for (int level = box->depth - 1; level >= 0; level--)
         job.steps[level] = job.steps[level + 1] * box->widths[level];

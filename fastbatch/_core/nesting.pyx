@@ -14,7 +14,7 @@ from cpython.mem cimport PyMem_Free
 from cpython.number cimport PyIndex_Check, PyNumber_Index
 from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
-from libc.stdint cimport INT64_MAX, int64_t
+from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from fastbatch._core.buffers cimport int64_data, view_of
@@ -59,6 +59,8 @@ cdef enum:
     LISTS_AHEAD = 4
     ROWS_AT_ONCE = 64
 
+# Leaves room for as many plain numbers as memory can hold, which are added unchecked.
+cdef int64_t MAX_TOTAL = (<int64_t>1) << 62
 cdef int64_t EXACT_IN_DOUBLE = (<int64_t>1) << 53
 cdef cnp.dtype BOOL = np.dtype(bool), INT64 = np.dtype(np.int64), FLOAT64 = np.dtype(np.float64)
 
@@ -91,6 +93,7 @@ cdef void prefetch_chosen(
                 prefetch_contents(rows[row])
             elif 0 <= row < size:
                 __builtin_prefetch(rows[row])
+                __builtin_prefetch(<char *>rows[row] + 64)  # an array's header spans two lines
 
 
 @cython.final
@@ -264,17 +267,26 @@ cdef class Walk:
     ) except -1:
         """Reads on for as long as the items are lists of plain numbers. Runs no Python code."""
         cdef Py_ssize_t i, count, mark
+        cdef Vector *lists = &self.levels[level]
+        cdef bint features = level >= self.first_feature
+        if not features:
+            reserve(lists, stop - start)
+        for i in range(start, min(start + 2 * LISTS_AHEAD, stop)):
+            __builtin_prefetch(items[i])
         for i in range(start, stop):
             prefetch_ahead(items, i, stop)
             if not is_list(items[i]) or self.items_read > ITEMS_BETWEEN_SIGNALS:
                 return i
             count, mark = size_of(items[i]), self.numbers.size
+            if features and count != self.feature_sizes[level]:
+                return i
             if self.read_plain_numbers(items_of(items[i]), 0, count) < count:
                 self.numbers.size = mark
                 return i
             self.items_read += count + 1
-            self.path[level - 1] = i
-            self.add_list(level, count)
+            if not features:
+                lists.cells[lists.size] = lists.cells[lists.size - 1] + count
+                lists.size += 1
         return stop
 
     cdef inline Py_ssize_t read_plain_numbers(
@@ -389,8 +401,8 @@ cdef class Walk:
             if length != self.feature_sizes[level]:
                 self.refuse_features(level, length)
             return 0
-        if length > INT64_MAX - lists.cells[lists.size - 1]:
-            raise ValueError(f"the total length passes 2**63 - 1 at {self.label.format(self.row)}")
+        if length > MAX_TOTAL - lists.cells[lists.size - 1]:
+            raise ValueError(f"the total length passes 2**62 at {self.label.format(self.row)}")
         return push(lists, lists.cells[lists.size - 1] + length)
 
     cdef int refuse_features(self, int level, int64_t length) except -1:

@@ -194,7 +194,7 @@ BAD_ROWS = [
     ([[2**53 + 1], [0.5]], ValueError, "row 0 has the value 9007199254740993"),
     ([[1], range(2**62)], ValueError, "row 1"),
     ([[1], np.ma.array([1], mask=[1])], ValueError, "row 1 .* masked"),
-    ([np.broadcast_to(np.int8(1), 2**62)] * 2, ValueError, r"2\*\*63 - 1 at row 1"),
+    ([np.broadcast_to(np.int8(1), 2**62)] * 2, ValueError, r"2\*\*62 at row 1"),
 ]
 
 

@@ -72,6 +72,14 @@ def test_large_batches_are_the_same_on_any_thread_count(threads, simd):
     assert np.array_equal(fb.pad(pairs, fill=-100, dtype="int64"), padded.reshape(-1, 2, 200))
 
 
+@pytest.mark.parametrize("side", ["right", "left"])
+@pytest.mark.parametrize(("dtype", "fill"), [("i1", 0), ("i2", -2), ("i4", 300), ("c16", 1)])
+def test_many_short_words_do_not_spill_into_each_other(threads, side, dtype, fill):
+    words = iter(many_rows(3000, 20).tolist())
+    rows = [[[next(words) for _ in range((i + j) % 19)] for j in range(i % 5)] for i in range(120)]
+    check(rows, rows, 3, None, [None, None, 17], fill, dtype, side=side)
+
+
 def test_arrays_within_lists_keep_their_features():
     step = np.array([[1, 2]])
     padded, mask = fb.pad([[[[3, 4], [5, 6]]], [step, step]], return_mask=True)
