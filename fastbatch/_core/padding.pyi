@@ -6,7 +6,6 @@ from numpy.typing import NDArray
 from fastbatch._core.rows import RowTable
 
 class TooLong(Exception): ...
-class NotCast(Exception): ...
 
 def cast_array(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any] | None: ...
 def pad_rows(
@@ -20,7 +19,7 @@ def pad_rows(
     truncate: bool,
     with_mask: bool,
     out: NDArray[Any] | None,
-) -> tuple[NDArray[Any], Any]: ...
+) -> tuple[NDArray[Any], Any] | None: ...
 def pad_nest(
     offsets: list[NDArray[np.int64]],
     values: NDArray[Any],

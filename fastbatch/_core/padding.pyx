@@ -67,10 +67,6 @@ class TooLong(Exception):
     """A list on level `args[0]` is longer than its limit."""
 
 
-class NotCast(Exception):
-    """There is no compiled cast between the two dtypes, or a value does not fit."""
-
-
 cdef fb_cast find_cast(cnp.dtype source, cnp.dtype target) except *:
     cdef fb_cast cast = fb_find_cast(
         fb_type(source.kind, source.itemsize), fb_type(target.kind, target.itemsize), simd()
@@ -173,7 +169,10 @@ def pad_rows(
     RowTable table not None, cnp.ndarray indices, cnp.dtype dtype not None, bytes fill not None,
     length, int64_t multiple, bint left, bint truncate, bint with_mask, out,
 ):
-    """Rows `indices`, or all, as `(values, mask or None)`. May raise `TooLong` and `NotCast`."""
+    """Rows `indices`, or all, as `(values, mask or None)`. May raise `TooLong`.
+
+    None if there is no compiled cast to `dtype`, or a value does not fit.
+    """
     cdef const int64_t *numbers = int64_data(indices)
     cdef int64_t longest = 0, count = table.rows.count if indices is None else indices.shape[0]
     cdef fb_cast cast
@@ -181,7 +180,7 @@ def pad_rows(
     if dtype is not table.dtype and not cnp.PyArray_EquivTypes(dtype, table.dtype):
         cast, chosen = find_cast(table.dtype, dtype), &cast
         if cast.loop == NULL:
-            raise NotCast
+            return None
     state = release_gil(count)
     cdef fb_status status = fb_longest_row(&table.rows, numbers, count, &longest)
     regain_gil(state)
@@ -200,7 +199,7 @@ def pad_rows(
     status = fb_pad_rows(&table.rows, numbers, count, chosen, &box, threads)
     regain_gil(state)
     if status.code == FB_OVERFLOW:
-        raise NotCast
+        return None
     check(status)
     return result
 

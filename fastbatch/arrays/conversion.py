@@ -92,7 +92,7 @@ def table_of(
 ) -> RowTable:
     """The table of a walk of one level. Borrowed rows keep their own dtype."""
     if walk.blocks is not None:
-        return RowTable(walk.blocks, None, walk.dtypes[0], walk.step_shape)
+        return RowTable(walk.blocks, None, walk.values.dtypes[0], walk.step_shape)
     values = values_of(walk, dtype, numbers, label)
     return RowTable((values,), walk.offsets, values.dtype, walk.step_shape)
 
@@ -101,15 +101,15 @@ def values_of(
     walk: Walk, dtype: np.dtype[Any] | None, numbers: Int64Array | None, label: str = "row {}"
 ) -> Array:
     """All the steps of a walk over rows `numbers`, end to end, in memory of their own."""
-    pieces, shape = walk.pieces, (walk.offsets[-1][-1], *walk.step_shape)
+    pieces, shape = walk.values.pieces, (walk.offsets[-1][-1], *walk.step_shape)
     if dtype is None:
-        dtype = common_dtype(walk.dtypes, pieces) if walk.dtypes else _INT64
+        dtype = common_dtype(walk.values.dtypes, pieces) if walk.values.dtypes else _INT64
         if dtype is None:  # casting to the first dtype finds the row to blame
-            dtype = walk.dtypes[0]
+            dtype = walk.values.dtypes[0]
     parts, start = [], 0
     for _, group in itertools.groupby(pieces, operator.attrgetter("dtype")):
         run = list(group)
-        part = np.concatenate(run, axis=None) if walk.borrows or len(run) > 1 else run[0]
+        part = np.concatenate(run, axis=None) if walk.values.borrows or len(run) > 1 else run[0]
         holder = _holder(walk.offsets, walk.step_shape, numbers, label, start)
         parts.append(cast(part, dtype, holder))
         start += part.size

@@ -62,6 +62,6 @@ def flatten(
     if isinstance(indices, Plan):
         if length is None and indices.packed and indices.widths is not None:
             length = int(indices.widths.max(initial=0))
-        indices, packs = indices.indices, indices.offsets
+        packs, indices = indices.offsets, indices.indices
     table, chosen = select_rows(rows, None if indices is None else as_int64(indices, "indices"))
     return Flat(*flatten_rows(table, chosen, packs, length, fill_item(fill, table.dtype)))

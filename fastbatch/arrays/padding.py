@@ -10,7 +10,7 @@ import numpy as np
 from fastbatch._core.flattening import unpad_by_fill, unpad_by_lengths, unpad_by_mask
 from fastbatch._core.integers import as_int, as_int64
 from fastbatch._core.nesting import Walk
-from fastbatch._core.padding import NotCast, TooLong, pad_nest, pad_rows
+from fastbatch._core.padding import TooLong, pad_nest, pad_rows
 from fastbatch._core.rows import RowTable
 from fastbatch.arrays.arguments import as_flag, check_choice
 from fastbatch.arrays.casting import as_dtype, cast, fill_item, native
@@ -109,7 +109,7 @@ def pad(
     source = read_rows(rows, numbers, True)
 
     if isinstance(source, Walk):
-        if wanted is None and not source.dtypes and isinstance(fill, (float, np.floating)):
+        if wanted is None and not source.values.dtypes and isinstance(fill, (float, np.floating)):
             wanted = np.dtype(float)
         if len(source.offsets) > 1 or (not source.closed and _count_entries(length) > 1):
             result = _pad_nested(source, numbers, wanted, fill, length, multiple_of, options)
@@ -124,16 +124,14 @@ def pad(
     )
     item = fill_item(fill, wanted)
     try:
-        try:
-            result = pad_rows(source, chosen, wanted, item, limit, multiple, *options)
-        except NotCast:
-            result = None
-        if result is None:
+        batch = pad_rows(source, chosen, wanted, item, limit, multiple, *options)
+        if batch is None:  # NumPy does the cast, or finds the value that does not fit
             converted = cast_rows(source, chosen, wanted, numbers)
-            result = pad_rows(converted, None, wanted, item, limit, multiple, *options)
+            batch = pad_rows(converted, None, wanted, item, limit, multiple, *options)
+            assert batch is not None
     except TooLong:
         raise _too_long([], source.lengths(chosen), limit, numbers) from None
-    return result if return_mask else result[0]
+    return batch if return_mask else batch[0]
 
 
 def _pad_nested(
@@ -172,9 +170,10 @@ def _count_entries(value: Any) -> int:
 
 def _as_lengths(length: Any, depth: int) -> tuple[int | None, ...]:
     if not _count_entries(length):
-        length = (as_int(length, "length"),)
+        single = (as_int(length, "length"),)
         if depth == 1:
-            return length
+            return single
+        length = single
     _check_entries(length, "length", depth, "; None stands for the longest")
     return tuple(None if n is None else as_int(n, f"length[{i}]") for i, n in enumerate(length))
 
