@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 import threading
+import traceback
 from typing import Any
 
 import numpy as np
@@ -126,5 +128,8 @@ class _WindowBatches(keras.utils.PyDataset):  # type: ignore[misc, name-defined]
         return f"py_dataset({len(self):,} batches, epoch {self._epoch})"
 
     def on_epoch_begin(self) -> None:
-        # Not in on_epoch_end, which Keras also calls once before it trains.
-        self._epoch = self._epochs.begin()
+        # Not in on_epoch_end, which Keras also calls once before it trains. On PyTorch and JAX it
+        # also begins an epoch to build a new model from one batch; only the stack tells that apart.
+        callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
+        if "_symbolic_build" not in callers:
+            self._epoch = self._epochs.begin()
