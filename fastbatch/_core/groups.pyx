@@ -10,7 +10,16 @@ from cpython.tuple cimport PyTuple_New
 from libc.stdint cimport int64_t
 
 from fastbatch._core.buffers cimport int64_data
-from fastbatch._core.objects cimport incref, is_plain, items_of, new_tuple, prefetch, size_of
+from fastbatch._core.objects cimport (
+    incref,
+    is_plain,
+    items_of,
+    iterate,
+    new_tuple,
+    prefetch,
+    put,
+    size_of,
+)
 
 cnp.import_array()
 
@@ -59,7 +68,7 @@ cdef tuple copy_group(PyObject **items, Py_ssize_t size, Py_ssize_t available, b
 cdef list read_all(iterable):
     """`list(iterable)`, without asking it for its length."""
     cdef list items = []
-    for item in iterable:
+    for item in iterate(iterable, "iterable"):
         items.append(item)
         if len(items) % STRETCH == 0:
             PyErr_CheckSignals()
@@ -67,9 +76,13 @@ cdef list read_all(iterable):
 
 
 def cut(iterable, Py_ssize_t size, bint drop_none):
-    """A list of tuples of `size` items, the last short. `drop_none` then takes out every None."""
+    """A list of tuples of `size` items, the last short. `drop_none` then takes out every None.
+
+    A `size` below 1 reads nothing.
+    """
     if size < 1:
-        raise ValueError(f"size must be at least 1, not {size}")
+        iterate(iterable, "iterable")
+        return []
     source = iterable if is_plain(<PyObject *>iterable) else read_all(iterable)
     cdef Py_ssize_t g, left = size_of(<PyObject *>source)
     cdef PyObject **items = items_of(<PyObject *>source)
@@ -84,8 +97,7 @@ def cut(iterable, Py_ssize_t size, bint drop_none):
             group = copy_group(items, size, left, &has_none)
             if drop_none and has_none:
                 group = tuple([item for item in group if item is not None])
-            incref(<PyObject *>group)
-            items_of(<PyObject *>groups)[g] = <PyObject *>group
+            put(groups, g, <PyObject *>group)
             items += size
             left -= size
     finally:

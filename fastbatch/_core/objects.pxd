@@ -1,5 +1,6 @@
-# Reading lists, tuples and small integers through borrowed pointers. None of this runs Python
-# code, so a pointer stays good until the caller allocates a container or calls an object.
+# Reading lists, tuples and small integers through borrowed pointers. A pointer stays good until
+# the caller allocates a container or calls an object, either of which may run Python code.
+# A loop reads these in place, asks Python for anything else, and keeps no pointer across that call.
 
 from cpython.object cimport PyObject
 
@@ -41,6 +42,10 @@ cdef extern from *:
     #endif
     }
 
+    static inline int fb_iterates_as_dict(PyObject *o) {
+        return PyDict_Check(o) && Py_TYPE(o)->tp_iter == PyDict_Type.tp_iter;
+    }
+
     #define fb_prefetch_object(address) __builtin_prefetch(address, 0, 2)
     """
     # Whether it is exactly a list or a tuple: a subclass may have its own `__getitem__`.
@@ -51,6 +56,7 @@ cdef extern from *:
     Py_ssize_t size_of "Py_SIZE" (PyObject *plain)
     # A tuple of `size` > 0 slots that the garbage collector does not know. Fill every slot.
     tuple new_tuple "fb_new_tuple" (Py_ssize_t size)
+    bint iterates_as_dict "fb_iterates_as_dict" (object o)
     void incref "Py_INCREF" (PyObject *o)
     void prefetch "fb_prefetch_object" (const void *address)
 
@@ -70,3 +76,24 @@ cdef inline PyObject *peek(PyObject *container, PyObject *key) noexcept:
     if is_plain(container) and small_int(key, &position):
         return item_at(container, position)
     return NULL
+
+
+cdef inline void put(list fresh, Py_ssize_t position, PyObject *item) noexcept:
+    """Fills an empty slot of a list from `PyList_New`."""
+    incref(item)
+    items_of(<PyObject *>fresh)[position] = item
+
+
+cdef inline dict as_dict(data):
+    """`data`, or its items, as a dict that can be read without an iterator."""
+    return <dict>data if iterates_as_dict(data) else dict(data.items())
+
+
+cdef inline object iterate(items, str name):
+    """`iter(items)`, with an error that names the argument."""
+    try:
+        return iter(items)
+    except TypeError as error:
+        raise TypeError(
+            f"{name} must be a collection or an iterator, not {type(items).__name__}"
+        ) from error

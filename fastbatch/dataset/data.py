@@ -32,7 +32,13 @@ class Data:
     def get_by_idxs(self, idxs: Iterable[Any]) -> dict[str, Any]:
         """`get_one` of each row, collected into a `defaultdict(list)` of columns."""
         columns: defaultdict[str, list[Any]] = defaultdict(list)
-        rows = list(idxs)
+        try:
+            numbers = iter(idxs)
+        except TypeError as error:
+            raise TypeError(
+                f"idxs must be a collection or an iterator, not {type(idxs).__name__}"
+            ) from error
+        rows = list(numbers)
         for idx in rows:
             for key, value in self.get_one(idx).items():
                 columns[key].append(value)

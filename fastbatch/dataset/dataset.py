@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
-from fastbatch._core.columns import add_followed, take_column, take_columns
+from fastbatch._core.columns import take_column, take_columns
 from fastbatch._core.integers import as_int
+from fastbatch._core.paths import add_followed
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.dataset.data import Data

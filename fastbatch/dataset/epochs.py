@@ -23,6 +23,7 @@ from fastbatch.dataset.reading import (
     valid_rows,
 )
 from fastbatch.dataset.sampling import sample
+from fastbatch.dataset.sequences import as_truth
 
 if TYPE_CHECKING:
     from fastbatch.dataset.dataset import DataSet
@@ -47,6 +48,7 @@ def batch_rows(
         batch_size = as_int(batch_size, "batch_size", 1)
     if num_batches is not None:
         num_batches = as_int(num_batches, "num_batches")
+    shuffle, cluster = as_truth(shuffle, "shuffle"), as_truth(cluster, "cluster")
     seed_key(seed, epoch)
     if seed is not None and not shuffle:
         raise ValueError("seed= needs shuffle=True")

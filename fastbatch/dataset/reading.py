@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastbatch._core.columns import follow_column, longest_sentences, measure, take_column
+from fastbatch._core.columns import measure, take_column
 from fastbatch._core.integers import as_int, as_int64, length_range
+from fastbatch._core.paths import follow_column, longest_sentences
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Int64Array
 
@@ -102,9 +103,9 @@ def stored_lengths(ds: DataSet, rows: Sequence[Any]) -> Int64Array:
     if not rows:
         return np.empty(0, np.int64)
     if isinstance(ds.data, Mapping):
-        return longest_sentences(_paths_to_cluster_by(ds.data), rows, ds.shared)
-    paths = (_paths_to_cluster_by(ds.data.get_by_idxs(part)) for part in _parts(rows))
-    return np.concatenate([longest_sentences(p, range(len(p)), ds.shared) for p in paths])
+        return longest_sentences(take_column(_paths_to_cluster_by(ds.data), rows, "*x"), ds.shared)
+    columns = (_paths_to_cluster_by(ds.data.get_by_idxs(part)) for part in _parts(rows))
+    return np.concatenate([longest_sentences(column, ds.shared) for column in columns])
 
 
 def row_lengths(ds: DataSet, key: Any, rows: Sequence[Any]) -> Int64Array:

@@ -1,4 +1,4 @@
-"""`grouper` and `index`, which work on any Python objects."""
+"""`grouper` and `index`, which work on any Python objects, and the classic flags."""
 
 from __future__ import annotations
 
@@ -7,9 +7,11 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, overload
 
-from fastbatch._core.columns import walk
 from fastbatch._core.groups import cut
 from fastbatch._core.integers import as_int
+from fastbatch._core.paths import walk
+
+_LEAST_SIZE = -sys.maxsize
 
 
 @overload
@@ -46,18 +48,16 @@ def grouper(
     >>> list(grouper("abc", 2, shorten=True, num_groups=3))
     [('a', 'b'), ('c',), ()]
     """
-    n = as_int(n, "n", -sys.maxsize)
+    n = as_int(n, "n", _LEAST_SIZE)
+    if shorten is not False:
+        shorten = as_truth(shorten, "shorten")
     # The classic code asserts these two, and its callers may catch that.
     if num_groups is not None and not isinstance(num_groups, int):
         raise AssertionError(f"num_groups must be an int, not {type(num_groups).__name__}")
     if shorten and fillvalue is not None:
         raise AssertionError("shorten=True removes the fill, so it takes no fillvalue")
 
-    if n > 0:
-        groups = cut(iterable, n, bool(shorten))
-    else:
-        iter(iterable)  # refuses what is not iterable
-        groups = []
+    groups = cut(iterable, n, shorten)
     missing = 0
     if num_groups is not None and num_groups > len(groups):
         missing = as_int(num_groups - len(groups), "num_groups")
@@ -71,6 +71,14 @@ def grouper(
     except MemoryError:
         raise MemoryError(f"no memory for the fill of n={n}, num_groups={num_groups}") from None
     return groups
+
+
+def as_truth(value: object, name: str) -> bool:
+    """`bool(value)`: the classic flags take anything that has a truth value."""
+    try:
+        return bool(value)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be true or false, not {type(value).__name__}") from error
 
 
 def index(nested: Any, path: Sequence[Any]) -> Any:

@@ -24,12 +24,14 @@ class Backwards(list):
     st.lists(st.none() | st.integers() | st.lists(st.integers(), max_size=1), max_size=150),
     st.sampled_from([list, tuple, iter, Backwards]),
     st.integers(-2, 80),
-    st.sampled_from([(None, False), (None, True), ("-", False), ([], False)]),
+    st.sampled_from(
+        [(None, False), (None, True), (None, 0), (None, "yes"), ("-", False), ([], False)]
+    ),
     st.none() | st.integers(-1, 6),
 )
 def test_grouper_equals_the_reference(items, kind, n, mode, num_groups):
     groups = fb.grouper(kind(items), n, *mode, num_groups)
-    assert isinstance(groups, list) != mode[1]
+    assert isinstance(groups, list) != bool(mode[1])
     assert list(groups) == list(classic.grouper(kind(items), n, *mode, num_groups))
 
 
@@ -70,13 +72,14 @@ def test_an_array_gives_its_scalars():
     [
         (([1], 2.0), TypeError, "n must be an integer"),
         (([1], None), TypeError, "n must be an integer"),
-        ((None, 2), TypeError, "not iterable"),
-        ((None, 0), TypeError, "not iterable"),
+        ((None, 2), TypeError, "iterable must be a collection"),
+        ((None, 0), TypeError, "iterable must be a collection"),
         (([1], 10**30), ValueError, "n must be at most"),
         (([1], 2**62), MemoryError, "fill of n="),
         (([1], 2, None, False, 2**62), MemoryError, "num_groups="),
         (([1], 2, None, False, 10**30), ValueError, "num_groups must be at most"),
         (([1], 2, None, False, 2.0), AssertionError, "num_groups must be an int"),
+        (([1], 2, None, np.ones(2)), TypeError, "shorten must be true or false"),
         (([1], 2, 0, True), AssertionError, "no fillvalue"),
     ],
 )
