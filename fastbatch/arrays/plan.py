@@ -200,10 +200,10 @@ class Plan:
     def restore(self, outputs: Any) -> Any:
         """Puts results that came in plan order back in row order.
 
-        `outputs` has one entry for each of `indices`: an array, a tensor, a `Ragged` or a list,
-        and so is the result. Or it is a list with one such sequence for each batch (unless every
-        batch is one row: a list as long as `indices` is always of rows). Dropped rows have no
-        entry in the result, and a repeated row has its first.
+        `outputs` has one entry for each of `indices`, never one for each batch: join the batches'
+        outputs first. An array, a PyTorch tensor or a `Ragged` gives its own kind, and any other
+        iterable a list. Rows that are not in the plan, such as dropped ones or another rank's, have
+        no entry in the result, and a repeated row has its first.
 
         >>> Plan([2, 0, 1], [0, 2, 3]).restore(["c", "a", "b"])
         ['a', 'b', 'c']

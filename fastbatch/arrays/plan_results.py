@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
+from collections.abc import Mapping, Set
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,15 +39,16 @@ def _exact_dot(counts: Int64Array, sizes: Int64Array) -> int:
 
 
 def restore_order(plan: Plan, outputs: Any) -> Any:
-    """`outputs`, given for each row or for each batch, by ascending row number."""
-    if isinstance(outputs, (str, bytes, dict)) or not hasattr(outputs, "__iter__"):
+    """`outputs`, one for each of the plan's rows, by ascending row number."""
+    if isinstance(outputs, (str, bytes, Mapping, Set)) or not hasattr(outputs, "__iter__"):
         raise TypeError(f"outputs must be an array or a list, not {type(outputs).__name__}")
     if not isinstance(outputs, Ragged) and not getattr(outputs, "shape", ()):
-        outputs = _join_batches(plan, list(outputs))
+        outputs = list(outputs)
     if len(outputs) != len(plan.indices):
+        way_out = "; join the batches' outputs first, as np.concatenate or list.extend does"
         raise ValueError(
-            f"outputs must have one entry for each of the plan's {len(plan.indices)} rows, or be "
-            f"a list of its {len(plan)} batches, but has {len(outputs)} entries"
+            f"outputs must have one entry for each of the plan's {len(plan.indices)} rows, but "
+            f"has {len(outputs)}{way_out if len(outputs) == len(plan) else ''}"
         )
     positions = _first_positions(plan.indices)
     if isinstance(outputs, list):
@@ -55,20 +56,6 @@ def restore_order(plan: Plan, outputs: Any) -> Any:
     if isinstance(outputs, Ragged) or hasattr(outputs, "iloc"):
         return outputs.take(positions)
     return outputs[positions]
-
-
-def _join_batches(plan: Plan, outputs: list[Any]) -> Any:
-    """Joins a list with one entry for each batch. Where every batch is one row, it is of rows."""
-    if len(outputs) == len(plan.indices) or len(outputs) != len(plan):
-        return outputs
-    for batch, (output, size) in enumerate(zip(outputs, plan.sizes.tolist())):
-        if isinstance(output, (str, bytes)) or operator.length_hint(output, -1) != size:
-            raise ValueError(f"outputs[{batch}] must have one entry for each of its {size} rows")
-    if all(isinstance(output, np.ndarray) for output in outputs) and (
-        len({output.shape[1:] for output in outputs}) == 1
-    ):
-        return np.concatenate(outputs)
-    return list(itertools.chain.from_iterable(outputs))
 
 
 def _first_positions(indices: Int64Array) -> Int64Array:

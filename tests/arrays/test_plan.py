@@ -1,4 +1,6 @@
+import collections
 import copy
+import itertools
 import pickle
 
 import numpy as np
@@ -79,12 +81,17 @@ def test_restore_puts_any_kind_of_result_in_row_order():
     plan = full_plan()
     assert plan.restore(plan.indices * 10).tolist() == [0, 10, 20, 30, 40]
     assert plan.restore([str(row) for row in plan.indices]) == list("01234")
-    assert plan.restore([batch * 10 for batch in plan]).tolist() == [0, 10, 20, 30, 40]
-    assert plan.restore(iter(plan.tolist())) == [0, 1, 2, 3, 4]
+    assert plan.restore(itertools.chain(*plan.tolist())) == [0, 1, 2, 3, 4]
     rows = fb.Ragged.from_rows([[row] * row for row in range(5)])
     assert plan.restore(rows.take(plan.indices)).tolist() == rows.tolist()
-    padded = [np.full((len(batch), b + 1), batch[:, None]) for b, batch in enumerate(plan)]
-    assert [row[0] for row in plan.restore(padded)] == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, 4])
+def test_what_restore_gives_does_not_depend_on_the_batches(batch_size):
+    plan = fb.group(4, batch_size, seed=1)
+    assert plan.restore([[row] for row in plan.indices.tolist()]) == [[0], [1], [2], [3]]
+    joined = np.concatenate([batch[:, None] for batch in plan])
+    assert plan.restore(joined).tolist() == [[0], [1], [2], [3]]
 
 
 def test_restore_skips_dropped_rows_and_keeps_the_first_of_a_repeat():
@@ -92,10 +99,13 @@ def test_restore_skips_dropped_rows_and_keeps_the_first_of_a_repeat():
 
 
 def test_restore_refuses_results_that_do_not_match():
-    with pytest.raises(ValueError, match="plan's 5 rows"):
+    with pytest.raises(ValueError, match=r"plan's 5 rows, but has 4$"):
         full_plan().restore(np.zeros(4))
-    with pytest.raises(ValueError, match=r"outputs\[0\]"):
-        full_plan().restore([[1], [2, 3], [4, 5]])
+    with pytest.raises(ValueError, match="join the batches' outputs first"):
+        full_plan().restore(full_plan().tolist())
+    for unordered in (set(range(5)), collections.UserDict.fromkeys(range(5))):
+        with pytest.raises(TypeError, match="outputs must be an array or a list"):
+            full_plan().restore(unordered)
 
 
 @pytest.mark.parametrize(
