@@ -1,5 +1,7 @@
 """Python's integers and sequences of them, checked and turned into what the kernels read."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 cimport numpy as cnp
@@ -97,7 +99,7 @@ cpdef cnp.ndarray as_integers(values, str name):
         raise ValueError(f"{name} has masked entries; fill or remove them first")
     elif hasattr(values, "__array__") or isinstance(values, (memoryview, bytearray)):
         array = np.asarray(values)
-    elif isinstance(values, (str, bytes)) or not PySequence_Check(values):
+    elif isinstance(values, (str, bytes, Mapping)) or not PySequence_Check(values):
         raise TypeError(f"{name} must be a sequence of integers, not {type(values).__name__}")
     else:
         return from_items(list(values), name)

@@ -134,6 +134,7 @@ def test_argsort_reads_any_integer_dtype_and_layout(dtype):
         ("12", TypeError, "not str"),
         (None, TypeError, "not NoneType"),
         ({1, 2}, TypeError, "not set"),
+        (collections.UserDict({0: 5, 1: 3}), TypeError, "not UserDict"),
         (range(10**30), ValueError, "lengths"),
     ],
 )
