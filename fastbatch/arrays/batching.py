@@ -91,6 +91,8 @@ def cluster(
     if batch_size is None and max_tokens is None:
         raise ValueError("give batch_size, max_tokens or both")
     max_rows = MAX_ROWS if batch_size is None else as_int(batch_size, "batch_size", 1)
+    if len(columns) == 1 and not len(columns[0]) and isinstance(max_tokens, (list, tuple)):
+        columns *= len(max_tokens) or 1  # an empty list does not show its columns
     budgets = _as_budgets(max_tokens, len(columns))
     multiple_of = as_int(multiple_of, "multiple_of", 1)
     check_oversize(oversize)

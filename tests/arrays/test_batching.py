@@ -167,3 +167,8 @@ def test_no_rows_give_no_batches(lengths):
 def test_bad_arguments_are_refused_by_name(lengths, options, error, message):
     with pytest.raises(error, match=message):
         fb.cluster(lengths, **options)
+
+
+@pytest.mark.parametrize("seed", [None, 0])
+def test_no_rows_give_no_batches_under_a_budget_for_each_column(seed):
+    assert fb.cluster([], max_tokens=(8, 4), seed=seed).tolist() == []
