@@ -97,8 +97,11 @@ def deal(
 
     total = steps * world_size
     if total > count and (tail != "repeat" or num_batches is not None):
-        _check_splittable(spans, steps, world_size, fixed=num_batches is not None)
-        spans = _halve(spans, total - count)
+        most = int(np.maximum(spans.stops - spans.starts, 1).sum())
+        # Repeats may fill up the last step, but never make one of their own.
+        if most + (world_size - 1 if tail == "repeat" else 0) < total:
+            raise _too_few_rows(spans, steps, world_size, fixed=num_batches is not None)
+        spans = _halve(spans, min(most, total) - count)
     order = np.arange(total, dtype=np.int64)
     order[len(spans.starts) :] %= len(spans.starts)
 
@@ -107,14 +110,18 @@ def deal(
     return Deal(spans, order.reshape(steps, world_size))
 
 
-def _check_splittable(spans: Spans, steps: int, world_size: int, *, fixed: bool) -> None:
+def _too_few_rows(spans: Spans, steps: int, world_size: int, *, fixed: bool) -> ValueError:
     sizes = spans.stops - spans.starts
-    if int(np.maximum(sizes, 1).sum()) < steps * world_size:
-        way_out = "lower num_batches" if fixed else 'pass tail="drop" or "repeat"'
-        raise ValueError(
-            f"{sizes.sum()} rows in {len(sizes)} batches are too few to split into {steps} for "
-            f"each of {world_size} ranks; {way_out}, or use fewer ranks"
-        )
+    if not fixed:
+        way_out = 'pass tail="drop" or "repeat"'
+    elif (steps - 1) * world_size < len(sizes):
+        way_out = 'pass tail="repeat"'
+    else:
+        way_out = "lower num_batches"
+    return ValueError(
+        f"{sizes.sum()} rows in {len(sizes)} batches are too few to split into {steps} for "
+        f"each of {world_size} ranks; {way_out}, or use fewer ranks"
+    )
 
 
 def _halve(spans: Spans, times: int) -> Spans:

@@ -155,6 +155,7 @@ class BatchSampler:
         """The tokens in each step of this epoch, summed over all ranks, to weight the loss by.
 
         A resumed epoch includes the steps already taken. With a count for lengths, these are rows.
+        After a pass that stopped at its last batch, call `set_epoch` to get the next epoch's.
         """
         run = self._current_pass()
         schedule = self._schedule(self._epoch, run.legs if run else None)

@@ -129,6 +129,19 @@ def test_num_batches_fixes_the_length_by_splitting(tail):
         assert sorted(itertools.chain(*passes[0], *passes[1])) == list(range(60))
 
 
+def test_num_batches_repeats_in_the_last_step_where_allowed_and_the_rows_run_out():
+    def rank(number, **options):
+        return list(fb.BatchSampler(fb.group, 5, seed=None, rank=number, world_size=2, **options))
+
+    for batch_size in (1, 2):
+        options = {"batch_size": batch_size, "num_batches": 3, "tail": "repeat"}
+        assert [rank(0, **options), rank(1, **options)] == [[[0], [2], [4]], [[1], [3], [0]]]
+    with pytest.raises(ValueError, match='pass tail="repeat"'):
+        rank(0, batch_size=1, num_batches=3)
+    with pytest.raises(ValueError, match="lower num_batches"):
+        rank(0, batch_size=1, num_batches=4, tail="repeat")
+
+
 def test_num_batches_that_cannot_be_met_is_an_error_unless_dropping_is_allowed():
     with pytest.raises(ValueError, match="num_batches=2 is too few"):
         len(sampler(num_batches=2))
