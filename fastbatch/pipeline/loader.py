@@ -17,7 +17,7 @@ class Loader(Generic[T]):
     Each pass starts `num_workers` threads (with 0, the caller fetches), which work at most
     `num_workers * prefetch` batches ahead and stop when the iterator ends or is dropped. The
     sampler's position counts only the batches handed to the caller, so `state_dict()` is exact.
-    An exception in `fetch` is raised in its batch's place.
+    An exception in `fetch`, or in the iterable of batches, is raised in its batch's place.
 
     `sampler` may also be a `Plan` or another iterable of batches, which has no epoch or state.
 

@@ -68,9 +68,12 @@ class _Workers:
         self._stopped = False
 
     def start(self, num_workers: int, buffer_size: int) -> None:
-        for key in itertools.islice(self._keys, num_workers * buffer_size):
-            self._slots.append(SimpleQueue())
-            self._tasks.put((key, self._slots[-1]))
+        try:
+            for key in itertools.islice(self._keys, num_workers * buffer_size):
+                self._slots.append(SimpleQueue())
+                self._tasks.put((key, self._slots[-1]))
+        except Exception as error:
+            self._end_with(error)
         for number in range(min(num_workers, len(self._slots))):
             # Daemons, so that an iterator which nobody closes does not keep Python from exiting.
             thread = threading.Thread(target=self._work, name=f"fastbatch-{number}", daemon=True)
@@ -90,7 +93,7 @@ class _Workers:
         self._slots.clear()
 
     def results(self) -> Iterator[Any]:
-        slots, keys, give_out = self._slots, self._keys, self._tasks.put
+        slots, give_out = self._slots, self._tasks.put
         self._check_running()
         while slots:
             slot = slots.popleft()
@@ -100,10 +103,13 @@ class _Workers:
                     raise error
                 finally:
                     del error  # or its traceback and this frame would keep each other alive
-            for key in keys:
-                slots.append(slot)
-                give_out((key, slot))
-                break
+            try:
+                for key in self._keys:
+                    slots.append(slot)
+                    give_out((key, slot))
+                    break
+            except Exception as keys_error:
+                self._end_with(keys_error)
             if not slots:
                 yield result
                 return
@@ -120,6 +126,12 @@ class _Workers:
                 self._note(error, key)
                 raise
             yield result
+
+    def _end_with(self, error: Exception) -> None:
+        """Puts an error from reading the keys in its place, after the keys already given out."""
+        self._keys = iter(())
+        self._slots.append(SimpleQueue())
+        self._slots[-1].put((None, error))
 
     def _wait_for(self, slot: Slot) -> tuple[Any, BaseException | None]:
         while True:

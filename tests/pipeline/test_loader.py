@@ -42,6 +42,19 @@ def test_after_an_error_the_state_points_at_the_batch_that_failed():
     assert list(other) == epoch(0)[4:]
 
 
+@pytest.mark.parametrize("num_workers", [0, 1, 4])
+@pytest.mark.parametrize("count", [0, 6])
+def test_an_error_in_the_source_of_batches_comes_after_its_earlier_batches(count, num_workers):
+    def batches():
+        yield from ([row] for row in range(count))
+        raise OSError("the list is cut")
+
+    fetched = iter(fb.Loader(sum, batches(), num_workers=num_workers))
+    assert take(fetched, count) == list(range(count))
+    with pytest.raises(OSError, match="the list is cut"):
+        next(fetched)
+
+
 def test_break_stops_the_workers_and_loses_no_batch():
     loader = fb.Loader(list, sampler())
     for _ in loader:
