@@ -80,7 +80,7 @@ def resume(setting: Setting):
             pass
         return running.state_dict(), next(batches)
 
-    positions = {f"at {share:.0%}": run(8, share) for share in (0.01, 0.5, 0.99)}
+    positions = {f"at {share:.0%}": run(8, share) for share in (0, 0.5, 0.99)}
     positions["after 8, 6 and 8 ranks"] = run(8, 0.3, run(6, 0.3, run(8, 0.3)[0])[0])
     figures = []
     for label, (state, expected) in positions.items():
@@ -94,7 +94,7 @@ def resume(setting: Setting):
             for _ in range(3)
         )
         label = f"resume {label}, {described}"
-        figures.append(Figure(label, ratio, "× one plan", "about 1 (under 1.5)", ratio < 1.5))
+        figures.append(Figure(label, ratio, "× one plan", "1", ratio <= 1))
     return figures
 
 
