@@ -42,6 +42,13 @@ def obfd_peer(lengths):
 @case("pack", "Planning", target=15, goal=100, grows=True)
 def pack(setting: Setting):
     lengths, described = wikipedia(setting, setting.size(1_000_000))
+    return Race(described, lambda: fb.pack(lengths, 512), [obfd_peer(lengths)])
+
+
+@case("pack/trl", "Planning")
+def pack_beside_trl(setting: Setting):
+    """At a tenth of the size, since TRL needs 4 GB for a million rows."""
+    lengths, described = wikipedia(setting, setting.size(100_000))
 
     def trl():
         import pyarrow as pa
@@ -55,8 +62,8 @@ def pack(setting: Setting):
     def agrees(plan, table):
         return sorted(map(sum, table["seq_lengths"].to_pylist())) == sorted(plan.costs.tolist())
 
-    shown = Peer("TRL bfd, which also moves the tokens", trl, "trl", agrees, shown_only=True)
-    return Race(described, lambda: fb.pack(lengths, 512), [obfd_peer(lengths), shown])
+    peer = Peer("TRL bfd, which also moves the tokens", trl, "trl", agrees)
+    return Race(described, lambda: fb.pack(lengths, 512), [peer])
 
 
 @case("pack/seeded", "Planning", grows=True)
