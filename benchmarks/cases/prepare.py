@@ -1,5 +1,6 @@
 """`prepare`: JSON Lines to a tokenized corpus. `--scale` multiplies every size here."""
 
+import functools
 import gzip
 import itertools
 import json
@@ -120,9 +121,9 @@ def prepare(setting: Setting):
         return fb.prepare(path, out, tokenizer=tokenizer, progress=False)
 
     def alone(name, threads):
-        return Peer(
-            name, lambda: own_batch_rate(path, tokenizer, threads), "tokenizers", same_lengths
-        )
+        run = functools.partial(own_batch_rate, path, tokenizer, threads)
+        # Its own batch rate is the target's peer; spread as `prepare` spreads it, it is the limit.
+        return Peer(name, run, "tokenizers", same_lengths, shown_only=threads is not None)
 
     peers = [
         alone("encode_batch_fast alone, its own threads", None),

@@ -78,7 +78,7 @@ def read_arrow(path: str, request: Request, span: Span | None) -> Iterator[Recor
         names = _find_names(reader.schema, request)
         done = position = 0
         for batch in batches:
-            position += batch.nbytes
+            position += batch.get_total_buffer_size()
             yield from _convert(batch, names, request, done, position)
             done += len(batch)
 

@@ -114,7 +114,9 @@ def _possible_headers(
             if above and not set_off and line <= _TITLE_LINES and all(row for _, row in next_two):
                 above, set_off = 0, True
         elif above or len(cells) > 1 or not cells[0].startswith(("#", "sep=")):
-            above = max(above, len(cells))
+            filled = sum(1 for cell in cells if cell.strip())
+            merged = cells[0].strip() and 2 * filled <= len(cells)  # labels over several columns
+            above = max(above, filled if merged else len(cells))
 
 
 class _Table:

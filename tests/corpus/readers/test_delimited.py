@@ -24,6 +24,7 @@ from tests.corpus.preparing import read, read_path, read_skipping
         "Survey answers\n\ntext\na\nb",
         "sep=,\n# Saved on Monday\ntext\na\nb",
         "id;text;note\n1;a;text, text\n2;b;",
+        "Details,,,Values\nid,text,day,score\n1,a,x,1\n2,b,y,2",
         "id,text,,\n1,a,,\n2,b",
         "id,text\n1,a,\n2,b,",
         "Text,text\n1,a\n2,b",
