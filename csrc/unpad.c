@@ -4,6 +4,12 @@
 #include <immintrin.h>
 #endif
 
+/* The scan of a batch this small also asks for the head of each row, which starts the page walks
+ * early. Measured on batches of 64 rows that come from main memory. */
+#define WARM_ROWS 256
+#define WARM_LINES 4
+#define MASKS_AHEAD 8
+
 typedef struct {
     const fb_block *padded, *mask;
     int64_t count, per_task, step_bytes;
@@ -64,9 +70,8 @@ FB_INLINE fb_status scan_masks(const unpad_job *job, int64_t task, bit_reader re
         const char *mask = job->mask->values + row * job->mask->row_stride;
         int64_t length = 0, runs = 0, start = 0;
         uint64_t before = 0;
-        if (row + FB_PREFETCH_ROWS < stop)
-            fb_prefetch_span((fb_span){mask + FB_PREFETCH_ROWS * job->mask->row_stride, width, 1},
-                             1);
+        if (row + MASKS_AHEAD < stop)
+            fb_prefetch_span((fb_span){mask + MASKS_AHEAD * job->mask->row_stride, width, 1}, 1);
         for (int64_t i = 0; i < width; i += 64) {
             uint64_t bits = i + 64 <= width ? read(mask + i, 64) : read(mask + i, width - i);
             uint64_t heads = bits & ~(bits << 1 | before);
@@ -77,6 +82,10 @@ FB_INLINE fb_status scan_masks(const unpad_job *job, int64_t task, bit_reader re
                 start = i + __builtin_ctzll(heads);
             }
         }
+        const char *head = job->padded->values + row * job->padded->row_stride;
+        for (int line = 0; job->count <= WARM_ROWS && line < WARM_LINES; line++)
+            __builtin_prefetch((void *)((uintptr_t)head + start * job->padded->stride + line * 64),
+                               0, 2);
         job->kept.starts[row] = runs > 1 ? FB_HOLES : start;
         job->kept.offsets[row + 1] = length;
     }
@@ -162,9 +171,9 @@ static const fb_task copy_tasks[] = {plain_copy, avx2_copy, avx512_copy};
 static const fb_task scan_tasks[] = {plain_scan}, copy_tasks[] = {plain_copy};
 #endif
 
-fb_status fb_keep_masked(const fb_block *mask, int64_t count, fb_kept kept, fb_simd simd,
-                         fb_threads threads) {
-    unpad_job job = {.mask = mask, .count = count, .kept = kept};
+fb_status fb_keep_masked(const fb_block *padded, const fb_block *mask, int64_t count, fb_kept kept,
+                         fb_simd simd, fb_threads threads) {
+    unpad_job job = {.padded = padded, .mask = mask, .count = count, .kept = kept};
     FB_TRY(run(&job, count * mask->steps, scan_tasks[simd], threads));
     sum_lengths(kept.offsets, count);
     return fb_ok();

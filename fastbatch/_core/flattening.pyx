@@ -2,11 +2,12 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint64_t
 
 from fastbatch._core.buffers cimport int64_data, new_array, new_int64
 from fastbatch._core.fill cimport fb_fill, fill_of
-from fastbatch._core.rows cimport RowTable, fb_block, fb_rows
+from fastbatch._core.rows cimport RowTable, fb_block, fb_rows, has_contiguous_steps
 from fastbatch._core.runtime cimport fb_simd, fb_threads, regain_gil, release_gil, simd, threads_for
 from fastbatch._core.status cimport FB_OK, check, fb_status
 
@@ -28,7 +29,8 @@ cdef extern from "unpad.h" nogil:
         const int64_t *lengths, int64_t count, int64_t width, bint left, fb_kept kept
     )
     fb_status fb_keep_masked(
-        const fb_block *mask, int64_t count, fb_kept kept, fb_simd simd, fb_threads threads
+        const fb_block *padded, const fb_block *mask, int64_t count, fb_kept kept, fb_simd simd,
+        fb_threads threads,
     )
     fb_status fb_keep_unfilled(
         const fb_block *padded, int64_t count, int64_t step_bytes, fb_match match, bint left,
@@ -75,27 +77,35 @@ cdef cnp.dtype INT64 = cnp.PyArray_DescrFromType(cnp.NPY_INT64)
 
 
 @cython.final
+@cython.no_gc
 cdef class Stack:
     """A padded array, and what is known so far of the steps that each of its rows keeps."""
 
-    cdef RowTable table
+    cdef cnp.ndarray padded, offsets
     cdef fb_block block
-    cdef int64_t count
-    cdef cnp.ndarray starts, offsets
+    cdef int64_t count, step_bytes
     cdef fb_kept kept
 
+    def __dealloc__(self):
+        PyMem_Free(self.kept.starts)
+
     cdef RowTable copy_kept(self, const fb_block *mask):
-        cdef cnp.npy_intp steps = self.kept.offsets[self.count]
-        cdef cnp.ndarray values = self.table.new_steps(1, &steps)
+        cdef cnp.npy_intp[64] shape
+        cdef cnp.ndarray padded = self.padded
+        cdef int axis
+        shape[0] = self.kept.offsets[self.count]
+        for axis in range(2, padded.ndim):
+            shape[axis - 1] = padded.shape[axis]
+        cdef cnp.ndarray values = new_array(padded.ndim - 1, shape, padded.descr)
         cdef fb_threads threads = threads_for(cnp.PyArray_NBYTES(values))
         state = release_gil(cnp.PyArray_NBYTES(values))
         cdef fb_status status = fb_copy_kept(
-            &self.block, mask, self.count, self.table.rows.step_bytes, self.kept, values.data,
-            simd(), threads,
+            &self.block, mask, self.count, self.step_bytes, self.kept, values.data, simd(), threads
         )
         regain_gil(state)
         check(status)
-        return RowTable((values,), (self.offsets,), self.table.dtype, self.table.step_shape)
+        step_shape = (<object>values).shape[1:] if values.ndim > 1 else ()
+        return RowTable.__new__(RowTable, (values,), (self.offsets,), values.descr, step_shape)
 
 
 cdef Stack stack_of(cnp.ndarray padded):
@@ -103,16 +113,21 @@ cdef Stack stack_of(cnp.ndarray padded):
         raise ValueError(
             f"padded must have an axis of rows and one of steps, not shape {(<object>padded).shape}"
         )
+    if cnp.PyDataType_FLAGS(padded.descr) & 1:  # NPY_ITEM_REFCOUNT
+        raise TypeError(f"padded must hold fixed-size items, not dtype {padded.dtype}")
+    if not (cnp.PyArray_ISNOTSWAPPED(padded) and has_contiguous_steps(padded, 1)):
+        padded = padded.astype(padded.dtype.newbyteorder("="), order="C")
     cdef Stack stack = Stack.__new__(Stack)
-    cdef cnp.dtype dtype = padded.descr
-    if not cnp.PyArray_ISNOTSWAPPED(padded):
-        dtype = dtype.newbyteorder("=")
-    step_shape = (<object>padded).shape[2:] if padded.ndim > 2 else ()
-    stack.table, stack.count = RowTable((padded,), None, dtype, step_shape), padded.shape[0]
-    if stack.count:
-        stack.block = stack.table.rows.blocks[0]
-    stack.starts, stack.offsets = new_int64(stack.count), new_int64(stack.count + 1)
-    stack.kept = fb_kept(<int64_t *>stack.starts.data, <int64_t *>stack.offsets.data)
+    cdef int axis
+    stack.padded, stack.count = padded, padded.shape[0]
+    stack.step_bytes = cnp.PyArray_ITEMSIZE(padded)
+    for axis in range(2, padded.ndim):
+        stack.step_bytes *= padded.shape[axis]
+    stack.block = fb_block(padded.data, NULL, padded.shape[1], padded.strides[1], padded.strides[0])
+    stack.offsets = new_int64(stack.count + 1)
+    stack.kept = fb_kept(<int64_t *>PyMem_Malloc(stack.count * 8), <int64_t *>stack.offsets.data)
+    if stack.kept.starts == NULL:
+        raise MemoryError()
     return stack
 
 
@@ -147,7 +162,9 @@ def unpad_by_mask(cnp.ndarray padded not None, cnp.ndarray mask not None):
     cdef fb_block flags = fb_block(mask.data, NULL, mask.shape[1], 1, mask.strides[0])
     cdef fb_threads threads = threads_for(stack.count * flags.steps)
     state = release_gil(stack.count * flags.steps // 4)
-    cdef fb_status status = fb_keep_masked(&flags, stack.count, stack.kept, simd(), threads)
+    cdef fb_status status = fb_keep_masked(
+        &stack.block, &flags, stack.count, stack.kept, simd(), threads
+    )
     regain_gil(state)
     check(status)
     return stack.copy_kept(&flags)
@@ -164,7 +181,7 @@ def unpad_by_fill(
     cdef fb_threads threads = threads_for(cnp.PyArray_NBYTES(padded))
     state = release_gil(cnp.PyArray_NBYTES(padded))
     cdef fb_status status = fb_keep_unfilled(
-        &stack.block, stack.count, stack.table.rows.step_bytes, match, left, stack.kept, threads
+        &stack.block, stack.count, stack.step_bytes, match, left, stack.kept, threads
     )
     regain_gil(state)
     check(status)

@@ -29,6 +29,9 @@ cdef extern from "rows.h" nogil:
     fb_code fb_find_row(const fb_rows *rows, int64_t row, fb_span *span)
 
 
+cdef bint has_contiguous_steps(cnp.ndarray array, int step_axis) noexcept
+
+
 @cython.final
 cdef class RowTable:
     cdef fb_rows rows
