@@ -189,15 +189,6 @@ def sort_rows(cnp.ndarray lengths, key, bint narrow):
     return sort(lengths, False, key, narrow, True)
 
 
-def sort_runs(cnp.ndarray lengths, key):
-    """`(order, the distinct lengths ascending, where the run of each ends in the order)`."""
-    cdef Sorted result = sort(lengths, False, key, False, True)
-    if result.ends is not None:
-        return result.order, result.lengths, result.ends
-    ends = np.flatnonzero(np.diff(result.lengths, append=-1))
-    return result.order, result.lengths[ends], ends + 1
-
-
 @cython.final
 cdef class Lazy:
     """A permutation of `0..count-1`, computed at each position. A `key` of None is the identity."""
