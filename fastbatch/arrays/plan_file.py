@@ -1,14 +1,15 @@
 """A plan in one file: a fixed header, five little-endian int64 arrays and a CRC-32."""
 
-import contextlib
 import os
 import stat
 import struct
 import zlib
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
+from fastbatch.arrays.files import NewFile, PathLike, as_path
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.types import Array
 
@@ -22,27 +23,21 @@ PACKED, SHUFFLED, HAS_WIDTHS, HAS_COSTS, HAS_LOWER_BOUND = (1 << bit for bit in 
 PIECE_ITEMS = 1 << 17
 
 
-def save_plan(plan: Plan, path: str | os.PathLike[str]) -> None:
-    name = _as_path(path)
-    target = os.path.realpath(name)  # a link stays a link
-    if os.path.exists(target) and not (os.path.isfile(target) or os.path.isdir(target)):
+def save_plan(plan: Plan, path: PathLike) -> None:
+    name = as_path(path, "path")
+    target = Path(os.path.realpath(name))  # a link stays a link
+    if target.exists() and not (target.is_file() or target.is_dir()):
         raise ValueError(f"cannot save a plan to {name}: it is not a regular file")
-    temporary = os.path.join(os.path.dirname(target), f".plan-{os.urandom(8).hex()}.tmp")
     try:
-        with open(temporary, "xb") as file:
+        with NewFile(target.parent) as file:
             _write(plan, file)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
+            file.commit(target)
     except OSError as error:
-        raise OSError(error.errno, error.strerror, name) from None
-    finally:
-        with contextlib.suppress(OSError):
-            os.unlink(temporary)
+        raise OSError(error.errno, error.strerror, str(name)) from None
 
 
-def load_plan(path: str | os.PathLike[str]) -> Plan:
-    name = _as_path(path)
+def load_plan(path: PathLike) -> Plan:
+    name = as_path(path, "path")
     mode = os.stat(name).st_mode
     if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):  # opening a pipe could wait for ever
         raise ValueError(f"cannot load a plan from {name}: it is not a regular file")
@@ -53,13 +48,7 @@ def load_plan(path: str | os.PathLike[str]) -> Plan:
             raise ValueError(f"cannot load a plan from {name}: {error}") from None
 
 
-def _as_path(path: object) -> str:
-    if not isinstance(path, (str, os.PathLike)):
-        raise TypeError(f"path must be a string or a path, not {type(path).__name__}")
-    return os.fsdecode(path)
-
-
-def _write(plan: Plan, file: BinaryIO) -> None:
+def _write(plan: Plan, file: NewFile) -> None:
     flags = (
         PACKED * plan.packed
         | SHUFFLED * plan.shuffled

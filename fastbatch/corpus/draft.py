@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from fastbatch.arrays.arguments import as_flag
-from fastbatch.corpus.disk import NewFile, PathLike, as_path, sync_folder, write_whole
+from fastbatch.arrays.files import NewFile, PathLike, as_path, sync_folder, write_whole
 from fastbatch.corpus.dtypes import as_column_dtype, smallest_dtype
 from fastbatch.corpus.locking import locked
 from fastbatch.corpus.manifest import (

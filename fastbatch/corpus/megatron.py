@@ -15,11 +15,12 @@ import numpy as np
 
 from fastbatch._core.integers import check_offsets, offsets_from_lengths
 from fastbatch._core.rows import RowTable
+from fastbatch.arrays.files import NewFile, sync_folder
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array, Int64Array
-from fastbatch.corpus.disk import NewFile, map_bytes, sync_folder
 from fastbatch.corpus.dtypes import check_fit, row_chunks
 from fastbatch.corpus.manifest import DEFAULT_COLUMN
+from fastbatch.corpus.maps import map_bytes
 from fastbatch.corpus.npy import chunks
 
 _MAGIC = b"MMIDIDX\0\0"

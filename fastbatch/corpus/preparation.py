@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from fastbatch._core.integers import as_int
 from fastbatch.arrays.arguments import as_flag, check_choice
-from fastbatch.corpus.disk import PathLike, as_path
+from fastbatch.arrays.files import PathLike, as_path
 from fastbatch.corpus.store import Corpus
 
 if TYPE_CHECKING:

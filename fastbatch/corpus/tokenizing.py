@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from fastbatch.arrays.extras import require
+from fastbatch.arrays.files import write_whole
 from fastbatch.arrays.ragged import Ragged
-from fastbatch.corpus.disk import write_whole
 from fastbatch.corpus.dtypes import smallest_dtype
 from fastbatch.corpus.readers.records import IDS
 

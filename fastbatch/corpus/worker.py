@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fastbatch.arrays.files import NewFile
 from fastbatch.corpus import readers
-from fastbatch.corpus.disk import NewFile
 from fastbatch.corpus.readers.records import Bad, Records, Request, Unreadable
 from fastbatch.corpus.readers.sources import Source
 from fastbatch.corpus.shards import Site

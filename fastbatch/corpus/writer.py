@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from fastbatch._core.integers import as_int
+from fastbatch.arrays.files import PathLike
 from fastbatch.arrays.ragged import Ragged
-from fastbatch.corpus.disk import PathLike
 from fastbatch.corpus.draft import Draft
 from fastbatch.corpus.manifest import DEFAULT_COLUMN
 from fastbatch.corpus.npy import OFFSETS

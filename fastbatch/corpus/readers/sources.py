@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fastbatch.corpus.disk import as_path
+from fastbatch.arrays.files import as_path
 from fastbatch.corpus.readers.records import Unreadable
 from fastbatch.corpus.readers.streams import Stream
 

@@ -1,18 +1,14 @@
-"""Files that appear whole or not at all, and are read through memory maps."""
+"""Path arguments, and files that appear whole or not at all."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
 import os
-import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
-import numpy as np
-
-from fastbatch._core.filemap import map_file
 from fastbatch.arrays.types import Array
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
@@ -25,31 +21,6 @@ def as_path(value: object, name: str) -> Path:
     if not os.fspath(value):
         raise ValueError(f"{name} must be a path, not an empty string")
     return Path(os.fsdecode(value)).absolute()
-
-
-def map_bytes(path: PathLike) -> Array:
-    """A whole file as a read-only uint8 array. No descriptor stays open."""
-    return map_with_head(path, 0, follow_links=True)[0]
-
-
-def map_with_head(path: PathLike, head_bytes: int, *, follow_links: bool) -> tuple[Array, bytes]:
-    """Also the file's first bytes: through the map, the system would read megabytes around them."""
-    # Without O_NONBLOCK, opening a named pipe would wait for ever.
-    flags = os.O_RDONLY | os.O_NONBLOCK | (0 if follow_links else os.O_NOFOLLOW)
-    descriptor = os.open(path, flags)
-    try:
-        status = os.fstat(descriptor)
-        if not stat.S_ISREG(status.st_mode):
-            raise ValueError(f"{path} is not a plain file")
-        if status.st_size == 0:
-            return np.frombuffer(b"", np.uint8), b""
-        return map_file(descriptor, status.st_size), os.read(descriptor, head_bytes)
-    except OSError as error:
-        hint = "; raise the limit on address space (ulimit -v) or on maps (vm.max_map_count)"
-        reason = f"{error.strerror}{hint if error.errno == errno.ENOMEM else ''}"
-        raise OSError(error.errno, f"cannot map the file: {reason}", os.fspath(path)) from None
-    finally:
-        os.close(descriptor)
 
 
 class NewFile:
@@ -69,9 +40,9 @@ class NewFile:
     def __exit__(self, *_: object) -> None:
         self.discard()
 
-    def write(self, data: bytes | Array) -> None:
+    def write(self, data: bytes | memoryview | Array) -> None:
         with self._naming_the_folder():
-            self._file.write(data if isinstance(data, bytes) else data.data)
+            self._file.write(data if isinstance(data, (bytes, memoryview)) else data.data)
 
     def rewind(self) -> None:
         """Flushes what was written, and goes back to the start."""
