@@ -14,7 +14,7 @@ help:  ## list the targets
 
 build: $(VENV)/built  ## compile the core in place
 
-demo: $(VENV)/built $(VENV)/corpus  ## run every operation on real text, beside plain Python
+demo: $(VENV)/built $(VENV)/corpus $(VENV)/optimal  ## run every operation on real text, beside plain Python
 	$(VENV)/bin/python examples/demo.py
 
 test: check  ## the checks, tests, doctests and the manual's examples
@@ -59,7 +59,7 @@ $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) --upgrade pip "setuptools>=77" "cython>=3.1" "numpy>=2"
 	@echo "Compiling the core; this takes a minute or two, once."
-	$(PIP) --no-build-isolation --editable .
+	$(PIP) --no-build-isolation --editable . >$@.log 2>&1 || { cat $@.log; exit 1; }
 	touch $@ $(VENV)/built
 
 $(VENV)/built: $(NATIVE) | $(VENV)/installed
@@ -68,7 +68,7 @@ $(VENV)/built: $(NATIVE) | $(VENV)/installed
 	@touch $@
 
 # Installing fastbatch[extra] would compile it again, so only the extra's packages are installed.
-$(VENV)/corpus $(VENV)/dev: $(VENV)/installed
+$(VENV)/corpus $(VENV)/optimal $(VENV)/dev: $(VENV)/installed
 	$(VENV)/bin/python .ci/requirements.py $(@F) > $@.txt
 	$(PIP) --requirement $@.txt
 	touch $@

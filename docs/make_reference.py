@@ -77,8 +77,7 @@ def describe(name: str, node: Definition, depth: int) -> list[str]:
         member.name: member
         for member in (node.body if isinstance(node, ast.ClassDef) else ())
         if isinstance(member, ast.FunctionDef)
-        and ast.get_docstring(member)
-        or getattr(member, "name", "") in ("__init__", "__new__")
+        and (ast.get_docstring(member) or member.name in ("__init__", "__new__"))
     }
     call = (
         node
