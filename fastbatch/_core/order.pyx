@@ -1,7 +1,5 @@
 """Orders of rows: shuffled, sorted by length, or computed on demand."""
 
-import numpy as np
-
 cimport cython
 cimport numpy as cnp
 from libc.stdint cimport UINT32_MAX, int64_t, uint64_t
