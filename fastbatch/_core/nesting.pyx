@@ -34,6 +34,18 @@ cdef int64_t MAX_TOTAL = (<int64_t>1) << 62
 cdef cnp.dtype INT64 = np.dtype(np.int64)
 
 
+cdef bint has_nulls(item) except -1:
+    """Whether an Arrow, Polars or pandas object has nulls, which NumPy would turn into NaN."""
+    if hasattr(type(item), "isna"):  # under a NumPy dtype, NaN is a value
+        dtypes = item.dtypes if item.ndim == 2 else [item.dtype]
+        nullable = [not isinstance(dtype, np.dtype) for dtype in dtypes]
+        return any(nullable) and (np.asarray(item.isna()) & nullable).any()
+    if hasattr(type(item), "itercolumns"):
+        return any([column.null_count for column in item.itercolumns()])
+    count = getattr(item, "null_count", None)
+    return count is not None and np.asarray(count() if callable(count) else count).any()
+
+
 cpdef object array_of(item):
     """The array that `item` is or exposes, or None. Refuses one with missing entries."""
     if isinstance(item, bytes):
@@ -42,7 +54,7 @@ cpdef object array_of(item):
         if cnp.PyArray_Check(item):
             if hasattr(item, "mask") and np.ma.is_masked(item):
                 raise ValueError("it has masked entries; fill or remove them first")
-        elif hasattr(item, "__arrow_c_array__") and getattr(item, "null_count", 0):
+        elif has_nulls(item):
             raise ValueError("it has null entries; fill or remove them first")
         return np.asarray(item)
     # A copy, since a borrowed buffer would stop its owner from growing.
@@ -253,6 +265,12 @@ cdef class Walk:
                         )
             self.first_feature = level + 1
         for axis in range(1, array.ndim):
+            if level + axis < self.depth and array.shape[axis] != self.feature_sizes[level + axis]:
+                raise ValueError(
+                    f"{self.place(level)} is an array of shape {(<object>array).shape}, but the "
+                    f"steps before it have {self.feature_sizes[level + axis]} features on axis "
+                    f"{axis}; only the first axis may differ"
+                )
             self.path[level + axis - 1] = 0
             self.add_list(level + axis, array.shape[axis])
         return self.close(level + array.ndim, level)

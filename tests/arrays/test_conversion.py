@@ -184,7 +184,7 @@ BAD_ROWS = [
     ([[1, []]], ValueError, r"mixed nesting: row 0, at \[1\]"),
     ([np.ones(2), np.ones((2, 2))], ValueError, "mixed nesting: row 1"),
     ([np.ones((2, 2)), np.ones(2)], ValueError, "mixed nesting: row 1"),
-    ([np.ones((2, 2)), np.ones((2, 3))], ValueError, "row 1.* has 3 features.* have 2"),
+    ([np.ones((2, 2)), np.ones((2, 3))], ValueError, "row 1 is an array of shape .2, 3.* have 2 f"),
     ([[], containing_itself()], ValueError, "row 1 .* contains itself"),
     ([np.ones((1,) * 31)], ValueError, "row 0 is nested more than"),
     ([[1], [2**64]], ValueError, "row 1.* 64 bits"),

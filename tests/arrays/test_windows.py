@@ -390,3 +390,18 @@ def test_no_reference_leaks():
         except IndexError:
             del w
     assert [sys.getrefcount(item) for item in (values, indices, out)] == before
+
+
+def test_series_that_are_not_numpy_arrays_must_share_a_dtype_too():
+    import pandas as pd
+
+    frames = [pd.DataFrame({"a": [1, 2]}), pd.DataFrame({"a": [1.5, 2]})]
+    with pytest.raises(ValueError, match="series 1 has dtype float64, but series 0 has int64"):
+        fb.Windows(frames, 2)
+    with pytest.raises(ValueError, match="series 1 of targets has dtype float64"):
+        fb.Windows([[1, 2], [3, 4]], 2, targets=[frame["a"] for frame in frames])
+
+
+def test_a_series_with_other_features_is_named_with_its_shape():
+    with pytest.raises(ValueError, match=r"series 1 is an array of shape \(5, 3\), .* 2 features"):
+        fb.Windows([np.ones((5, 2)), np.ones((5, 3))], 2)
