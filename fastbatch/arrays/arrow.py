@@ -1,4 +1,4 @@
-"""Rows to and from Arrow lists, sharing their values."""
+"""Rows read from a column of Arrow lists."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ import numpy as np
 from fastbatch._core.integers import as_int64, check_offsets
 from fastbatch._core.rows import RowTable
 from fastbatch.arrays.extras import require
+from fastbatch.arrays.nest import Nest, row_holding
 from fastbatch.arrays.types import Array, Int64Array
 
-# What it costs in memory to describe one block, as NumPy views or as an Arrow chunk. Blocks with
-# fewer bytes of values than that are joined, once there are enough of them to matter.
+# What it costs in memory to describe one block as NumPy views. Blocks with fewer bytes of values
+# than that are joined, once there are enough of them to matter.
 _VIEW_BYTES = 256
-_CHUNK_BYTES = 2048
 _FEW_BLOCKS = 4096
 
 
@@ -27,7 +27,13 @@ class _Chunk(NamedTuple):
 
 
 class _UnevenLists(ValueError):
-    """Inner lists differ in length, so they cannot be features."""
+    """Inner lists of row `args[0]` differ in length, so they cannot be features."""
+
+    def __str__(self) -> str:
+        return (
+            f"row {self.args[0]} has an inner list that is null or of another length than the "
+            "first; inner lists are features, and only pad() takes them in different lengths"
+        )
 
 
 def is_arrow(rows: object) -> bool:
@@ -48,30 +54,96 @@ def table_from_arrow(array: Any) -> RowTable:
             f"not {type(array).__name__}; for other rows use Ragged.from_rows"
         )
     pa = require("pyarrow", "corpus")
-    if not _is_datasets_column(array):
-        if hasattr(array, "__arrow_c_stream__"):
-            return _read(pa, pa.chunked_array(array), None)
-        return _read(pa, pa.chunked_array([pa.array(array)]), None)
-    column, order = _unwrap_datasets_column(array)
-    if order is None:
-        return _read(pa, column, None)
+    return _read_all(pa, *_open_column(pa, array))
+
+
+def read_arrow(array: Any, indices: Int64Array | None, nested: bool) -> RowTable | Nest:
+    """The table of all rows where that takes no copy, else a copy of rows `indices` alone.
+
+    With `nested`, inner lists are levels, unless their type fixes their length.
+    """
+    pa = require("pyarrow", "corpus")
+    column, order = _open_column(pa, array)
+    depth = _count_levels(pa, column.type) if nested else 1
+    if indices is None and depth == 1:
+        return _read_all(pa, column, order)
+    count = len(column if order is None else order)
+    rows = np.arange(count) if indices is None else indices
+    if len(outside := np.flatnonzero((rows < -count) | (rows >= count))):
+        raise IndexError(f"row {rows[outside[0]]} is out of range for {count} rows")
+    stored = np.where(rows < 0, rows + count, rows) if order is None else order[rows]
+    return _read_nest(pa, _take(pa, column, stored), depth, rows)
+
+
+def _open_column(pa: Any, array: Any) -> tuple[Any, Int64Array | None]:
+    """A chunked array of lists, and which of its rows `array` has (None for all)."""
+    order = None
+    if _is_datasets_column(array):
+        column, order = _unwrap_datasets_column(array)
+    else:
+        is_stream = hasattr(array, "__arrow_c_stream__")
+        column = pa.chunked_array(array if is_stream else [pa.array(array)])
+    if not _is_list(pa, getattr(column.type, "storage_type", column.type)):
+        way_out = "; pick one column of the table" if pa.types.is_struct(column.type) else ""
+        raise TypeError(
+            f"array must be of type list, large_list or fixed_size_list, not {column.type}{way_out}"
+        )
+    return column, order
+
+
+def _count_levels(pa: Any, kind: Any) -> int:
+    """How deep the last list lies whose length may vary. A tensor's inner axes are features."""
+    levels, depth = 1, 0
+    while _is_list(pa, kind):
+        depth += 1
+        levels = levels if isinstance(kind, pa.FixedSizeListType) else depth
+        kind = kind.value_type
+    return levels
+
+
+def _take(pa: Any, column: Any, rows: Int64Array) -> Any:
+    """`column.take(rows)` as one array. Arrow's own would first join the whole column."""
+    if not len(rows):
+        return pa.nulls(0, column.type)
+    chunks = column.chunks
+    first_rows = np.cumsum([0, *map(len, chunks)])
+    by_row = np.argsort(rows)
+    runs = np.split(rows[by_row], np.searchsorted(rows[by_row], first_rows[1:-1]))
+    pieces = [c.take(run - first) for c, run, first in zip(chunks, runs, first_rows) if len(run)]
+    if isinstance(column.type, pa.ListType):  # together they may pass 32-bit offsets
+        pieces = [piece.cast(pa.large_list(column.type.value_field)) for piece in pieces]
+    return pa.concat_arrays(pieces).take(np.argsort(by_row))
+
+
+def _read_nest(pa: Any, lists: Any, depth: int, numbers: Int64Array) -> Nest:
+    """`depth` levels of an array, whose rows errors call `numbers`."""
+    offsets: list[Int64Array] = []
+
+    def refuse(nulls: Int64Array) -> None:
+        for level in reversed(offsets):
+            nulls = _row_of(level, nulls)
+        _refuse_nulls(np.unique(numbers[nulls]), None)
+
+    for _ in range(depth - 1):
+        refuse(_null_positions(lists))
+        lists, bounds, _ = _open_lists(pa, lists)
+        offsets.append(bounds)
+    try:
+        last = _read_chunk(pa, lists, 0)
+    except _UnevenLists as error:
+        raise _UnevenLists(row_holding(offsets, error.args[0], numbers)) from None
+    refuse(last.null_rows)
+    return Nest([*offsets, last.offsets], last.values)
+
+
+def _read_all(pa: Any, column: Any, order: Int64Array | None) -> RowTable:
     try:
         return _read(pa, column, order)
-    except _UnevenLists:  # perhaps only in rows that were filtered out
-        return _read(pa, column.take(order), None)
-
-
-def table_to_arrow(table: RowTable, type: Any = None) -> Any:
-    """A large-list array, chunked if the rows lie on several blocks, and cast to `type`."""
-    pa = require("pyarrow", "corpus")
-    if table.dtype.kind not in "biufmM":
-        raise TypeError(f"Arrow lists are made of numbers, bools or times, not of {table.dtype}")
-    blocks = list(zip(table.values, table.offsets))
-    if not blocks or _are_crumbs(table, None, len(blocks), _CHUNK_BYTES):
-        blocks = [table.take()]
-    chunks = [_write_block(pa, values, offsets, table.step_shape) for values, offsets in blocks]
-    array = chunks[0] if len(chunks) == 1 else pa.chunked_array(chunks)
-    return array if type is None else array.cast(type)
+    except _UnevenLists:
+        if order is None:
+            raise
+    # The uneven lists may all be in rows that were filtered out.
+    return _read_nest(pa, _take(pa, column, order), 1, np.arange(len(order))).table()
 
 
 def _is_datasets_column(rows: object) -> bool:
@@ -97,11 +169,6 @@ def _unwrap_datasets_column(column: Any) -> tuple[Any, Int64Array | None]:
 
 def _read(pa: Any, column: Any, order: Int64Array | None) -> RowTable:
     """The table of rows `order` of a chunked array, or of all."""
-    if not _is_list(pa, getattr(column.type, "storage_type", column.type)):
-        way_out = "; pick one column of the table" if pa.types.is_struct(column.type) else ""
-        raise TypeError(
-            f"array must be of type list, large_list or fixed_size_list, not {column.type}{way_out}"
-        )
     chunks, nulls, first_row = [], [], 0
     for array in [chunk for chunk in column.chunks if len(chunk)] or [pa.nulls(0, column.type)]:
         chunks.append(chunk := _read_chunk(pa, array, first_row))
@@ -114,7 +181,7 @@ def _read(pa: Any, column: Any, order: Int64Array | None) -> RowTable:
     blocks, first_row = [], 0
     for values, offsets, _ in chunks:
         if len(values) and values.shape[1:] != model.shape[1:]:
-            raise _uneven(first_row + _row_of(offsets, 0))
+            raise _UnevenLists(first_row + _row_of(offsets, 0))
         blocks.append(values if len(values) else model[:0])
         first_row += len(offsets) - 1
     table = RowTable(blocks, [chunk.offsets for chunk in chunks], model.dtype, model.shape[1:])
@@ -139,7 +206,7 @@ def _read_chunk(pa: Any, array: Any, first_row: int) -> _Chunk:
             sizes = np.diff(bounds)
             shape = (int(sizes[0]) if len(sizes) else 0,)
             if len(odd := np.flatnonzero(sizes != shape[0])):
-                raise _uneven(first_row + _row_of(offsets, odd[0] // per_step))
+                raise _UnevenLists(first_row + _row_of(offsets, odd[0] // per_step))
         step_shape += shape
     values = _as_numpy(pa, level).reshape(steps, *step_shape)
     values.flags.writeable = False
@@ -208,13 +275,6 @@ def _refuse_nulls(null_rows: Int64Array, order: Int64Array | None) -> None:
         )
 
 
-def _uneven(row: int) -> _UnevenLists:
-    return _UnevenLists(
-        f"row {row} has an inner list that is null or of another length than the first; "
-        "inner lists are features, so all must be of one length"
-    )
-
-
 def _select(table: RowTable, order: Int64Array) -> RowTable:
     """Rows `order` of a table with offsets: a block for each run of neighbouring rows."""
     first_rows = np.cumsum(
@@ -224,7 +284,7 @@ def _select(table: RowTable, order: Int64Array) -> RowTable:
     starts_run[1:] |= np.diff(order) != 1
     starts_run[:1] = True
     starts = np.flatnonzero(starts_run)
-    if _are_crumbs(table, order, len(starts), _VIEW_BYTES):
+    if are_crumbs(table, order, len(starts), _VIEW_BYTES):
         joined, bounds = table.take(order)
         return RowTable((joined,), (bounds,), table.dtype, table.step_shape)
 
@@ -244,31 +304,9 @@ def _select(table: RowTable, order: Int64Array) -> RowTable:
     return RowTable(values, offsets, table.dtype, table.step_shape)
 
 
-def _are_crumbs(table: RowTable, rows: Int64Array | None, blocks: int, block_bytes: int) -> bool:
+def are_crumbs(table: RowTable, rows: Int64Array | None, blocks: int, block_bytes: int) -> bool:
     """Whether describing `blocks` blocks takes more memory than a copy of their rows."""
     if blocks <= _FEW_BLOCKS:
         return False
     step_bytes = table.dtype.itemsize * math.prod(table.step_shape)
     return int(table.lengths(rows).sum()) * step_bytes < blocks * block_bytes
-
-
-def _write_block(
-    pa: Any, values: Array, offsets: Int64Array | None, step_shape: tuple[int, ...]
-) -> Any:
-    if offsets is None:
-        rows, length = (1, len(values)) if values.ndim == len(step_shape) + 1 else values.shape[:2]
-        offsets = np.arange(rows + 1, dtype=np.int64) * length
-        values = values.reshape(rows * length, *step_shape)
-    else:
-        # Arrow follows offsets without checking them, so it gets a checked copy.
-        offsets = offsets.copy()
-        check_offsets(offsets, len(values), "row", "values")
-        values = values[offsets[0] : offsets[-1]]
-        offsets -= offsets[0]
-    items = pa.array(np.require(values, requirements=["C", "A"]).reshape(-1))
-    for axis in range(len(step_shape), 0, -1):
-        kind = pa.list_(items.type, values.shape[axis])
-        items = pa.Array.from_buffers(
-            kind, math.prod(values.shape[:axis]), [None], children=[items]
-        )
-    return pa.LargeListArray.from_arrays(offsets, items)

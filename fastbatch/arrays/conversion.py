@@ -13,6 +13,7 @@ import numpy as np
 from fastbatch._core.nesting import Walk, array_of
 from fastbatch._core.rows import RowTable
 from fastbatch.arrays.casting import cast, common_dtype, native
+from fastbatch.arrays.nest import Nest, row_holding
 from fastbatch.arrays.types import Array, Int64Array
 
 _INT64 = np.dtype(np.int64)
@@ -51,6 +52,8 @@ def select_rows(
     chosen = indices
     if isinstance(source, Walk):
         source, chosen = table_of(source, dtype, indices, label), None
+    elif isinstance(source, Nest):
+        source, chosen = source.table(), None
     if dtype is None or dtype == source.dtype:
         return source, chosen
     return cast_rows(source, chosen, dtype, indices, label), None
@@ -58,8 +61,8 @@ def select_rows(
 
 def read_rows(
     rows: Any, indices: Int64Array | None, nested: bool, name: str = "rows", label: str = "row {}"
-) -> RowTable | Walk:
-    """The table of all `rows` where that takes no reading, else a walk over rows `indices`."""
+) -> RowTable | Walk | Nest:
+    """The table of all `rows` where that takes no reading, else what rows `indices` hold."""
     if isinstance(rows, TableHolder):
         return rows._table
     if type(rows) is list or type(rows) is tuple:
@@ -68,10 +71,10 @@ def read_rows(
         return rows
     # pandas offers the Arrow protocol for any column, but would need pyarrow and a copy for it.
     if not isinstance(getattr(rows, "dtype", None), np.dtype):
-        from fastbatch.arrays.arrow import is_arrow, table_from_arrow
+        from fastbatch.arrays.arrow import is_arrow, read_arrow
 
         if is_arrow(rows):
-            return table_from_arrow(rows)
+            return read_arrow(rows, indices, nested)
     array = None if isinstance(rows, (str, bytes)) else _array_of(rows, name)
     if array is not None:
         if array.ndim >= 2 and not array.dtype.hasobject:
@@ -94,7 +97,7 @@ def table_of(
     if walk.blocks is not None:
         return RowTable(walk.blocks, None, walk.values.dtypes[0], walk.step_shape)
     values = values_of(walk, dtype, numbers, label)
-    return RowTable((values,), walk.offsets, values.dtype, walk.step_shape)
+    return Nest(walk.offsets, values).table()
 
 
 def values_of(
@@ -127,8 +130,15 @@ def cast_rows(
 ) -> RowTable:
     """A copy of rows `indices` as `dtype`. Errors call them rows `numbers`."""
     values, offsets = table.take(indices)
-    values = cast(values, dtype, _holder([offsets], table.step_shape, numbers, label))
-    return RowTable((values,), (offsets,), dtype, table.step_shape)
+    return cast_nest(Nest([offsets], values), dtype, numbers, label).table()
+
+
+def cast_nest(
+    nest: Nest, dtype: np.dtype[Any], numbers: Int64Array | None, label: str = "row {}"
+) -> Nest:
+    """`nest` with values of `dtype`. Errors call its rows `numbers`."""
+    holder = _holder(nest.offsets, nest.values.shape[1:], numbers, label)
+    return Nest(nest.offsets, cast(nest.values, dtype, holder))
 
 
 def as_array(values: Any, name: str) -> Array:
@@ -141,13 +151,6 @@ def as_array(values: Any, name: str) -> Array:
     if array is None or not array.ndim:
         raise TypeError(f"{name} must be an array or a sequence, not {type(values).__name__}")
     return array
-
-
-def row_holding(offsets: list[Int64Array], position: int, numbers: Int64Array | None) -> int:
-    """The number of the row that holds item `position` of the last level of `offsets`."""
-    for level in reversed(offsets):
-        position = int(np.searchsorted(level, position, "right")) - 1
-    return position if numbers is None else int(numbers[position])
 
 
 def _holder(

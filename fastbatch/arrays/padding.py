@@ -16,12 +16,13 @@ from fastbatch.arrays.arguments import as_flag, check_choice
 from fastbatch.arrays.casting import as_dtype, cast, fill_item, native
 from fastbatch.arrays.conversion import (
     as_array,
+    cast_nest,
     cast_rows,
     read_rows,
-    row_holding,
     table_of,
     values_of,
 )
+from fastbatch.arrays.nest import Nest, row_holding
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array, Int64Array, Integers
 
@@ -75,8 +76,8 @@ def pad(
 ) -> Array | tuple[Array, Array]:
     """Gathers `rows[indices]` into one array, filling out the short rows.
 
-    Nested lists are padded on every level. An array's trailing axes are features, and stay as
-    they are.
+    Nested lists, Python's or Arrow's, are padded on every level. An array's trailing axes and
+    Arrow's fixed-size lists are features, and stay as they are.
 
     Args:
         rows: A `Ragged`, or anything that `Ragged.from_rows` takes, or lists nested to any depth.
@@ -111,10 +112,17 @@ def pad(
     if isinstance(source, Walk):
         if wanted is None and not source.values.dtypes and isinstance(fill, (float, np.floating)):
             wanted = np.dtype(float)
-        if len(source.offsets) > 1 or (not source.closed and _count_entries(length) > 1):
-            result = _pad_nested(source, numbers, wanted, fill, length, multiple_of, options)
-            return result if return_mask else result[0]
-        source, chosen = table_of(source, wanted, numbers), None
+        # Only empty lists: `length` may know of levels that they do not show.
+        unseen = 0 if source.closed else max(_count_entries(length) - len(source.offsets), 0)
+        if unseen or len(source.offsets) > 1:
+            offsets = source.offsets + [np.zeros(1, np.int64) for _ in range(unseen)]
+            source = Nest(offsets, values_of(source, wanted, numbers))
+        else:
+            source, chosen = table_of(source, wanted, numbers), None
+    if isinstance(source, Nest):
+        nest = source if wanted is None else cast_nest(source, wanted, numbers)
+        result = _pad_nested(nest, numbers, fill, length, multiple_of, options)
+        return result if return_mask else result[0]
 
     if wanted is None:
         wanted = source.dtype
@@ -135,21 +143,17 @@ def pad(
 
 
 def _pad_nested(
-    walk: Walk,
+    nest: Nest,
     numbers: Int64Array | None,
-    dtype: np.dtype[Any] | None,
     fill: Any,
     length: Any,
     multiple_of: Any,
     options: tuple[bool, bool, bool, Array | None],
 ) -> tuple[Array, Array]:
-    offsets = walk.offsets
-    if not walk.closed:  # only empty lists: `length` may know of levels that they do not show
-        offsets = offsets + [np.zeros(1, np.int64)] * (_count_entries(length) - len(offsets))
+    offsets, values = nest
     depth = len(offsets)
     limits = (None,) * depth if length is None else _as_lengths(length, depth)
     multiples = _as_multiples(multiple_of, depth)
-    values = values_of(walk, dtype, numbers)
     try:
         return pad_nest(offsets, values, fill_item(fill, values.dtype), limits, multiples, *options)
     except TooLong as error:

@@ -96,7 +96,7 @@ class Ragged(TableHolder):
         return Ragged._of(table_from_arrow(array))
 
     def __arrow_array__(self, type: Any = None) -> Any:
-        from fastbatch.arrays.arrow import table_to_arrow
+        from fastbatch.arrays.arrow_export import table_to_arrow
 
         return table_to_arrow(self._table, type)
 
@@ -147,7 +147,10 @@ class Ragged(TableHolder):
 
     @property
     def values(self) -> Array:
-        """All rows end to end: a view on one block, but **a copy that joins them** on several."""
+        """All rows end to end: a view where they lie so, and else **a copy that joins them**.
+
+        They do not on several blocks, nor in a stack with gaps between its rows, as `a[:, :10]`.
+        """
         table = self._table
         if len(table.values) != 1:
             return table.take()[0]

@@ -223,6 +223,13 @@ class TestDatasetsColumns:
         with pytest.raises(ValueError, match="row 2 has an inner list"):
             fb.Ragged.from_arrow(dataset.select([3, 0, 1])["pairs"])
 
+    def test_a_selection_of_uneven_inner_lists_is_padded(self):
+        import datasets
+
+        dataset = datasets.Dataset.from_dict({"words": [[[1], [2, 3]], None, [[4]]]}).select([2, 0])
+        assert fb.pad(dataset["words"]).tolist() == [[[4, 0], [0, 0]], [[1, 0], [2, 3]]]
+        assert fb.pad(dataset["words"], [-2]).tolist() == [[[4]]]
+
     def test_many_tiny_shuffled_rows_are_joined(self):
         import datasets
 
@@ -233,3 +240,81 @@ class TestDatasetsColumns:
     def test_a_transform_is_not_ignored(self, dataset):
         with pytest.raises(ValueError, match="has a transform"):
             fb.Ragged.from_arrow(dataset.with_transform(lambda batch: batch)["ids"])
+
+
+def nested_lists(depth):
+    inner = st.integers(-5, 5) if depth == 1 else nested_lists(depth - 1)
+    return st.lists(inner, max_size=3)
+
+
+@given(st.data(), st.integers(1, 3), st.sampled_from([pa.list_, pa.large_list]))
+def test_a_column_is_padded_on_every_level_as_its_lists_are(data, depth, list_of):
+    kind = pa.int16()
+    for _ in range(depth):
+        kind = list_of(kind)
+    chunks = data.draw(st.lists(nested_lists(depth + 1), max_size=4))
+    column = pa.chunked_array(chunks, kind)[data.draw(st.integers(0, 1)) :]
+    rows = column.to_pylist()
+    numbers = st.lists(st.integers(-len(rows), len(rows) - 1)) if rows else st.just([])
+    indices = data.draw(st.none() | numbers)
+    options = {
+        "length": data.draw(st.tuples(*[st.none() | st.integers(0, 4)] * depth)),
+        "side": data.draw(st.sampled_from(["left", "right"])),
+        "dtype": data.draw(st.sampled_from(["int16", "float32"])),
+        "truncate": True,
+        "fill": 9,
+        "return_mask": True,
+    }
+    for got, wanted in zip(fb.pad(column, indices, **options), fb.pad(rows, indices, **options)):
+        assert got.dtype == wanted.dtype and np.array_equal(got, wanted)
+
+
+def test_the_type_says_which_inner_lists_pad_takes_as_features():
+    rows = [[[1, 2]], [[3, 4], [5, 6]]]
+    fixed = pa.array(rows, pa.list_(pa.list_(pa.int8(), 2)))
+    assert fb.pad(fixed, [0, 1], return_mask=True)[1].tolist() == [[True, False], [True, True]]
+    assert fb.pad(pa.array(rows), return_mask=True)[1].shape == (2, 2, 2)
+    deep = pa.array([[rows[0]], rows], pa.list_(fixed.type))
+    batch, mask = fb.pad(deep, [1], return_mask=True)
+    assert batch.tolist() == [[[[1, 2], [0, 0]], [[3, 4], [5, 6]]]] and mask.shape == (1, 2, 2)
+
+
+def test_only_the_chosen_rows_of_a_column_are_read_and_errors_name_them():
+    column = pa.chunked_array([[[[1], [2, 3]], None], [[[4], None], [[5], [None]], [[6], [300]]]])
+    assert fb.pad(column, [-1, 0]).tolist() == [[[6, 0], [300, 0]], [[1, 0], [2, 3]]]
+    assert fb.flatten(column, [4]).values.tolist() == [[6], [300]]
+    assert fb.pad(pl.Series([[1, 2], None, [3]]), [2, 0]).tolist() == [[3, 0], [1, 2]]
+    for row in (1, 2, 3):
+        with pytest.raises(ValueError, match=f"row {row} is null or holds a null"):
+            fb.pad(column, [4, row])
+    with pytest.raises(ValueError, match="row 4 has the value 300"):
+        fb.pad(column, [0, 4], dtype="int8")
+    with pytest.raises(ValueError, match="row 0 has a list of 2 items"):
+        fb.pad(column, [4, 0], length=(2, 1))
+    with pytest.raises(ValueError, match="row 0 has an inner list"):
+        fb.flatten(column, [4, 0])
+    for row in (5, -6):
+        with pytest.raises(IndexError, match=f"row {row} is out of range for 5 rows"):
+            fb.pad(column, [0, row])
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        pa.array,
+        pl.Series,
+        lambda values: pa.chunked_array([values]),
+        lambda values: pa.table({"a": values}),
+        lambda values: pl.DataFrame({"a": values}),
+        lambda values: pd.Series(values, dtype="Int64"),
+        lambda values: pd.DataFrame({"a": values}, dtype="Int64"),
+        lambda values: pd.array(values, "Int64"),
+    ],
+)
+def test_a_null_in_a_row_does_not_become_nan(holder):
+    whole = fb.pad([holder([1, 2, 3])])
+    assert whole.dtype == np.int64 and whole.ravel().tolist() == [1, 2, 3]
+    with pytest.raises(ValueError, match=r"row 1 .* null entries"):
+        fb.pad([holder([1, 2, 3]), holder([1, None, 3])])
+    with pytest.raises(ValueError, match=r"series .* null entries"):
+        fb.Windows(holder([1, None, 3]), 2)
