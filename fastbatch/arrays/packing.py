@@ -44,7 +44,8 @@ def pack(
             cutting-stock programme within a fixed amount of work, and is never worse than
             "best_fit". It needs the `[optimal]` extra, and may change with a release or with the
             solver's version: save its plan to keep it.
-        max_rows: The most rows in a pack.
+        max_rows: The most rows in a pack. With it, "best_fit" can use more packs than "sequential":
+            prefer "optimal".
         oversize: For a row longer than `max_tokens`: "error", "drop" to list it in `dropped`, or
             "alone" for a pack as wide as the row.
         seed: "sequential" takes the rows in the order of `permutation`. The other methods shuffle
