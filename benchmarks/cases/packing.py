@@ -11,7 +11,7 @@ from benchmarks.case import Figure, Peer, Race, Setting, case
 from benchmarks.lengths import WIKIPEDIA_ROWS, read_lengths, wikipedia
 from benchmarks.memory import with_peak
 
-PROMPT_SECONDS = 10
+MOST_SECONDS = 10  # the target for "optimal"
 
 
 def loads_of(lengths, rows, offsets):
@@ -137,14 +137,11 @@ def bucket(setting: Setting):
     return bucket_race(*wikipedia(setting, setting.size(WIKIPEDIA_ROWS)))
 
 
-def timed(label, call):
-    """The result of `call`, and a figure for whether it ended promptly."""
+def timed(call, *args, **options):
+    """The result of `call`, and the seconds it took."""
     start = time.perf_counter()
-    result = call()
-    seconds = time.perf_counter() - start
-    return result, Figure(
-        label, seconds, "s", f"under {PROMPT_SECONDS} s", seconds < PROMPT_SECONDS
-    )
+    result = call(*args, **options)
+    return result, time.perf_counter() - start
 
 
 @case("bucket_boundaries", "Scale")
@@ -152,10 +149,11 @@ def bucket_boundaries(setting: Setting):
     n = setting.size(100_000)
     lengths = np.random.default_rng(0).choice(100 * n, n, replace=False)
     return [
-        timed(
+        Figure(
             f"{count:,} exact bounds for {n:,} distinct synthetic lengths",
-            functools.partial(fb.bucket_boundaries, lengths, count),
-        )[1]
+            timed(fb.bucket_boundaries, lengths, count)[1],
+            "s",
+        )
         for count in (8, n // 2 + 1)
     ]
 
@@ -176,24 +174,21 @@ def quality(described, lengths, max_tokens, max_rows=None, most_packs=None, leas
     label = f"{described}, packs of {max_tokens:,}" + (f" and {max_rows} rows" if max_rows else "")
     pack = functools.partial(fb.pack, lengths, max_tokens, max_rows=max_rows)
     best_fit = len(pack())
-    plan, duration = timed(f"{label}: time", functools.partial(pack, method="optimal"))
+    plan, seconds = timed(pack, method="optimal")
     loads = loads_of(lengths, plan.indices, plan.offsets)
     if loads is None or loads[-1] > max_tokens or plan.sizes.max() > (max_rows or len(lengths)):
         raise AssertionError(f"{label}: the plan is not a packing")
-    most_packs, percent = most_packs or best_fit, 100 * plan.stats(lengths).efficiency
+    if len(plan) > best_fit:
+        raise AssertionError(f"{label}: the plan is worse than best fit's")
+    percent = 100 * plan.stats(lengths).efficiency
+    fewness = (f"at most {most_packs:,}", len(plan) <= most_packs) if most_packs else ()
     fullness = (f"at least {least_percent}%", percent >= least_percent) if least_percent else ()
     return [
         Figure(f"{label}: best fit", best_fit, "packs"),
         Figure(f"{label}: proven least", plan.lower_bound, "packs"),
-        Figure(
-            f"{label}: optimal",
-            len(plan),
-            "packs",
-            f"at most {most_packs:,}",
-            len(plan) <= most_packs,
-        ),
+        Figure(f"{label}: optimal", len(plan), "packs", *fewness),
         Figure(f"{label}: full", percent, "%", *fullness),
-        duration,
+        Figure(f"{label}: time", seconds, "s", f"under {MOST_SECONDS} s", seconds < MOST_SECONDS),
     ]
 
 
