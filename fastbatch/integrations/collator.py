@@ -30,7 +30,7 @@ class Collator:
     Args:
         rows: The token ids.
         prompts: For each row, ids that go before it and are not trained on.
-        loss_mask: For each token of `rows`, whether it is trained on.
+        loss_mask: For each token of `rows`, whether it is trained on: true or false, 1 or 0.
         packed: Lays the rows end to end. Run `check_packing` on the model first.
         pad_id: The id that fills unused places.
         length: A fixed width for every batch. Rows that do not fit are an error.
@@ -95,7 +95,7 @@ class Collator:
         ids, labels, lengths = self._gather(indices)
         offsets = offsets_from_lengths(lengths)
         if len(ids) and ids.min() < 0:
-            row = indices[np.searchsorted(offsets, ids.argmin(), "right") - 1]
+            row = _row_of(ids.argmin(), indices, offsets)
             raise ValueError(
                 f"row {row} holds an id outside 0 to 2**63 - 1; to leave tokens out of the loss, "
                 "pass loss_mask"
@@ -115,7 +115,7 @@ class Collator:
         if self.loss_mask is None:
             labels = ids.copy()
         else:
-            labels = np.where(self.loss_mask.take(indices).values, ids, NO_LABEL)
+            labels = np.where(_read_mask(self.loss_mask, indices), ids, NO_LABEL)
         if self.prompts is None:
             return ids, labels, lengths
 
@@ -168,6 +168,25 @@ class Collator:
             "max_length_k": longest,
             "use_cache": False,
         }
+
+
+def _row_of(token: Any, indices: Int64Array, offsets: Int64Array) -> int:
+    """The number of the row that a token of the batch came from."""
+    return int(indices[np.searchsorted(offsets, token, "right") - 1])
+
+
+def _read_mask(loss_mask: Ragged, indices: Int64Array) -> Array:
+    """Refuses labels given as a mask: their -100 is true, and would be trained on."""
+    taken = loss_mask.take(indices)
+    values = taken.values
+    mask = values.astype(bool, copy=False)
+    if mask is not values and (odd := mask != values).any():
+        raise ValueError(
+            f"loss_mask must hold only 0 and 1, but row "
+            f"{_row_of(odd.argmax(), indices, taken.offsets)} has {values[odd.argmax()]}; "
+            f"for a column of labels, pass labels != {NO_LABEL}"
+        )
+    return mask
 
 
 def _as_tokens(rows: Any, name: str, kinds: str) -> Ragged:

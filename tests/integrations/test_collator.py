@@ -82,6 +82,11 @@ def test_batches_agree_with_plain_lists(examples, flags, sizing, data):
         assert batch["attention_mask"].tolist() == filled([[1] * n for n in lengths], 0)
 
 
+def test_a_loss_mask_may_be_zeros_and_ones():
+    batch = Collator([[5, 6, 7], []], loss_mask=[[1, 0, 1], []])([0, 1])
+    assert batch["labels"].tolist() == [[-100, -100, 7], [-100] * 3]
+
+
 def test_the_rows_are_left_as_they_were_and_may_be_arrow():
     rows = [np.array([5, 6]), np.array([7])]
     Collator(rows, packed=True)([0])["input_ids"].zero_()
@@ -100,6 +105,8 @@ def test_the_rows_are_left_as_they_were_and_may_be_arrow():
         ({"rows": [[1], [2, -100]]}, [1, 0], ValueError, "row 1 holds an id outside"),
         ({"prompts": [[1]]}, [0], ValueError, "prompts has 1 rows, but rows has 2"),
         ({"loss_mask": [[1], [1]]}, [0], ValueError, "row 1 has 3 tokens, but its loss_mask has 1"),
+        ({"loss_mask": [[1], [-100, 3, 4]]}, [0, 1], ValueError, "0 and 1, but row 1 has -100"),
+        ({"loss_mask": [[2], [0, 1, 1]]}, [1, 0], ValueError, "0 and 1, but row 0 has 2"),
         ({"length": 2}, [1, 0], ValueError, "row 1 has 3 tokens, more than length=2"),
         ({"length": 3, "prompts": [[], [9]]}, [0, 1], ValueError, "row 1 has 4 tokens"),
         ({"length": 3, "packed": True}, [0, 1], ValueError, "pack of row 0 has 4 tokens"),
