@@ -16,18 +16,30 @@ class LossTally:
         self._torch = require("torch", "transformers")
         self._steps: list[Any] = []
         self._has_labels = False
+        self._line_losses: Any = None
 
     def add(self, loss: Any, inputs: Any) -> None:
-        """Counts one batch. One without labels weighs as many as it has rows."""
+        """Counts one batch. One without a tensor of labels weighs as many as it has lines."""
+        utils = require("transformers.trainer_pt_utils", "transformers")
+        count = lines = utils.find_batch_size(inputs) or 1
         labels = inputs.get("labels")
-        if labels is None:
-            count = require("accelerate.utils", "transformers").find_batch_size(inputs)
-        else:
+        self._has_labels = self._torch.is_tensor(labels)
+        if self._has_labels:
             shifted = getattr(self._trainer, "_loss_shifts_labels", False)
             count = (labels[..., 1:] if shifted else labels).ne(NO_LABEL).sum()
         pair = loss.float(), self._torch.as_tensor(count, device=loss.device).float()
         self._steps.append(self._torch.stack(pair))
-        self._has_labels = labels is not None
+        self._line_losses = loss.repeat(lines)
+
+    def gather(self, data: Any) -> Any:
+        """`Trainer`'s `gather_function`.
+
+        The first thing gathered after a batch is its loss, repeated `eval_batch_size` times. It is
+        replaced by one for each line, so that the losses line up with the predictions.
+        """
+        if self._line_losses is not None:
+            data, self._line_losses = self._line_losses, None
+        return _gather_uneven(self._trainer.accelerator, data)
 
     def mean(self) -> float | None:
         """The mean over all ranks, which must all call this. None if no batch had a loss."""
@@ -43,7 +55,7 @@ class LossTally:
         return float((losses * counts)[counts > 0].sum() / counts.sum())
 
 
-def gather_uneven(accelerator: Any, data: Any) -> Any:
+def _gather_uneven(accelerator: Any, data: Any) -> Any:
     """Joins every rank's tensors along their first axis, whose size may differ between ranks."""
     if accelerator.num_processes == 1:
         return data

@@ -11,7 +11,7 @@ from typing import Any
 from fastbatch.arrays.batching import group
 from fastbatch.arrays.extras import require
 from fastbatch.integrations.collator import Collator
-from fastbatch.integrations.evaluation import LossTally, gather_uneven
+from fastbatch.integrations.evaluation import LossTally
 from fastbatch.integrations.step_record import StepRecord
 from fastbatch.integrations.torch import data_loader
 from fastbatch.pipeline.sampler import BatchSampler
@@ -155,12 +155,19 @@ class BatchSamplerMixin:
         if not isinstance(getattr(dataloader, "batch_sampler", None), BatchSampler):
             return self._base.evaluation_loop(*arguments)
         self._tally = tally = LossTally(self)
-        self.gather_function = functools.partial(gather_uneven, self.accelerator)
+        self.gather_function = tally.gather
+        # Averaging multiplies the loss by the number of ranks, even for a model that ignores the
+        # count of labels, as classifiers do. Only ranks that share a batch depend on it.
+        averaged = self.args.average_tokens_across_devices
+        if self._data_ranks() == self.args.world_size > 1:
+            self.args.average_tokens_across_devices = False
         try:
             output = self._base.evaluation_loop(*arguments)
+            loss = tally.mean()
         finally:
             self._tally, self.gather_function = None, self.accelerator.gather_for_metrics
-        if (loss := tally.mean()) is not None:
+            self.args.average_tokens_across_devices = averaged
+        if loss is not None:
             output.metrics[f"{metric_key_prefix}_loss"] = loss
         return output
 

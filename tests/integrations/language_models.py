@@ -33,6 +33,15 @@ def small_model(kind="llama", **options):
     return AutoModelForCausalLM.from_config(config, **options).eval()
 
 
+def small_classifier():
+    import torch
+    from transformers import AutoConfig, AutoModelForSequenceClassification
+
+    torch.manual_seed(0)
+    config = AutoConfig.for_model("bert", **_SIZES)
+    return AutoModelForSequenceClassification.from_config(config).eval()
+
+
 def numbered_rows(count=40):
     """Rows of 2 to 16 ids, each of which starts with its own number."""
     random = np.random.RandomState(0)

@@ -14,6 +14,7 @@ from language_models import (
     loss_row_by_row,
     numbered_rows,
     recording_trainer,
+    small_classifier,
     small_model,
 )
 
@@ -59,6 +60,7 @@ def plain_loop(folder, report):
 
 
 def hugging_face(folder, report):
+    import torch
     from accelerate import Accelerator
 
     accelerator = Accelerator(cpu=True)
@@ -93,6 +95,20 @@ def hugging_face(folder, report):
         metrics = trainer.evaluate()
         report("evaluated", [metrics["eval_loss"], metrics["eval_labels"]])
     report("predicted", [row[row >= 0].tolist() for row in trainer.predict(collator).label_ids])
+
+    model, ids = small_classifier(), torch.arange(2, 24).view(11, 2)
+    trainer = recording_trainer(
+        folder,
+        {"include_for_metrics": ["loss"]},
+        model,
+        eval_dataset=[{"input_ids": row, "labels": int(row[0] > 9)} for row in ids],
+        eval_batch_sampler=fb.BatchSampler(fb.group, 11, batch_size=4),
+        compute_metrics=lambda output: {"line_loss": float(output.losses.mean())},
+    )
+    metrics = trainer.evaluate()
+    report("classified", [metrics["eval_loss"], metrics["eval_line_loss"]])
+    report("true class loss", model(ids, labels=(ids[:, 0] > 9).long()).loss.item())
+    report("averaging", trainer.args.average_tokens_across_devices)
 
 
 def main(program, folder):

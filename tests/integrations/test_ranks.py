@@ -87,3 +87,8 @@ class TestHuggingFaceOnTwoRanks:
             expected = [pytest.approx(rank["true loss"][0], abs=1e-5), labels]
             assert rank["evaluated"] == [expected, expected]
             assert rank["predicted"] == [[row[1:] for row in ROWS]]
+
+    def test_a_classifiers_loss_does_not_grow_with_the_ranks(self, ranks):
+        for rank in ranks:
+            assert rank["classified"] == [pytest.approx(rank["true class loss"] * 2, abs=1e-5)]
+            assert rank["averaging"] == [True]

@@ -136,6 +136,34 @@ def test_evaluating_with_the_training_sampler_leaves_the_epoch_whole(tmp_path):
     assert sum("eval_loss" in log for log in trainer.state.log_history) >= 2
 
 
+def test_each_row_gets_its_batchs_loss_beside_its_prediction(tmp_path):
+    model, outputs = small_model(), []
+    sampler = fb.BatchSampler(fb.cluster, PADDED.lengths, max_tokens=60)
+    keywords = {"eval_dataset": PADDED, "eval_batch_sampler": sampler}
+    keywords["compute_metrics"] = lambda output: outputs.append(output) or {}
+    recording_trainer(tmp_path, {"include_for_metrics": ["loss"]}, model, **keywords).evaluate()
+    batches = list(sampler)
+    losses = [loss_row_by_row(model, [ROWS[row] for row in batch]) for batch in batches]
+    expected = np.repeat(losses, list(map(len, batches)))
+    np.testing.assert_allclose(outputs[0].losses, expected, atol=1e-5)
+
+
+def test_a_batch_whose_labels_are_a_list_weighs_as_its_rows(tmp_path):
+    import torch
+
+    class Detector(torch.nn.Linear):
+        def forward(self, pixels, labels):
+            return {"loss": torch.stack([label["area"] for label in labels]).mean()}
+
+    def collate(rows):
+        labels = [{"area": torch.tensor(float(row))} for row in rows]
+        return {"pixels": torch.zeros(len(rows), 1), "labels": labels}
+
+    sampler = fb.BatchSampler(fb.group, 5, seed=None, batch_size=4)
+    keywords = {"eval_dataset": range(5), "eval_batch_sampler": sampler, "data_collator": collate}
+    assert recording_trainer(tmp_path, {}, Detector(1, 1), **keywords).evaluate()["eval_loss"] == 2
+
+
 def test_predictions_come_in_row_order(tmp_path):
     output = recording_trainer(tmp_path, {"per_device_eval_batch_size": 7}).predict(PADDED)
     assert len(output.predictions) == 40
