@@ -34,7 +34,9 @@ class StepRecord(NamedTuple):
         for name, before, now in zip(self._fields, saved, ours):
             if before != now:
                 change = f"{name} changed from {before} to {now}"
-                if name == "sampler":
+                if name == "batches_per_epoch":
+                    change += " (a run with more epochs can have a longer one)"
+                elif name == "sampler":
                     change = "the sampler's lengths, seed or options changed"
                 raise ValueError(
                     f"{change} since {checkpoint} was saved, so resuming would repeat some rows "

@@ -98,6 +98,22 @@ def test_a_checkpoint_of_other_batches_is_refused(finished, tmp_path):
     assert sorted(list(itertools.chain(*trainer.seen))[:40]) == list(range(40))
 
 
+def test_a_run_can_be_extended_if_its_sampler_has_batches_to_spare(tmp_path):
+    def extend(**options):
+        first = packed_trainer(
+            tmp_path, new_sampler(**options), num_train_epochs=1, save_strategy="epoch"
+        )
+        first.train()
+        second = packed_trainer(tmp_path, new_sampler(**options), num_train_epochs=4)
+        second.train(str(tmp_path / f"checkpoint-{len(first.seen)}"))
+        return first.seen + second.seen
+
+    with pytest.raises(ValueError, match="a run with more epochs can have a longer one"):
+        extend()
+    sampler = new_sampler(num_batches=13)
+    assert extend(num_batches=13) == [batch for _ in range(4) for batch in sampler]
+
+
 @pytest.mark.parametrize("collator", [PACKED, PADDED], ids=repr)
 def test_eval_loss_is_the_mean_over_all_labels_however_they_are_batched(tmp_path, collator):
     model = small_model()
