@@ -231,6 +231,12 @@ class BatchSamplerMixin:
         return record
 
     def _loader(self, dataset: Any, sampler: BatchSampler, **options: Any) -> Any:
+        collator = dataset if isinstance(dataset, Collator) else self.data_collator
+        if isinstance(collator, Collator) and collator.packed and self.args.n_gpu > 1:
+            raise ValueError(
+                f"DataParallel would cut a pack's row boundaries among {self.args.n_gpu} GPUs; "
+                "start one process for each GPU, as torchrun does, or use packed=False"
+            )
         for name in _LOADER_OPTIONS:
             options.setdefault(name, getattr(self.args, f"dataloader_{name}", None))
         return data_loader(self._fetch(dataset), sampler, accelerator=self.accelerator, **options)

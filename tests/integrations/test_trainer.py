@@ -225,3 +225,11 @@ def test_a_sampler_that_would_lose_rows_is_refused(tmp_path):
     with pytest.raises(TypeError, match="needs train_dataset"):
         recording_trainer(tmp_path, {}, batch_sampler=used).train()
     assert len(packed_trainer(tmp_path, used).get_train_dataloader()) >= len(used)
+
+
+def test_packs_are_refused_where_one_process_drives_several_gpus(tmp_path):
+    trainer = packed_trainer(tmp_path)
+    trainer.args._n_gpu = 2
+    with pytest.raises(ValueError, match="one process for each GPU"):
+        trainer.get_train_dataloader()
+    assert len(trainer.get_test_dataloader(PADDED)) == 3
