@@ -7,6 +7,7 @@ import json
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 from language_models import (
@@ -24,10 +25,22 @@ from fastbatch.integrations.transformers import Collator
 
 ROWS = fb.Ragged.from_rows(numbered_rows(61))
 STEPS_BEFORE_KILL = 3
+PATIENCE = datetime.timedelta(minutes=5)
 
 
 def new_sampler():
     return fb.BatchSampler(fb.cluster, ROWS.lengths, seed=1, max_tokens=40)
+
+
+def wait_for_every_rank(folder):
+    """Unlike a barrier, this leaves no rank reading from one that has gone on to end."""
+    world_size = os.environ["WORLD_SIZE"]
+    (folder / f"{os.environ['RANK']}-of-{world_size}.arrived").touch()
+    deadline = time.monotonic() + PATIENCE.total_seconds()
+    while len(list(folder.glob(f"*-of-{world_size}.arrived"))) < int(world_size):
+        if time.monotonic() > deadline:
+            raise TimeoutError("another rank never arrived")
+        time.sleep(0.05)
 
 
 def plain_loop(folder, report):
@@ -54,7 +67,7 @@ def plain_loop(folder, report):
                 if sampler.rank == 0:
                     state = {"model": model.state_dict(), "sampler": sampler.state_dict(step)}
                     torch.save(state, checkpoint)
-                torch.distributed.barrier()
+                wait_for_every_rank(folder)
                 os.kill(os.getpid(), signal.SIGKILL)
     report("weights", model.weight.sum().item())
 
@@ -120,11 +133,11 @@ def main(program, folder):
         init_method=f"file://{folder}/meeting-of-{world_size}",
         rank=rank,
         world_size=world_size,
-        timeout=datetime.timedelta(minutes=5),
+        timeout=PATIENCE,
     )
     with open(folder / f"{rank}-of-{world_size}.jsonl", "w", buffering=1) as log:
         globals()[program](folder, lambda *entry: print(json.dumps(entry), file=log))
-    torch.distributed.barrier()
+    wait_for_every_rank(folder)
     torch.distributed.destroy_process_group()
 
 
