@@ -4,10 +4,7 @@
 #include <immintrin.h>
 #endif
 
-/* The scan of a batch this small also asks for the head of each row, which starts the page walks
- * early. Measured on batches of 64 rows that come from main memory. */
-#define WARM_ROWS 256
-#define WARM_LINES 4
+/* How far ahead the scan fetches. Measured on batches of 64 rows that come from main memory. */
 #define MASKS_AHEAD 8
 
 typedef struct {
@@ -82,10 +79,6 @@ FB_INLINE fb_status scan_masks(const unpad_job *job, int64_t task, bit_reader re
                 start = i + __builtin_ctzll(heads);
             }
         }
-        const char *head = job->padded->values + row * job->padded->row_stride;
-        for (int line = 0; job->count <= WARM_ROWS && line < WARM_LINES; line++)
-            __builtin_prefetch((void *)((uintptr_t)head + start * job->padded->stride + line * 64),
-                               0, 2);
         job->kept.starts[row] = runs > 1 ? FB_HOLES : start;
         job->kept.offsets[row + 1] = length;
     }
@@ -171,9 +164,9 @@ static const fb_task copy_tasks[] = {plain_copy, avx2_copy, avx512_copy};
 static const fb_task scan_tasks[] = {plain_scan}, copy_tasks[] = {plain_copy};
 #endif
 
-fb_status fb_keep_masked(const fb_block *padded, const fb_block *mask, int64_t count, fb_kept kept,
-                         fb_simd simd, fb_threads threads) {
-    unpad_job job = {.padded = padded, .mask = mask, .count = count, .kept = kept};
+fb_status fb_keep_masked(const fb_block *mask, int64_t count, fb_kept kept, fb_simd simd,
+                         fb_threads threads) {
+    unpad_job job = {.mask = mask, .count = count, .kept = kept};
     FB_TRY(run(&job, count * mask->steps, scan_tasks[simd], threads));
     sum_lengths(kept.offsets, count);
     return fb_ok();

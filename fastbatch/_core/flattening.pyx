@@ -29,8 +29,7 @@ cdef extern from "unpad.h" nogil:
         const int64_t *lengths, int64_t count, int64_t width, bint left, fb_kept kept
     )
     fb_status fb_keep_masked(
-        const fb_block *padded, const fb_block *mask, int64_t count, fb_kept kept, fb_simd simd,
-        fb_threads threads,
+        const fb_block *mask, int64_t count, fb_kept kept, fb_simd simd, fb_threads threads
     )
     fb_status fb_keep_unfilled(
         const fb_block *padded, int64_t count, int64_t step_bytes, fb_match match, bint left,
@@ -162,9 +161,7 @@ def unpad_by_mask(cnp.ndarray padded not None, cnp.ndarray mask not None):
     cdef fb_block flags = fb_block(mask.data, NULL, mask.shape[1], 1, mask.strides[0])
     cdef fb_threads threads = threads_for(stack.count * flags.steps)
     state = release_gil(stack.count * flags.steps // 4)
-    cdef fb_status status = fb_keep_masked(
-        &stack.block, &flags, stack.count, stack.kept, simd(), threads
-    )
+    cdef fb_status status = fb_keep_masked(&flags, stack.count, stack.kept, simd(), threads)
     regain_gil(state)
     check(status)
     return stack.copy_kept(&flags)
