@@ -26,7 +26,7 @@ from fastbatch.corpus.readers.records import (
 from fastbatch.corpus.readers.streams import LINE_END, Stream
 
 _HEADER_LINES, _TITLE_LINES = 50, 10
-_NO_QUOTES = "if quotation marks are ordinary text in this file, pass quotes=False"
+_NO_QUOTES = "if quotation marks are ordinary text in this file, pass quotes=False (--no-quotes)"
 
 
 class _Header(NamedTuple):

@@ -75,7 +75,7 @@ def _parse_by_line(data: bytes, block: Block, objects: Objects) -> Records:
         except json.JSONDecodeError as error:
             reason = f"the line is not valid JSON ({error.msg}: column {error.colno})"
             if line.strip() in (b"{", b"[", b"[{"):
-                reason += '; for records that span lines, pass format="json"'
+                reason += '; for records that span lines, pass format="json" (--format json)'
             objects.bad.append(Bad(place, reason))
         except (ValueError, RecursionError):
             objects.bad.append(Bad(place, "the JSON is nested too deeply, or has a huge number"))

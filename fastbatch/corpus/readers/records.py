@@ -16,7 +16,7 @@ IDS = pa.large_list(pa.int64())
 
 MAX_RECORD_BYTES = 64 << 20
 NO_FIELD = "there is no field"
-NOT_UTF8 = 'the text is not valid UTF-8 (for another encoding pass one, as in encoding="cp1252")'
+NOT_UTF8 = 'the text is not valid UTF-8; name its encoding, as in encoding="cp1252" (--encoding)'
 
 
 @dataclass(frozen=True)

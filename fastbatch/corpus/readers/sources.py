@@ -53,7 +53,9 @@ class Source(NamedTuple):
     def check_unchanged(self) -> None:
         now = os.stat(self.path)
         if (now.st_size, now.st_mtime_ns) != (self.size, self.modified):
-            raise ValueError(f"{self.path} changed during the run; start again with overwrite=True")
+            raise ValueError(
+                f"{self.path} changed during the run; start again with overwrite=True (--overwrite)"
+            )
 
 
 def find_sources(inputs: Any, format: str | None, encoding: str | None, out: Path) -> list[Source]:
@@ -66,10 +68,12 @@ def find_sources(inputs: Any, format: str | None, encoding: str | None, out: Pat
     for entry in inputs:
         as_path(entry, "an input")
         for path in _expand(os.fsdecode(entry), format, os.path.realpath(out)):
-            path = os.path.abspath(path)
-            if path in seen:
+            place = _place(path)
+            # After a link, ".." leads elsewhere than striking out the name before it does.
+            path = place if os.pardir in _parts(path) else os.path.abspath(path)
+            if place in seen:
                 raise ValueError(f"{path} is among the inputs twice, so its rows would be too")
-            seen.add(path)
+            seen.add(place)
             status = os.stat(path)
             if not stat.S_ISREG(status.st_mode):
                 raise ValueError(f"{path} is not a regular file; save its contents to one first")
@@ -86,29 +90,43 @@ def _expand(entry: str, format: str | None, out: str) -> list[str]:
         raise FileNotFoundError(f"no file or folder matches {entry}")
     paths: set[str] = set()
     others: set[str] = set()
-    for match in matches:
+    walked = {out}
+    for match in sorted(matches, key=_parts):
         if os.path.commonpath([os.path.realpath(match), out]) == out:
             if match == entry:
                 raise ValueError(f"the input {entry} is inside out; choose another output folder")
         elif not os.path.isdir(match):
             paths.add(match)
-        # `folder/**` matches the files itself, so walking its folders would only add strays.
-        elif "**" not in entry:
-            for path in _walk(match, {out}):
+        else:
+            for path in _walk(match, walked):
                 is_data = _format_by_name(path) and os.path.basename(path) not in _NOT_DATA
                 (paths if format or is_data else others).add(path)
+    # A glob reaches a file once for each link to its folder: the first way stands for all.
+    found = {_place(path): path for path in sorted(paths, key=_parts, reverse=True)}
+    others = {path for path in others if _place(path) not in found}
     if others:
         named = ", ".join(sorted(others)[:3]) + ", …" * (len(others) > 3)
         message = (
             f"left out {len(others):,} file(s) whose names are not those of data files: {named}; "
-            "to read them, pass format= or give them by name or glob"
+            "to read them, pass format= (--format) or give them by name or glob"
         )
         if not paths:
             raise ValueError(message)
         warnings.warn(message, stacklevel=4)
     if not paths:
         raise FileNotFoundError(f"there are no files in {entry}")
-    return sorted(paths, key=lambda path: path.split(os.sep))
+    return sorted(found.values(), key=_parts)
+
+
+def _parts(path: str) -> list[str]:
+    return path.split(os.sep)
+
+
+def _place(path: str) -> str:
+    """The same for every way to a folder's entry. Two links to one file stay two files, as in a
+    cache that stores equal content once."""
+    folder, name = os.path.split(path)
+    return os.path.join(os.path.realpath(folder), name)
 
 
 def _walk(folder: str, seen: set[str]) -> Iterator[str]:

@@ -33,6 +33,31 @@ def test_a_link_back_up_repeats_nothing(folder):
     assert read_path(folder) == ALL
 
 
+def test_a_glob_reads_a_folder_once_however_many_links_lead_to_it(folder):
+    (folder / "latest").symlink_to(folder / "a")
+    assert read_path(folder / "**" / "*.txt") == ALL[1:]
+    assert read_path(folder / "*") == read_path(folder / "**") == ALL
+    with pytest.raises(ValueError, match="among the inputs twice"):
+        read_path([folder / "a", folder / "latest"])
+
+
+def test_a_recursive_glob_reads_the_folders_that_it_matches(folder):
+    assert read_path(folder / "**" / "b*") == ["a/b/y.txt", "b.txt"]
+    (folder / "notes.md").write_text("notes")
+    assert read_path(folder / "**") == [*ALL, "notes"]
+
+
+def test_two_links_to_one_file_are_two_files(folder):
+    (folder / "c.txt").symlink_to(folder / "b.txt")
+    assert read_path(folder) == [*ALL, "b.txt"]
+
+
+def test_the_parent_of_a_link_is_that_of_its_target(folder):
+    (folder / "link").symlink_to(folder / "a" / "b")
+    (folder / "z.txt").write_text("another")
+    assert read_path(folder / "link" / ".." / "z.txt") == ["a/z.txt"]
+
+
 def test_other_files_in_a_folder_are_left_out_aloud(folder):
     (folder / "README.md").write_text("about")
     with pytest.warns(UserWarning, match=r"left out 1 file.*README\.md"):
