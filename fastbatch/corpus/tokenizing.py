@@ -9,6 +9,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from types import CodeType, FunctionType, MethodType, NoneType
 from typing import Any
 
 import numpy as np
@@ -70,12 +71,30 @@ class _Function(Tokenizer):
         return rows
 
     def fingerprint(self, sample: list[Any]) -> str:
-        code = getattr(getattr(self.function, "__code__", None), "co_code", b"")
-        digest = hashlib.sha256(self.name.encode() + code)
+        digest = hashlib.sha256(f"{self.name} {_spell(self.function)}".encode())
         for texts in sample:
             rows = self.encode(texts)
             digest.update(rows.lengths.tobytes() + rows.values.astype(np.int64).tobytes())
         return digest.hexdigest()
+
+
+def _spell(value: Any) -> str:
+    """A function's code and its plain constants and arguments, alike in every process."""
+    if isinstance(value, functools.partial):
+        return _spell((value.func, value.args, *sorted(value.keywords.items())))
+    if isinstance(value, (FunctionType, MethodType)):
+        keywords = sorted((getattr(value, "__kwdefaults__", None) or {}).items())
+        return _spell(
+            (getattr(value, "__code__", None), getattr(value, "__defaults__", None), *keywords)
+        )
+    if isinstance(value, CodeType):
+        return _spell((value.co_code, value.co_names, value.co_consts))
+    if isinstance(value, frozenset):
+        return f"{{{', '.join(sorted(map(_spell, value)))}}}"
+    if isinstance(value, tuple):
+        return f"({', '.join(map(_spell, value))})"
+    # What else there is may change as the function runs, or print its address.
+    return repr(value) if isinstance(value, (int, float, str, bytes, slice, NoneType)) else "?"
 
 
 class _HuggingFace(Tokenizer):
@@ -92,9 +111,8 @@ class _HuggingFace(Tokenizer):
         self._loaded, self._add_special_tokens = loaded, add_special_tokens
         self._definition = loaded.to_str().encode()
         self._digest = hashlib.sha256(self._definition).hexdigest()
-        self._split_special_tokens: bool = (
-            loaded.encode_special_tokens
-        )  # not part of the definition
+        # The definition leaves this setting out.
+        self._split_special_tokens: bool = loaded.encode_special_tokens
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_loaded": None, "_definition": b""}

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -99,6 +100,28 @@ def test_changed_inputs_or_options_are_refused(source, tmp_path):
     with pytest.raises(ValueError, match="unfinished work with other inputs"):
         run(source, out, Flaky())
     assert len(run(source, out, Flaky(), overwrite=True)) == len(TEXTS)
+
+
+def cut_at(texts, most):
+    return [list(text.encode())[:most] for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (lambda texts: cut_at(texts, 512), lambda texts: cut_at(texts, 1024)),
+        (lambda ts: [[min(len(t), 512)] for t in ts], lambda ts: [[min(len(t), 999)] for t in ts]),
+        (lambda texts, n=512: cut_at(texts, n), lambda texts, n=1024: cut_at(texts, n)),
+        (partial(cut_at, most=512), partial(cut_at, most=1024)),
+    ],
+)
+def test_a_function_with_another_constant_is_another_tokenizer(tmp_path, before, after):
+    """The first block, which is short, gets the same ids from both."""
+    source, out = tmp_path / "a.txt", tmp_path / "out"
+    source.write_text("short\n" * 1000 + "long" * 200)
+    assert len(run(source, out, before)) == len(run(source, out, before)) == 1001
+    with pytest.raises(FileExistsError):
+        run(source, out, after)
 
 
 def test_skipping_goes_on_from_a_run_that_a_bad_record_stopped(source, tmp_path):
