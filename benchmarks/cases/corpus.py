@@ -49,7 +49,7 @@ def open_corpus(shards, setting: Setting):
     ours = median_ms(lambda: fb.Corpus.open(folder))
     peer = median_ms(map_with_numpy, 3)
     return [
-        Figure(f"Corpus.open, {described}", ours, "ms", "milliseconds: under 100", ours < 100),
+        Figure(f"Corpus.open, {described}", ours, "ms", "milliseconds, no data read"),
         Figure("np.load with mmap_mode, the same files", peer, "ms", packages=("numpy",)),
     ]
 

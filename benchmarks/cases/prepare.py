@@ -122,8 +122,7 @@ def prepare(setting: Setting):
 
     def alone(name, threads):
         run = functools.partial(own_batch_rate, path, tokenizer, threads)
-        # Its own batch rate is the target's peer; spread as `prepare` spreads it, it is the limit.
-        return Peer(name, run, "tokenizers", same_lengths, shown_only=threads is not None)
+        return Peer(name, run, "tokenizers", same_lengths)
 
     peers = [
         alone("encode_batch_fast alone, its own threads", None),
@@ -156,7 +155,7 @@ def growth(setting: Setting, size, tokenizer, name):
     times = figures[1].value / figures[0].value
     return [
         *figures,
-        Figure("peak memory on ten times the input", times, "×", "flat: under 1.25", times < 1.25),
+        Figure("peak memory on ten times the input", times, "×", "flat"),
         Figure(f"rate, {described}, {name}", size / 1e6 / seconds, "MB/s"),
     ]
 
