@@ -1,11 +1,13 @@
 """The picture of `fastbatch plan --plot`."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from fastbatch.arrays.extras import require
+from fastbatch.arrays.files import write_whole
 from fastbatch.arrays.types import Int64Array
 from fastbatch.cli.strategies import Outcome
 
@@ -19,6 +21,8 @@ def check_plot_file(path: Path) -> None:
         raise ValueError(f"--plot must end in one of {', '.join(_SUFFIXES)}, not {path.name!r}")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"--plot cannot be saved: the folder {path.parent} does not exist")
+    if path.exists() and not path.is_file():
+        raise ValueError(f"--plot cannot be saved: {path} is not a regular file")
     require("matplotlib", "plot")
 
 
@@ -48,4 +52,7 @@ def save_plot(
 
     for axes in (left, right):
         axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=120)
+    picture = io.BytesIO()
+    figure.savefig(picture, format=path.suffix[1:].lower(), dpi=120)
+    target = path.resolve()  # a link stays a link
+    write_whole(target, picture.getvalue(), target.parent)

@@ -141,6 +141,15 @@ class Draft:
                     "it again as it was, or pass overwrite=True (--overwrite) to start afresh"
                 )
             self._clear()
+        try:
+            self._make_scratch()
+        except BaseException:
+            if not _has_work(scratch):
+                self._clear()
+            raise
+
+    def _make_scratch(self) -> None:
+        scratch = self.site.scratch
         self.site.shards.mkdir(exist_ok=True)
         scratch.mkdir(exist_ok=True)
         for leftover in scratch.glob(".*.tmp"):

@@ -1,3 +1,4 @@
+import errno
 import inspect
 import json
 import os
@@ -133,6 +134,17 @@ def test_the_plot_shows_every_strategy(run, tmp_path):
     assert all(
         label in picture for label in [*STRATEGIES, "31.82% padding", "2 batches", "of 4 rows"]
     )
+
+
+def test_a_full_disk_leaves_the_old_plot(run, tmp_path, monkeypatch):
+    def fsync(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (tmp_path / "a.svg").write_text("old")
+    before = snapshot(tmp_path)
+    monkeypatch.setattr(os, "fsync", fsync)
+    assert f"{tmp_path}: No space" in run("plan lengths.txt --max-tokens 9 --plot a.svg", 1).err
+    assert snapshot(tmp_path) == before
 
 
 def test_a_missing_extra_is_one_line(run, monkeypatch):

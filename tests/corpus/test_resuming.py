@@ -164,6 +164,22 @@ def test_a_full_disk_leaves_the_old_corpus_whole(source, tmp_path, monkeypatch):
     assert new.rows.tolist() == [[*row, 0] for row in old]
 
 
+def test_a_disk_that_is_full_from_the_start_keeps_work_and_gains_none(
+    source, tmp_path, monkeypatch
+):
+    def fsync(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    crash(source, tmp_path / "begun")
+    work = files_of(tmp_path / "begun")
+    monkeypatch.setattr(os, "fsync", fsync)
+    for name in ("begun", "new"):
+        with pytest.raises(OSError, match="No space left"):
+            run(source, tmp_path / name, Flaky())
+    assert files_of(tmp_path / "begun") == work
+    assert not (tmp_path / "new").exists()
+
+
 def test_ctrl_c_stops_a_long_task_and_leaves_no_thread(tmp_path):
     (tmp_path / "a.txt").write_text("\n".join(["x" * 1000] * 2000))
     calls, before = [], set(threading.enumerate())
