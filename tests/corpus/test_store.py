@@ -251,6 +251,20 @@ def test_a_reader_that_races_an_overwrite_gets_the_new_corpus(tmp_path, monkeypa
     assert fb.Corpus.open(tmp_path).rows.tolist() == [[7]]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_opening_touches_no_page_of_a_shard(tmp_path):
+    def resident_kib():
+        with open("/proc/self/smaps") as maps:
+            pattern = rf"{re.escape(str(tmp_path))}/shards/.*\n(?:.*\n)*?Rss: +(\d+)"
+            return list(map(int, re.findall(pattern, maps.read())))
+
+    with fb.CorpusWriter(tmp_path, "uint8") as writer:
+        writer.append(np.ones((1000, 100), np.uint8))
+    corpus = fb.Corpus.open(tmp_path)
+    assert len(corpus) == 1000 and resident_kib() == [0, 0]
+    assert corpus.rows[500].sum() == 100 and all(resident_kib())
+
+
 def test_thousands_of_shards_need_no_descriptors(tmp_path):
     """Two shards, listed 2,000 times each, are mapped as often."""
     write(tmp_path, [[1], [2]], shard_bytes=1)
