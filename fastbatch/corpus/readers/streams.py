@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import bz2
 import codecs
-import gzip
 import lzma
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from fastbatch.corpus.readers import records
-from fastbatch.corpus.readers.records import Span, Unreadable, pa, too_large
+from fastbatch.corpus.readers.compression import decompressed
+from fastbatch.corpus.readers.records import Span, Unreadable, too_large
 
 # A CR at the end of a buffer may be half of a CRLF, so it counts only once its successor is seen.
 _NEWLINE = rb"(?:\n|\r\n|\r(?=[^\n]))"
@@ -22,12 +21,6 @@ PARAGRAPH_END = re.compile(_NEWLINE + rb"[ \t]*" + _NEWLINE)
 FILE_END = re.compile(rb"\A\Z.")  # never matches
 
 _HEAD_BYTES = 4096
-_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda raw: pa.CompressedInputStream(raw, "zstd"),
-    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
-    rb"\xfd7zXZ\x00": lzma.open,
-}
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF32_LE: "utf-32-le",
@@ -52,12 +45,9 @@ class Stream:
     """The UTF-8 bytes of a file or of a span of it: decompressed, and without a byte-order mark."""
 
     def __init__(self, path: str, encoding: str | None, span: Span | None = None) -> None:
-        self._raw = self._file = open(path, "rb")  # noqa: SIM115
+        self._raw = open(path, "rb")  # noqa: SIM115
         try:
-            magic = self._raw.peek(16)
-            for pattern, decompressor in _DECOMPRESSORS.items():
-                if re.match(pattern, magic):
-                    self._file = decompressor(self._raw)
+            self._file = decompressed(self._raw)
             head = self._read_stored(_HEAD_BYTES)
             mark, codec = _find_encoding(head, encoding)
         except BaseException:
@@ -146,11 +136,12 @@ class Stream:
 
     def _read_stored(self, size: int) -> bytes:
         try:
-            return self._file.read(size)
+            stored: bytes = self._file.read(size)
         except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
             if getattr(error, "errno", None):
                 raise
             raise Unreadable(0, f"the compressed data is damaged or cut short ({error})") from None
+        return stored
 
     def _transcode(self, stored: bytes, final: bool) -> bytes:
         if self._decoder is None:
