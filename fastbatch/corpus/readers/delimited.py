@@ -27,6 +27,7 @@ from fastbatch.corpus.readers.streams import LINE_END, Stream
 
 _HEADER_LINES, _TITLE_LINES = 50, 10
 _NO_QUOTES = "if quotation marks are ordinary text in this file, pass quotes=False (--no-quotes)"
+_ONE_COLUMN = 'if commas are ordinary text in this file, pass format="tsv" (--format tsv)'
 
 
 class _Header(NamedTuple):
@@ -80,7 +81,9 @@ def _find_header(head: list[str], delimiters: str, request: Request) -> _Header:
         columns = [find_column(field, names) for field in request.fields]
         found = [column for column in columns if column is not None]
         if found == columns:
-            spaced = 0 < len(names) - 1 <= head[line - 1].count(delimiter + " ")
+            gap = delimiter + " "
+            gaps = head[line - 1].count(gap) - sum(name.count(gap) for name in names)
+            spaced = 0 < len(names) - 1 <= gaps
             return _Header(line, delimiter, names, found, spaced)
     # The likeliest header is the first row of several cells.
     _, _, names = min(
@@ -172,7 +175,9 @@ class _Table:
         if not lines[0].strip(delimiter + " \r\n") and not 1 < len(columns) == len(cells) == width:
             return []
         if len(cells) < width or any(map(str.strip, cells[width:])):
-            return f"the header has {width} fields and this record {len(cells)}, at {delimiter!r}"
+            reason = f"the header has {width} fields and this record {len(cells)}, at {delimiter!r}"
+            # With one column, nothing shows that a file was saved with another delimiter.
+            return f"{reason}; {_ONE_COLUMN}" if width == 1 and delimiter == "," else reason
         if width > 1:
             if cells[0].lstrip("\ufeff") == names[0] and cells[1:width] == names[1:]:
                 return "the header is repeated"

@@ -104,3 +104,14 @@ def test_csv_spectrum(data_dir):
         expected = json.loads((folder / "json" / f"{path.stem}.json").read_bytes())
         for field in expected[0]:
             assert read_path(path, field=field) == [record[field] for record in expected]
+
+
+def test_one_column_with_bare_commas_names_the_way_out():
+    data = b'text\nyes, please\n"a; b"\n'
+    with pytest.raises(ValueError, match=r'line 2: .* commas are ordinary text.*format="tsv"'):
+        read("a.csv", data)
+    assert read("a.csv", data, format="tsv") == ["yes, please", "a; b"]
+
+
+def test_a_comma_and_space_inside_a_name_trim_no_text():
+    assert read("a.csv", b'text,"city, state"\n  indented,x\n') == ["  indented"]
