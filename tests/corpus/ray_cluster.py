@@ -8,6 +8,7 @@ import struct
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -72,7 +73,9 @@ def main(folder):
     import ray
 
     (folder / "one.txt").write_text("one")
-    with pytest.raises(ConnectionError, match="never starts one"):
+    # Ray also looks among the machine's processes, where it could find a developer's own cluster.
+    no_clusters = mock.patch("ray._private.services.find_gcs_addresses", return_value=set())
+    with no_clusters, pytest.raises(ConnectionError, match="never starts one"):
         fb.prepare(folder / "one.txt", folder / "none", executor="ray")
     assert not ray.is_initialized() and not (folder / "none").exists()
 
@@ -83,6 +86,7 @@ def main(folder):
         include_dashboard=False,
         object_store_memory=100 << 20,
     )
+    print("started", flush=True)
     try:
         check_cluster(folder, context.address_info["gcs_address"])
     finally:

@@ -29,6 +29,8 @@ def loopback_settings():
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_agent_register_timeout_ms": "300000",  # for a busy machine
             "RAY_worker_register_timeout_seconds": "300",
+            "RAY_gcs_server_port_wait_time_s": "300",
+            "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "300",  # its API server starts in any case
             "PYTHONPATH": os.pathsep.join(map(str, _import_roots())),
         }
 
@@ -50,9 +52,13 @@ def test_ray_gives_the_local_bytes_though_a_worker_dies(tmp_path, loopback_setti
     command = [*isolate, sys.executable, "-m", "tests.corpus.ray_cluster", tmp_path]
     command += ["--isolated"] if isolate else []
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("RAY_")}
-    result = subprocess.run(
-        command, env=inherited | loopback_settings, cwd=tmp_path, capture_output=True, text=True
-    )
+    # Ray gives its node a fixed 30 s to start, which a busy machine can miss. Only that is retried.
+    for _ in range(3):
+        result = subprocess.run(
+            command, env=inherited | loopback_settings, cwd=tmp_path, capture_output=True, text=True
+        )
+        if "started" in result.stdout.splitlines() or "timed out" not in result.stderr.lower():
+            break
     assert result.returncode == 0, result.stderr
     assert "all checks passed" in result.stdout
 
