@@ -5,7 +5,6 @@ from collections import defaultdict
 cimport cython
 cimport numpy as cnp
 from cpython.dict cimport PyDict_Next
-from cpython.list cimport PyList_New
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
 from cpython.pyport cimport PY_SSIZE_T_MAX
@@ -19,10 +18,12 @@ from fastbatch._core.objects cimport (
     is_plain,
     items_of,
     iterate,
+    new_list,
     prefetch,
     put,
     size_of,
     small_int,
+    track,
 )
 
 cnp.import_array()
@@ -95,12 +96,13 @@ cdef Py_ssize_t gather_plain(
 
 cdef list gather(column, RowNumbers rows, key):
     cdef Py_ssize_t i, done = 0, count = len(rows.objects)
-    cdef list taken = PyList_New(count)
+    cdef list taken = new_list(count)
     if rows.positions != NULL and is_plain(<PyObject *>column):
         done = gather_plain(<PyObject *>column, rows.positions, count, items_of(<PyObject *>taken))
     for i in range(done, count):
         item = ask_row(column, rows.objects[i], key)
         put(taken, i, <PyObject *>item)
+    track(<PyObject *>taken)
     return taken
 
 

@@ -4,7 +4,6 @@ import numpy as np
 
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.list cimport PyList_New
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.tuple cimport PyTuple_New
 from libc.stdint cimport int64_t
@@ -15,10 +14,12 @@ from fastbatch._core.objects cimport (
     is_plain,
     items_of,
     iterate,
+    new_list,
     new_tuple,
     prefetch,
     put,
     size_of,
+    track,
 )
 
 cnp.import_array()
@@ -27,7 +28,6 @@ cnp.import_array()
 cdef extern from "Python.h":
     const unsigned long Py_TPFLAGS_HAVE_GC
     PyTypeObject *Py_TYPE(PyObject *o)
-    void PyObject_GC_Track(void *o)
     int PyGC_Disable()
     int PyGC_Enable()
 
@@ -60,7 +60,7 @@ cdef tuple copy_group(PyObject **items, Py_ssize_t size, Py_ssize_t available, b
     # A tuple of atoms is in no cycle. The collector would read it once to find that out, and then
     # forget it; this spares it the reading.
     if flags & Py_TPFLAGS_HAVE_GC:
-        PyObject_GC_Track(<PyObject *>group)
+        track(<PyObject *>group)
     has_none[0] = found
     return group
 
@@ -91,7 +91,7 @@ def cut(iterable, Py_ssize_t size, bint drop_none):
     # Nothing here makes garbage, and with no collection no finalizer can change the source.
     cdef bint was_collecting = PyGC_Disable()
     try:
-        groups = PyList_New(left // size + (left % size != 0))
+        groups = new_list(left // size + (left % size != 0))
         for g in range(len(groups)):
             size = min(size, left)
             group = copy_group(items, size, left, &has_none)
@@ -103,6 +103,7 @@ def cut(iterable, Py_ssize_t size, bint drop_none):
     finally:
         if was_collecting:
             PyGC_Enable()
+    track(<PyObject *>groups)
     return groups
 
 

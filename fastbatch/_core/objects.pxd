@@ -2,6 +2,7 @@
 # the caller allocates a container or calls an object, either of which may run Python code.
 # A loop reads these in place, asks Python for anything else, and keeps no pointer across that call.
 
+from cpython.list cimport PyList_New
 from cpython.object cimport PyObject
 
 
@@ -57,6 +58,8 @@ cdef extern from *:
     # A tuple of `size` > 0 slots that the garbage collector does not know. Fill every slot.
     tuple new_tuple "fb_new_tuple" (Py_ssize_t size)
     bint iterates_as_dict "fb_iterates_as_dict" (object o)
+    void track "PyObject_GC_Track" (void *container)
+    void untrack "PyObject_GC_UnTrack" (void *container)
     void incref "Py_INCREF" (PyObject *o)
     void prefetch "fb_prefetch_object" (const void *address)
 
@@ -78,8 +81,18 @@ cdef inline PyObject *peek(PyObject *container, PyObject *key) noexcept:
     return NULL
 
 
+cdef inline list new_list(Py_ssize_t size):
+    """A list of empty slots. Fill every one, and then `track` it.
+
+    Until then it is hidden from `gc.get_objects`: Python code that read a slot would crash.
+    """
+    cdef list fresh = PyList_New(size)
+    untrack(<PyObject *>fresh)
+    return fresh
+
+
 cdef inline void put(list fresh, Py_ssize_t position, PyObject *item) noexcept:
-    """Fills an empty slot of a list from `PyList_New`."""
+    """Fills an empty slot of a list from `new_list`."""
     incref(item)
     items_of(<PyObject *>fresh)[position] = item
 

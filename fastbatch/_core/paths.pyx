@@ -2,7 +2,6 @@
 
 cimport cython
 cimport numpy as cnp
-from cpython.list cimport PyList_New
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
@@ -12,10 +11,12 @@ from fastbatch._core.objects cimport (
     incref,
     is_plain,
     items_of,
+    new_list,
     peek,
     prefetch,
     put,
     size_of,
+    track,
 )
 
 cnp.import_array()
@@ -89,7 +90,7 @@ cdef class PathColumn:
         self.key, self.name = key, key[1:]
         self.nested = shared_entry(shared, self.name, key)
         self.paths = column if is_plain(<PyObject *>column) else list(column)
-        self.found = PyList_New(len(self.paths))
+        self.found = new_list(len(self.paths))
         return self
 
     cdef void peek_all(self) noexcept:
@@ -138,6 +139,8 @@ cdef int follow(list columns) except -1:
     if not complete:
         for column in columns:
             (<PathColumn>column).ask_rest()
+    for column in columns:
+        track(<PyObject *>(<PathColumn>column).found)
     return 0
 
 

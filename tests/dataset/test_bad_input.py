@@ -171,6 +171,32 @@ def test_paragraphs_emptied_while_they_are_measured_are_read_afresh():
     assert make({"*x": paths}, {"x": [[paragraph]]}).lengths().tolist() == [3, 0, 0]
 
 
+class Inspecting:
+    """A sequence that reads every young list and tuple, as a memory profiler might."""
+
+    def __len__(self):
+        return 3
+
+    def __getitem__(self, at):
+        for found in gc.get_objects(generation=0):
+            if type(found) in (list, tuple):
+                list(found)
+        return [0, 1, 2][at]
+
+
+def test_the_collector_shows_no_half_filled_container():
+    ds = make({"c": Inspecting(), "*k": [[2], [1], [0]]}, {"k": Inspecting()})
+    gc.disable()  # so that whatever the loops make stays young
+    try:
+        _, batch = first(ds, 3)
+        groups = fb.grouper(Inspecting(), 2)
+    finally:
+        gc.enable()
+    assert (batch.data["c"], batch.data["k"]) == ([0, 1, 2], [2, 1, 0])
+    assert groups == [(0, 1), (2, None)]
+    assert all(map(gc.is_tracked, [groups, *batch.data.values()]))
+
+
 def test_no_loop_leaks_or_steals_a_reference():
     row, item, sentence = 10**3, object(), [1, 2]
     paragraph, path, slow_path, bad_path = [sentence], [0, 0], [np.int64(0), 0], [0, 9]
