@@ -22,25 +22,27 @@ BATCH_SIZE = 60
 def grouper_race(count, n, shorten=False):
     items = list(range(count))
 
-    def run(grouper):
-        groups = grouper(items, n, shorten=shorten)
-        return list(groups) if shorten else groups
+    # Every contender is one Python call away from the clock, which matters on 32 items.
+    def call(grouper):
+        if shorten:
+            return lambda: list(grouper(items, n, shorten=True))
+        return lambda: grouper(items, n)
 
-    def partition_all():
-        import cytoolz
+    def partitions():
+        from cytoolz import partition_all
 
-        return lambda: list(cytoolz.partition_all(n, items))
+        return lambda: list(partition_all(n, items))
 
     def agrees_unfilled(ours, theirs):
         return ours[:-1] == theirs[:-1] and theirs[-1] == ours[-1][: count - n * (len(ours) - 1)]
 
     peers = [
-        Peer("classic", lambda: lambda: run(classic.grouper), agrees=list.__eq__),
-        Peer("cytoolz.partition_all", partition_all, "cytoolz", agrees_unfilled, shorten),
+        Peer("classic", lambda: call(classic.grouper), agrees=list.__eq__),
+        Peer("cytoolz.partition_all", partitions, "cytoolz", agrees_unfilled, shorten),
     ]
     described = f"a list of {count:,} ints, n={n}"
     # Any copy of a list must touch each object in it, to count the new reference.
-    return Race(described, lambda: run(fb.grouper), peers, limit=lambda: tuple(items))
+    return Race(described, call(fb.grouper), peers, limit=lambda: tuple(items))
 
 
 @case("grouper", SECTION, target=3, goal=5, grows=True)

@@ -5,10 +5,12 @@ import numpy as np
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject, PyTypeObject
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.tuple cimport PyTuple_New
 from libc.stdint cimport int64_t
 
 from fastbatch._core.buffers cimport int64_data
+from fastbatch._core.integers cimport as_int
 from fastbatch._core.objects cimport (
     incref,
     is_plain,
@@ -19,6 +21,7 @@ from fastbatch._core.objects cimport (
     prefetch,
     put,
     size_of,
+    small_int,
     track,
 )
 
@@ -75,7 +78,7 @@ cdef list read_all(iterable):
     return items
 
 
-def cut(iterable, Py_ssize_t size, bint drop_none):
+cdef list cut(iterable, Py_ssize_t size, bint drop_none):
     """A list of tuples of `size` items, the last short. `drop_none` then takes out every None.
 
     A `size` below 1 reads nothing.
@@ -104,6 +107,28 @@ def cut(iterable, Py_ssize_t size, bint drop_none):
         if was_collecting:
             PyGC_Enable()
     track(<PyObject *>groups)
+    return groups
+
+
+cdef Py_ssize_t group_size(n) except? -1:
+    cdef Py_ssize_t size = 0
+    return size if small_int(<PyObject *>n, &size) else as_int(n, "n", -PY_SSIZE_T_MAX)
+
+
+def shortened_groups(iterable, n):
+    """A list of tuples of `n` items, the last short, each then without its Nones."""
+    return cut(iterable, group_size(n), True)
+
+
+def filled_groups(iterable, n, fillvalue):
+    """A list of tuples of `n` items, the last filled with `fillvalue`."""
+    cdef Py_ssize_t size = group_size(n)
+    cdef list groups = cut(iterable, size, False)
+    if groups and len(groups[-1]) < size:
+        try:
+            groups[-1] += (fillvalue,) * (size - len(groups[-1]))
+        except MemoryError:
+            raise MemoryError(f"no memory for the fill of n={n}") from None
     return groups
 
 

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import itertools
-import sys
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, overload
 
-from fastbatch._core.groups import cut
+from fastbatch._core.groups import filled_groups, shortened_groups
 from fastbatch._core.integers import as_int
 from fastbatch._core.paths import walk
-
-_LEAST_SIZE = -sys.maxsize
 
 
 @overload
@@ -48,29 +46,25 @@ def grouper(
     >>> list(grouper("abc", 2, shorten=True, num_groups=3))
     [('a', 'b'), ('c',), ()]
     """
-    n = as_int(n, "n", _LEAST_SIZE)
-    if shorten is not False:
-        shorten = as_truth(shorten, "shorten")
+    if shorten is False and num_groups is None:
+        return filled_groups(iterable, n, fillvalue)
+    shorten = as_truth(shorten, "shorten")
     # The classic code asserts these two, and its callers may catch that.
     if num_groups is not None and not isinstance(num_groups, int):
         raise AssertionError(f"num_groups must be an int, not {type(num_groups).__name__}")
     if shorten and fillvalue is not None:
         raise AssertionError("shorten=True removes the fill, so it takes no fillvalue")
 
-    groups = cut(iterable, n, shorten)
-    missing = 0
-    if num_groups is not None and num_groups > len(groups):
-        missing = as_int(num_groups - len(groups), "num_groups")
+    groups = shortened_groups(iterable, n) if shorten else filled_groups(iterable, n, fillvalue)
+    if num_groups is None or num_groups <= len(groups):
+        return iter(groups) if shorten else groups
+    missing = as_int(num_groups - len(groups), "num_groups")
     if shorten:
-        return itertools.chain(groups, itertools.repeat((), missing)) if missing else iter(groups)
+        return itertools.chain(groups, itertools.repeat((), missing))
     try:
-        if groups and len(groups[-1]) < n:
-            groups[-1] += (fillvalue,) * (n - len(groups[-1]))
-        if missing:
-            groups += [(fillvalue,) * n] * missing
+        return groups + [(fillvalue,) * operator.index(n)] * missing
     except MemoryError:
         raise MemoryError(f"no memory for the fill of n={n}, num_groups={num_groups}") from None
-    return groups
 
 
 def as_truth(value: object, name: str) -> bool:
