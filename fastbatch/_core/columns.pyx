@@ -19,7 +19,7 @@ from fastbatch._core.objects cimport (
     items_of,
     iterate,
     new_list,
-    prefetch,
+    prefetch_nearest,
     put,
     size_of,
     small_int,
@@ -110,16 +110,17 @@ cdef void warm(dict data, RowNumbers rows) noexcept:
     """Prefetches the rows' objects a row at a time, so that memory serves all columns at once."""
     cdef PyObject **items[WARM_COLUMNS]
     cdef PyObject *column = NULL
-    cdef Py_ssize_t i, c, cursor = 0, columns = 0, shortest = PY_SSIZE_T_MAX
+    cdef Py_ssize_t i, c, position, cursor = 0, columns = 0, shortest = PY_SSIZE_T_MAX
     while columns < WARM_COLUMNS and PyDict_Next(data, &cursor, NULL, &column):
         if is_plain(column):
             items[columns] = items_of(column)
             shortest = min(shortest, size_of(column))
             columns += 1
     for i in range(min(len(rows.objects), <Py_ssize_t>WARM_ROWS)):
-        if <size_t>rows.positions[i] < <size_t>shortest:
+        position = rows.positions[i]
+        if <size_t>position < <size_t>shortest:
             for c in range(columns):
-                prefetch(items[c][rows.positions[i]])
+                prefetch_nearest(items[c][position])
 
 
 def take_column(column, rows, key):

@@ -48,6 +48,7 @@ cdef extern from *:
     }
 
     #define fb_prefetch_object(address) __builtin_prefetch(address, 0, 2)
+    #define fb_prefetch_nearest(address) __builtin_prefetch(address, 0, 3)
     """
     # Whether it is exactly a list or a tuple: a subclass may have its own `__getitem__`.
     bint is_plain "fb_is_plain" (PyObject *o)
@@ -62,6 +63,8 @@ cdef extern from *:
     void untrack "PyObject_GC_UnTrack" (void *container)
     void incref "Py_INCREF" (PyObject *o)
     void prefetch "fb_prefetch_object" (const void *address)
+    # Into the first-level cache, for the few hundred objects of one batch.
+    void prefetch_nearest "fb_prefetch_nearest" (const void *address)
 
 
 cdef inline PyObject *item_at(PyObject *container, Py_ssize_t position) noexcept:

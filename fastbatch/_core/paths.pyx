@@ -13,7 +13,7 @@ from fastbatch._core.objects cimport (
     items_of,
     new_list,
     peek,
-    prefetch,
+    prefetch_nearest,
     put,
     size_of,
     track,
@@ -27,9 +27,6 @@ cdef inline PyObject *peek_path(PyObject *nested, PyObject *path) noexcept:
     cdef Py_ssize_t level
     if not is_plain(path) or size_of(path) == 0:
         return NULL
-    if size_of(path) == 2:
-        nested = peek(nested, items_of(path)[0])
-        return NULL if nested == NULL else peek(nested, items_of(path)[1])
     for level in range(size_of(path)):
         nested = peek(nested, items_of(path)[level])
         if nested == NULL:
@@ -98,13 +95,25 @@ cdef class PathColumn:
         cdef PyObject *nested = <PyObject *>self.nested
         cdef PyObject **paths = items_of(<PyObject *>self.paths)
         cdef PyObject **found = items_of(<PyObject *>self.found)
+        cdef PyObject **steps
+        cdef PyObject *first_step = NULL
+        cdef PyObject *inner = NULL
         cdef Py_ssize_t i, count = min(len(self.found), size_of(<PyObject *>self.paths))
         for i in range(count):
             if is_plain(paths[i]):
-                prefetch(items_of(paths[i]))
+                prefetch_nearest(items_of(paths[i]))
         for i in range(count):
-            found[i] = peek_path(nested, paths[i])
-            prefetch(found[i])
+            if not is_plain(paths[i]) or size_of(paths[i]) != 2:
+                found[i] = peek_path(nested, paths[i])
+                continue
+            # In [article, paragraph], the article is usually that of the row before.
+            steps = items_of(paths[i])
+            if steps[0] != first_step:
+                first_step, inner = steps[0], peek(nested, steps[0])
+            found[i] = NULL if inner == NULL else peek(inner, steps[1])
+        # A loop of its own, so that the misses overlap.
+        for i in range(count):
+            prefetch_nearest(found[i])
 
     cdef bint keep_all(self) noexcept:
         """Takes a reference for each filled slot. Returns whether that is all of them."""
