@@ -58,12 +58,16 @@ def _join(left: Any, right: Any, key: str) -> Any:
             offsets = [block for part in parts for block in part._table.offsets]
             return Ragged._of(RowTable(values, offsets, first.dtype, first.step_shape))
     elif type(first) is np.ndarray and type(last) is np.ndarray:
-        # Promotion across kinds would turn numbers into text, or round large integers.
-        if first.shape[1:] == last.shape[1:] and first.dtype.kind == last.dtype.kind:
+        if first.shape[1:] == last.shape[1:] and _promotes_exactly(first.dtype, last.dtype):
             return np.concatenate(parts)
     elif type(first) is type(last) and type(first) in (tuple, str):
         return first + last if len(parts) == 2 else first
     return _as_list(left, key) + _as_list(right, key)
+
+
+def _promotes_exactly(left: np.dtype[Any], right: np.dtype[Any]) -> bool:
+    # Across kinds, numbers turn into text and large integers round. Dates wrap in a finer unit.
+    return left == right or (left.kind == right.kind and left.kind in "iufcSU")
 
 
 def _as_list(column: Any, key: str) -> list[Any]:
