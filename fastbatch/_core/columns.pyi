@@ -1,10 +1,11 @@
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+def refuse_mask(rows: Sequence[Any], name: str) -> None: ...
 def take_column(column: Any, rows: Iterable[Any], key: object) -> list[Any]: ...
 def take_columns(
     data: Mapping[Any, Any], rows: Iterable[Any], ragged: type

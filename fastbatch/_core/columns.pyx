@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 
+import numpy as np
+
 cimport cython
 cimport numpy as cnp
 from cpython.dict cimport PyDict_Next
@@ -28,6 +30,8 @@ from fastbatch._core.objects cimport (
 
 cnp.import_array()
 
+cdef object DEFAULT_DICT = defaultdict
+
 
 cdef enum:
     # At most 128 KiB of a batch's objects are prefetched, which any second-level cache holds.
@@ -50,6 +54,15 @@ cdef object ask_row(column, row, key):
         raise TypeError(f"cannot read row {row!r} of column {key!r}: {error}") from error
 
 
+cpdef object refuse_mask(rows, str name):
+    """Refuses nothing but booleans, which as row numbers would read rows 0 and 1 over and over."""
+    for row in rows:
+        if not isinstance(row, (bool, np.bool_)):
+            return
+    if len(rows):
+        raise TypeError(f"{name} must be row numbers, not a mask; use np.flatnonzero(mask)")
+
+
 @cython.final
 @cython.no_gc
 cdef class RowNumbers:
@@ -70,6 +83,7 @@ cdef class RowNumbers:
             if not small_int(items_of(<PyObject *>self.objects)[i], self.positions + i):
                 PyMem_Free(self.positions)
                 self.positions = NULL
+                refuse_mask(self.objects, "idxs")
                 break
 
     def __dealloc__(self):
@@ -131,10 +145,10 @@ def take_column(column, rows, key):
 def take_columns(data, rows, type ragged not None):
     """A `defaultdict(list)` of `take_column` of each column; one of type `ragged` uses `take`."""
     cdef RowNumbers numbers = RowNumbers(rows)
-    cdef dict columns = as_dict(data)
+    cdef dict columns = as_dict(data, DEFAULT_DICT)
     if numbers.positions != NULL:
         warm(columns, numbers)
-    taken = defaultdict(list)
+    taken = DEFAULT_DICT(list)
     for key, column in columns.items():
         if is_plain(<PyObject *>column) or not isinstance(column, ragged):
             taken[key] = gather(column, numbers, key)

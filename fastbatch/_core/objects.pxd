@@ -43,10 +43,6 @@ cdef extern from *:
     #endif
     }
 
-    static inline int fb_iterates_as_dict(PyObject *o) {
-        return PyDict_Check(o) && Py_TYPE(o)->tp_iter == PyDict_Type.tp_iter;
-    }
-
     #define fb_prefetch_object(address) __builtin_prefetch(address, 0, 2)
     #define fb_prefetch_nearest(address) __builtin_prefetch(address, 0, 3)
     """
@@ -58,7 +54,6 @@ cdef extern from *:
     Py_ssize_t size_of "Py_SIZE" (PyObject *plain)
     # A tuple of `size` > 0 slots that the garbage collector does not know. Fill every slot.
     tuple new_tuple "fb_new_tuple" (Py_ssize_t size)
-    bint iterates_as_dict "fb_iterates_as_dict" (object o)
     void track "PyObject_GC_Track" (void *container)
     void untrack "PyObject_GC_UnTrack" (void *container)
     void incref "Py_INCREF" (PyObject *o)
@@ -100,9 +95,9 @@ cdef inline void put(list fresh, Py_ssize_t position, PyObject *item) noexcept:
     items_of(<PyObject *>fresh)[position] = item
 
 
-cdef inline dict as_dict(data):
-    """`data`, or its items, as a dict that can be read without an iterator."""
-    return <dict>data if iterates_as_dict(data) else dict(data.items())
+cdef inline dict as_dict(data, default_dict):
+    """`data.items()` as a dict. A subclass other than `default_dict` may have its own `items`."""
+    return <dict>data if type(data) is dict or type(data) is default_dict else dict(data.items())
 
 
 cdef inline object iterate(items, str name):

@@ -1,5 +1,7 @@
 """Follows paths of indices into nested Python objects, as objects.pxd reads them."""
 
+from collections import defaultdict
+
 cimport cython
 cimport numpy as cnp
 from cpython.object cimport PyObject
@@ -20,6 +22,8 @@ from fastbatch._core.objects cimport (
 )
 
 cnp.import_array()
+
+cdef object DEFAULT_DICT = defaultdict
 
 
 cdef inline PyObject *peek_path(PyObject *nested, PyObject *path) noexcept:
@@ -165,7 +169,7 @@ def follow_column(paths, shared, key):
 def add_followed(data, shared):
     """Sets `data[k]` to `follow_column` of each column `*k`."""
     cdef list columns = []
-    for key, paths in as_dict(data).items():
+    for key, paths in as_dict(data, DEFAULT_DICT).items():
         if isinstance(key, str) and len(<str>key) and (<str>key)[0] == "*":
             columns.append(PathColumn.of(<str>key, paths, shared))
     follow(columns)

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from fastbatch._core.columns import refuse_mask
+
 
 class Data:
     """A base class for rows that a `DataSet` reads on demand, from a disk or a database.
@@ -39,6 +41,7 @@ class Data:
                 f"idxs must be a collection or an iterator, not {type(idxs).__name__}"
             ) from error
         rows = list(numbers)
+        refuse_mask(rows, "idxs")
         for idx in rows:
             for key, value in self.get_one(idx).items():
                 columns[key].append(value)

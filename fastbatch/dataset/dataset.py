@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
+import numpy as np
+
 from fastbatch._core.columns import take_column, take_columns
 from fastbatch._core.integers import as_int
 from fastbatch._core.paths import add_followed
@@ -200,7 +202,8 @@ class DataSet:
         [((0, 1, 2), ['a', 'b', 'c']), ((3,), ['d']), ((), [])]
         """
         size = as_int(batch_size, "batch_size", 1)
-        total = size * as_int(num_batches_per_step, "num_batches_per_step", 1, _MOST_PARTS)
+        parts = as_int(num_batches_per_step, "num_batches_per_step", 1, _MOST_PARTS)
+        total = as_int(size * parts, "batch_size * num_batches_per_step")
         if num_steps is not None:
             as_int(num_steps, "num_steps")
         cuts = [slice(start, start + size) for start in range(0, total, size)]
@@ -307,8 +310,11 @@ class DataSet:
         rows = valid_rows(self)
         options["targets"] = targets
         for name in ("targets", "valid", "times"):
-            if isinstance(options.get(name), str):
-                options[name] = read_series(self, options[name], rows)
+            given = options.get(name)
+            if isinstance(given, str):
+                options[name] = read_series(self, given, rows)
+            elif isinstance(given, np.ndarray) and given.ndim > 1 and len(given) == len(rows):
+                options[name] = Ragged.from_rows(given)
         return Windows(read_series(self, key, rows), size, **options)
 
 

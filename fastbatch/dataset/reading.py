@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastbatch._core.columns import measure, take_column
+from fastbatch._core.columns import measure, refuse_mask, take_column
 from fastbatch._core.integers import as_int, as_int64, length_range
 from fastbatch._core.paths import follow_column, longest_sentences
 from fastbatch.arrays.ragged import Ragged
@@ -22,8 +22,9 @@ _ROWS_AT_ONCE = 256
 
 def is_overridden(ds: DataSet, name: str) -> bool:
     """Whether a subclass, or a patch to the set or its class, has replaced a method."""
-    function = getattr(getattr(ds, name), "__func__", None)
-    return function is not ds._standard_methods[name]
+    method = getattr(ds, name)
+    function = getattr(method, "__func__", None)
+    return function is not ds._standard_methods[name] or method.__self__ is not ds
 
 
 def is_in_memory(ds: DataSet) -> bool:
@@ -41,13 +42,12 @@ def all_valid_rows(ds: DataSet) -> Sequence[Any]:
     """`valid_idxs` as a sequence of Python objects, checked against `num_examples`."""
     rows: Any = ds.valid_idxs
     if isinstance(rows, np.ndarray):
-        if rows.dtype == np.bool_:
-            raise TypeError("valid_idxs must be row numbers, not a mask; use np.flatnonzero(mask)")
         if rows.ndim != 1:
             raise ValueError(f"valid_idxs must be 1-D, not of shape {rows.shape}")
         rows = rows.tolist()
     elif type(rows) not in (range, list, tuple):
         rows = list(rows)
+    refuse_mask(rows, "valid_idxs")
     if as_int(ds.num_examples, "num_examples") > len(rows):
         raise ValueError(
             f"num_examples is {ds.num_examples}, but valid_idxs has {len(rows)} rows; "

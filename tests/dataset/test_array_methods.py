@@ -176,3 +176,12 @@ def test_an_overridden_get_by_idxs_gives_the_columns():
 
     ds = Marked({"x": [[1], []]}, "train")
     assert (ds.pad("x").tolist(), ds.lengths("x").tolist()) == ([[1, 9], [9, 0]], [2, 1])
+
+
+def test_an_array_of_targets_holds_one_series_for_each_valid_row():
+    ds = fb.DataSet({"x": np.arange(9).reshape(3, 3)}, "train", valid_idxs=[2, 0])
+    times, valid = np.array([[0, 1, 2], [0, 1, 5]]), np.array([[False, True, True], [True] * 3])
+    targets = np.array([[10, 11, 12], [20, 21, 22]])
+    windows = ds.windows("x", 2, targets=targets, valid=valid, times=times, step=1)
+    x, y = windows.take(range(len(windows)))
+    assert (x.tolist(), y.tolist()) == ([[7, 8], [0, 1]], [[12], [21]])

@@ -158,6 +158,28 @@ def test_a_patched_sort_key_is_obeyed(monkeypatch, on_class):
     assert next(ds.get_batches(3, shuffle=True, cluster=True))[0] == (2, 1, 0)
 
 
+def test_a_method_borrowed_from_another_set_is_obeyed():
+    ds = fb.DataSet({"c": ["a", "bb"]}, "train", length_key="c")
+    other = fb.DataSet({"c": ["XXX", "Y"]}, "train", length_key="c")
+    ds._sort_key, ds.get_by_idxs = other._sort_key, other.get_by_idxs
+    assert ds.lengths().tolist() == ds.lengths("c").tolist() == [3, 1]
+
+
+def test_a_dict_with_its_own_items_is_read_through_them():
+    class Doubling(dict):
+        def items(self):
+            return [(key, [2 * item for item in column]) for key, column in super().items()]
+
+    assert fb.DataSet(Doubling(c=[1, 2]), "train").get_by_idxs([1, 0]) == {"c": [4, 2]}
+
+
+def test_paths_of_any_depth_may_stand_side_by_side():
+    shared = {"k": [[["a"], ["b"]], {0: ["c"]}, (["d"], ["e"])]}
+    paths = [[0, 0], [0, 1], [1, 0], [1, 0], (0, 1, 0), [-1, -1], [-1, 0], [2], [0, 0]]
+    _, batch = next(fb.DataSet({"*k": paths}, "train", shared).get_batches(9))
+    assert batch.data["k"] == [classic.index(shared["k"], path) for path in paths]
+
+
 def test_steps_come_from_an_overridden_get_batches():
     class Reversed(fb.DataSet):
         def get_batches(self, batch_size, num_batches=None, shuffle=False, cluster=False):
@@ -201,6 +223,18 @@ def test_adding_joins_the_rows_of_any_columns(left, right, kind, rows):
     column = (fb.DataSet({"c": left}, "a") + fb.DataSet({"c": right}, "b")).data["c"]
     assert type(column) is kind
     assert [np.asarray(row).tolist() for row in column] == rows
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        (np.array(["3000-01-01"], "M8[D]"), np.array([1], "M8[ns]")),
+        (np.zeros(1, [("x", "i4")]), np.zeros(1, [("y", "i4")])),
+    ],
+)
+def test_adding_changes_no_date_or_record(left, right):
+    column = (fb.DataSet({"c": left}, "a") + fb.DataSet({"c": right}, "b")).data["c"]
+    assert list(map(repr, column)) == [repr(left[0]), repr(right[0])]
 
 
 @pytest.mark.parametrize("data", [columns(5), Rows(range(5))])
