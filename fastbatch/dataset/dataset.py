@@ -10,6 +10,7 @@ import numpy as np
 from fastbatch._core.columns import take_column, take_columns
 from fastbatch._core.integers import as_int
 from fastbatch._core.paths import add_followed
+from fastbatch._core.sets import batch_reader
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.dataset.data import Data
@@ -340,7 +341,10 @@ def _read_rows(ds: DataSet, idxs: tuple[Any, ...]) -> Any:
     return take_columns(ds.get_by_idxs((rows[0],)), (), Ragged) if rows else ds.get_empty().data
 
 
-def _read_batch(ds: DataSet, idxs: tuple[Any, ...]) -> DataSet:
+def _read_any_batch(ds: DataSet, idxs: tuple[Any, ...]) -> DataSet:
     data = ds.get_by_idxs(idxs) if idxs else _read_rows(ds, idxs)
     add_followed(data, ds.shared)
     return _derive(ds, data)
+
+
+_read_batch = batch_reader(DataSet, Ragged, _read_any_batch)

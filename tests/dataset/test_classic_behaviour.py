@@ -2,7 +2,7 @@ import gc
 import inspect
 import pickle
 import random
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 
 import numpy as np
 import pytest
@@ -158,11 +158,31 @@ def test_a_patched_sort_key_is_obeyed(monkeypatch, on_class):
     assert next(ds.get_batches(3, shuffle=True, cluster=True))[0] == (2, 1, 0)
 
 
+@pytest.mark.parametrize("length_key", [None, "id", abs])
+def test_a_batch_is_the_same_set_from_any_kind_of_dict(length_key):
+    def attributes(data):
+        ds = fb.DataSet(data, "dev", SHARED, [4, 0, -1], length_key=length_key)
+        return [(type(b), type(b.data), list(vars(b).items())) for _, b in ds.get_batches(2)]
+
+    assert attributes(columns(6)) == attributes(OrderedDict(columns(6)))
+
+
+@pytest.mark.parametrize("name", ["__init__", "get_data_size", "get_by_idxs"])
+def test_a_method_patched_between_batches_makes_the_next(monkeypatch, name):
+    calls, standard = [], getattr(fb.DataSet, name)
+    batches = letters("ab").get_batches(1)
+    next(batches)
+    monkeypatch.setattr(fb.DataSet, name, lambda *given: calls.append(name) or standard(*given))
+    assert next(batches)[1].data == {"c": ["b"]}
+    assert calls == [name]
+
+
 def test_a_method_borrowed_from_another_set_is_obeyed():
     ds = fb.DataSet({"c": ["a", "bb"]}, "train", length_key="c")
     other = fb.DataSet({"c": ["XXX", "Y"]}, "train", length_key="c")
     ds._sort_key, ds.get_by_idxs = other._sort_key, other.get_by_idxs
     assert ds.lengths().tolist() == ds.lengths("c").tolist() == [3, 1]
+    assert next(ds.get_batches(2))[1].data == other.data
 
 
 def test_a_dict_with_its_own_items_is_read_through_them():
