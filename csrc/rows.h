@@ -82,12 +82,13 @@ FB_INLINE void fb_copy_steps(char *to, const char *from, int64_t count, int64_t 
         fb_copy_each_step(to, from, count, stride, step_bytes);
 }
 
-/* A gather is cut into tasks that write about this much. */
+/* A gather is cut into tasks that write about this much, or less so that each thread has one. */
 #define FB_GATHER_TASK_BYTES (128 * 1024)
 
 /* How many of `count` rows make one task, where all together write `bytes` > 0. */
 static inline int64_t fb_rows_per_task(int64_t count, int64_t bytes, fb_threads threads) {
-    return threads.count > 1 ? fb_ceil_div(count, fb_ceil_div(bytes, FB_GATHER_TASK_BYTES)) : count;
+    int64_t tasks = fb_max(fb_ceil_div(bytes, FB_GATHER_TASK_BYTES), threads.count);
+    return threads.count > 1 ? fb_ceil_div(count, tasks) : count;
 }
 
 /* How far ahead a gather fetches, and how much of each row. Measured on shuffled rows of 1 kB. */

@@ -14,6 +14,7 @@ cdef extern from "threads.h" nogil:
 cdef extern from "platform.h" nogil:
     fb_simd fb_detect_simd()
     int fb_usable_cpus()
+    int64_t fb_now_ns()
 
 
 cdef extern from *:
@@ -26,10 +27,17 @@ SIMD_NAMES = ("none", "avx2", "avx512")
 
 # Each thread needs this much to move before it repays the hand-over.
 cdef int64_t BYTES_PER_THREAD = 256 * 1024
+# A helper that is still awake repays far less. It stays awake in a tight loop over batches, which
+# shows as a streak of calls at short intervals; a lone call would only pay for waking it.
+cdef int64_t BYTES_IN_A_LOOP = 48 * 1024
+cdef int64_t LOOP_INTERVAL_NS = 50_000
+cdef int LOOP_STREAK = 8
 
 cdef fb_pool *pool = fb_create_pool()
 cdef int chosen_count = 0
 cdef int default_count = 0
+cdef int streak = 0
+cdef int64_t last_call_ns = 0
 cdef fb_simd simd_level = fb_detect_simd()
 
 
@@ -62,9 +70,19 @@ cdef int count_threads() except -1:
     return default_count
 
 
+cdef bint in_tight_loop() noexcept:
+    global streak, last_call_ns
+    cdef int64_t now = fb_now_ns()
+    streak = min(streak + 1, LOOP_STREAK) if now - last_call_ns < LOOP_INTERVAL_NS else 0
+    last_call_ns = now
+    return streak == LOOP_STREAK
+
+
 cdef fb_threads threads_for(int64_t work_bytes) except *:
     """The threads for a kernel that moves about this many bytes."""
     cdef int64_t useful = work_bytes // BYTES_PER_THREAD
+    if useful < 2 and work_bytes >= BYTES_IN_A_LOOP and in_tight_loop():
+        useful = 2
     return fb_threads(pool, 1 if useful < 2 else <int>min(useful, count_threads()))
 
 

@@ -90,3 +90,18 @@ def test_lengths_that_change_under_a_kernel_never_crash_it():
     finally:
         done.set()
         writer.join()
+
+
+def test_small_batches_are_the_same_when_a_tight_loop_shares_them_out():
+    lengths = np.arange(6400) % 300
+    rows = fb.Ragged.from_lengths(np.arange(lengths.sum(), dtype=np.int32), lengths)
+    batches, results = list(fb.group(len(rows), 64, seed=0)), []
+    for count in (1, 2):
+        fb.set_num_threads(count)
+        # Written into memory that exists, so that the calls follow each other closely.
+        padded = np.ones((len(batches), 64, 300), np.int32)
+        for batch, out in zip(batches, padded):
+            fb.pad(rows, batch, length=300, out=out)
+        kept = [fb.unpad(batch, fill=0) for batch in padded]
+        results.append((padded, np.concatenate([part.values for part in kept])))
+    assert all(map(np.array_equal, *results))
