@@ -21,7 +21,7 @@ from benchmarks.memory import with_peak
 # A call shorter than this is timed in a loop that lasts about as long.
 SHORTEST_TIMING = 0.002
 # A call longer than this is timed once, as its output is checked.
-LONGEST_REPEATED = 5.0
+LONGEST_REPEATED = 9.0
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 21
 
 Result = dict[str, Any]

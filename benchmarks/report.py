@@ -76,6 +76,8 @@ def show_growth(result: Result) -> str:
 
 
 def describe(result: Result) -> list[str]:
+    if result.get("figures") == []:
+        return [f"{result['name']}: skipped, as it needs a package or a system that is not here"]
     if "figures" in result:
         return [result["name"]] + [
             "  {:<58} {:>16}  {}".format(figure["label"], *show_figure(figure))

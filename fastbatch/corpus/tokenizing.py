@@ -138,7 +138,7 @@ class _HuggingFace(Tokenizer):
 @functools.lru_cache(maxsize=1)
 def _load_shared(path: Path, split_special_tokens: bool) -> Any:
     os.environ.setdefault(_PARALLELISM, "false")  # as `serial_batches` does for the caller
-    tokenizer = require("tokenizers", "corpus").Tokenizer.from_buffer(path.read_bytes())
+    tokenizer = _tokenizer_class().from_buffer(path.read_bytes())
     tokenizer.encode_special_tokens = split_special_tokens
     return tokenizer
 
@@ -151,7 +151,7 @@ def load_tokenizer(value: Any, add_special_tokens: bool) -> Tokenizer:
         name, loaded = os.fsdecode(value), _open(value)
     elif hasattr(given := getattr(value, "backend_tokenizer", value), "encode_batch_fast"):
         # A copy, since the user's own keeps its truncation and padding.
-        loaded = require("tokenizers", "corpus").Tokenizer.from_str(given.to_str())
+        loaded = _tokenizer_class().from_str(given.to_str())
         loaded.encode_special_tokens = given.encode_special_tokens
         name = getattr(value, "name_or_path", "") or type(value).__name__
     elif callable(value):
@@ -164,6 +164,16 @@ def load_tokenizer(value: Any, add_special_tokens: bool) -> Tokenizer:
     return _HuggingFace(name, loaded, add_special_tokens)
 
 
+def _tokenizer_class() -> Any:
+    package = require("tokenizers", "corpus")
+    if not hasattr(package.Tokenizer, "encode_batch_fast"):
+        raise ImportError(
+            f"fastbatch cannot use tokenizers {package.__version__}: run "
+            'pip install "tokenizers>=0.20,<1", or pass a function as the tokenizer'
+        )
+    return package.Tokenizer
+
+
 def _open(value: str | os.PathLike[str]) -> Any:
     name = os.fsdecode(value)
     path = os.path.join(name, "tokenizer.json") if os.path.isdir(name) else name
@@ -171,7 +181,7 @@ def _open(value: str | os.PathLike[str]) -> Any:
     is_name = isinstance(value, str) and name[:1].isalnum() and not name.endswith(".json")
     if not (is_file or is_name):
         raise FileNotFoundError(f"the tokenizer file {path!r} does not exist")
-    factory = require("tokenizers", "corpus").Tokenizer
+    factory = _tokenizer_class()
     try:
         return factory.from_file(path) if is_file else factory.from_pretrained(name)
     except Exception as error:  # tokenizers raises nothing narrower
