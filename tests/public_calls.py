@@ -22,6 +22,8 @@ import fastbatch as fb
 
 MEMORY_CAP = 6 * 2**30
 CPU_SECONDS = 20
+# A call that first fills this much of the cap did not refuse its input at once.
+GROWTH_CAP_KB = 2**19
 CLEAR_ERRORS = (TypeError, ValueError, IndexError, KeyError, OSError, MemoryError)
 # What Python, Cython or our own inner layers say when no check came first.
 OBSCURE = re.compile(
@@ -197,6 +199,11 @@ def call(name, arguments):
     use(function(*(spread if isinstance(spread, tuple) else [spread]), **arguments))
 
 
+def peak_kb():
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak // 1024 if sys.platform == "darwin" else peak
+
+
 def walk(prefix):
     good, faults = good_arguments(), 0
     for name, function in public_callables().items():
@@ -208,12 +215,16 @@ def walk(prefix):
                 attempt = f"{name}({parameter}={' '.join(repr(value).split()):.40})"
                 Path("attempt").write_text(attempt)
                 signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+                peak = peak_kb()
                 try:
                     call(name, good.get(name, {}) | {parameter: value})
                 except Exception as error:
                     if not is_clear(name, error):
                         print(f"{attempt}: {error!r:.200}", flush=True)
                         faults += 1
+                if peak_kb() - peak > GROWTH_CAP_KB:
+                    print(f"{attempt}: took {peak_kb() - peak} kB", flush=True)
+                    faults += 1
     return faults
 
 

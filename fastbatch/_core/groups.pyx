@@ -69,8 +69,13 @@ cdef tuple copy_group(PyObject **items, Py_ssize_t size, Py_ssize_t available, b
 
 
 cdef list read_all(iterable):
-    """`list(iterable)`, without asking it for its length."""
+    """`list(iterable)`, without asking it for its length, which only a range is sure to know."""
     cdef list items = []
+    if type(iterable) is range:
+        try:
+            return list(iterable)
+        except (MemoryError, OverflowError):
+            raise MemoryError("iterable is a range of more items than fit in memory") from None
     for item in iterate(iterable, "iterable"):
         items.append(item)
         if len(items) % STRETCH == 0:

@@ -50,7 +50,8 @@ def table_from_arrow(array: Any) -> RowTable:
     """The table of an Arrow column of lists, or of a column of a Hugging Face `Dataset`."""
     if not is_arrow(array):
         raise TypeError(
-            "array must be an Arrow array, a Polars or pandas Series or a datasets column, "
+            "array must be a datasets column or have the Arrow PyCapsule protocol, as Arrow arrays "
+            "and the Series of Polars and of recent pandas do, "
             f"not {type(array).__name__}; for other rows use Ragged.from_rows"
         )
     pa = require("pyarrow", "corpus")

@@ -10,7 +10,7 @@ from concurrent.futures import BrokenExecutor
 from fastbatch import __version__
 from fastbatch.cli import info, plan, prepare
 
-_MISTAKES = (ValueError, TypeError, OSError, ModuleNotFoundError, MemoryError, BrokenExecutor)
+_MISTAKES = (ValueError, TypeError, OSError, ImportError, MemoryError, BrokenExecutor)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -79,7 +79,7 @@ def test_inner_lists_of_equal_length_are_features():
             fb.Ragged.from_arrow(pa.chunked_array([*chunks, odd], kind))
 
 
-def test_polars_and_pandas_columns_are_borrowed():
+def test_polars_columns_are_borrowed():
     series = pl.concat([pl.Series(ROWS), pl.Series(ROWS)], rechunk=False)[1:]
     first, second = fb.Ragged.from_arrow(series), fb.Ragged.from_arrow(series)
     assert first.tolist() == (ROWS + ROWS)[1:]
@@ -87,6 +87,10 @@ def test_polars_and_pandas_columns_are_borrowed():
     pairs = pl.Series([[[1, 2]], [[3, 4], [5, 6]]], dtype=pl.List(pl.Array(pl.Float32, 2)))
     assert fb.Ragged.from_arrow(pairs[1:]).tolist() == [[[3, 4], [5, 6]]]
     assert pl.Series(pa.array(first)).to_list() == first.tolist()
+
+
+@pytest.mark.skipif(not hasattr(pd.Series, "__arrow_c_stream__"), reason="this pandas is too old")
+def test_a_pandas_column_is_read_through_arrow():
     assert fb.Ragged.from_arrow(pd.Series(ROWS)).tolist() == ROWS
 
 
