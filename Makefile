@@ -40,8 +40,9 @@ format: $(VENV)/dev  ## format the Python and the C
 sanitize: $(VENV)/dev  ## the tests under AddressSanitizer and UBSan
 	bash .ci/sanitize address tests
 
+# Polars cannot be imported under ThreadSanitizer.
 sanitize-threads: $(VENV)/dev  ## the kernels' tests under ThreadSanitizer
-	bash .ci/sanitize thread tests/core tests/arrays
+	bash .ci/sanitize thread tests/core $$(grep -L 'import polars' tests/arrays/test_*.py)
 
 package: $(VENV)/dev  ## build the source distribution, and from it a wheel, and test that
 	bash .ci/package
