@@ -40,9 +40,11 @@ format: $(VENV)/dev  ## format the Python and the C
 sanitize: $(VENV)/dev  ## the tests under AddressSanitizer and UBSan
 	bash .ci/sanitize address tests
 
-# Polars cannot be imported under ThreadSanitizer.
+# Polars cannot be imported under ThreadSanitizer, which also holds signals back.
 sanitize-threads: $(VENV)/dev  ## the kernels' tests under ThreadSanitizer
-	bash .ci/sanitize thread tests/core $$(grep -L 'import polars' tests/arrays/test_*.py)
+	bash .ci/sanitize thread tests/core tests/arrays \
+		--ignore-glob '*_arrow.py' --ignore-glob '*_long_table.py' \
+		-k 'not signal and not ctrl_c and not polars'
 
 package: $(VENV)/dev  ## build the source distribution, and from it a wheel, and test that
 	bash .ci/package

@@ -19,6 +19,8 @@ RACE_COLUMNS = ["Case", "fastbatch", "One thread", "Peer", "Peer's time", "Times
 RACE_COLUMNS += ["Of a copy", "Peak, ours / peer", "Target", "Goal"]
 # Up to this ratio a peer counts as winning or tying.
 TIE = 1.1
+# Cases whose figures stand in a guide instead.
+ELSEWHERE = ("shard/balance",)
 
 
 def table(columns: list[str], rows: list[list[str]]) -> str:
@@ -104,8 +106,8 @@ def draw_chart(results: list[Result], path: Path) -> None:
     axes = figure.subplots()
     drawn = axes.barh(labels, [ratio - 1 for ratio in ratios], left=1, color="#2b6cb0")
     axes.bar_label(drawn, [f"{show_number(ratio)}×" for ratio in ratios], padding=4, fontsize=8)
-    axes.set(xscale="log", xlabel="times faster than the fastest peer (log scale)")
-    axes.set_xlim(min(1, *ratios) * 0.8, max(ratios) * 2)
+    axes.set(xscale="log", xlabel="times faster than the peer (log scale)")
+    axes.set_xlim(min(1, *ratios) * 0.35, max(ratios) * 2)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.margins(y=0.01)
     axes.tick_params(labelsize=8)
@@ -114,7 +116,7 @@ def draw_chart(results: list[Result], path: Path) -> None:
 
 
 def render(run: Result) -> str:
-    results = run["results"]
+    results = [result for result in run["results"] if result["name"] not in ELSEWHERE]
     sections = [section(title, [r for r in results if r["section"] == title]) for title in SECTIONS]
     return "\n".join([set_up(run), *sections, growth(results), losses(results)])
 

@@ -113,7 +113,7 @@ def same_ids(corpus, table):
 
 @case("prepare", "Scale", target=0.9)
 def prepare(setting: Setting):
-    path, described = write_documents(setting, setting.size(40_000_000))
+    path, described = write_documents(setting, setting.size(100_000_000))
     tokenizer, runs, cores = save_gpt2(setting), itertools.count(), fb.get_num_threads()
 
     def ours():

@@ -29,7 +29,7 @@ SIMD_NAMES = ("none", "avx2", "avx512")
 cdef int64_t BYTES_PER_THREAD = 256 * 1024
 # A helper that is still awake repays far less. It stays awake in a tight loop over batches, which
 # shows as a streak of calls at short intervals; a lone call would only pay for waking it.
-cdef int64_t BYTES_IN_A_LOOP = 48 * 1024
+cdef int64_t BYTES_IN_A_LOOP = 32 * 1024
 cdef int64_t LOOP_INTERVAL_NS = 50_000
 cdef int LOOP_STREAK = 8
 

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -342,7 +341,9 @@ def test_ctrl_c_ends_a_long_scan():
         signal.signal(signal.SIGINT, before)
 
 
-def test_series_may_come_from_pandas_arrow_or_a_generator():
+def test_series_may_come_from_pandas_polars_arrow_or_a_generator():
+    import polars as pl
+
     frame = pd.DataFrame({"a": [1, 2, 3], "b": [4, 5, 6]})
     for series in (frame, pl.DataFrame(frame)):
         assert fb.Windows(series, 2)[1].tolist() == [[2, 5], [3, 6]]
