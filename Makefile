@@ -40,11 +40,12 @@ format: $(VENV)/dev  ## format the Python and the C
 sanitize: $(VENV)/dev  ## the tests under AddressSanitizer and UBSan
 	bash .ci/sanitize address tests
 
-# Polars cannot be imported under ThreadSanitizer, which also holds signals back.
+# Polars cannot be imported under ThreadSanitizer, which also holds signals back. The test that
+# changes an input under a kernel races on purpose.
 sanitize-threads: $(VENV)/dev  ## the kernels' tests under ThreadSanitizer
 	bash .ci/sanitize thread tests/core tests/arrays \
 		--ignore-glob '*_arrow.py' --ignore-glob '*_long_table.py' \
-		-k 'not signal and not ctrl_c and not polars'
+		-k 'not signal and not ctrl_c and not polars and not change_under'
 
 package: $(VENV)/dev  ## build the source distribution, and from it a wheel, and test that
 	bash .ci/package
