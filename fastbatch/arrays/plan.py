@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 from collections.abc import Iterator
@@ -120,8 +121,10 @@ class Plan:
         plan.lower_bound, plan.costs, plan.shuffled = lower_bound, costs, shuffled
         return plan
 
-    def __getnewargs__(self) -> tuple[Int64Array, Int64Array]:
-        return self.indices, self.offsets
+    def __reduce__(self) -> tuple[Any, ...]:
+        names = ("widths", "packed", "dropped", "lower_bound", "costs", "shuffled")
+        rebuild = functools.partial(type(self), **{name: getattr(self, name) for name in names})
+        return rebuild, (self.indices, self.offsets)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

@@ -33,11 +33,12 @@ def test_widths_packed_and_dropped_count_in_equality(change):
     assert full_plan() == full_plan() != full_plan(**change)
 
 
-def test_shuffling_and_pickling_keep_everything():
+@pytest.mark.parametrize("protocol", [0, pickle.HIGHEST_PROTOCOL])
+def test_shuffling_and_pickling_keep_everything(protocol):
     plan = full_plan(costs=[7, 8, 9])
     order = fb.permutation(3, 1, 2).tolist()
     assert order != [0, 1, 2]
-    shuffled = copy.deepcopy(pickle.loads(pickle.dumps(plan.shuffle(1, 2))))
+    shuffled = copy.deepcopy(pickle.loads(pickle.dumps(plan.shuffle(1, 2), protocol)))
     assert shuffled.tolist() == [plan.tolist()[b] for b in order]
     assert shuffled.widths.tolist() == [4 + b for b in order]
     assert shuffled.costs.tolist() == [7 + b for b in order]
