@@ -23,6 +23,7 @@ from fastbatch.arrays.conversion import (
     values_of,
 )
 from fastbatch.arrays.nest import Nest, row_holding
+from fastbatch.arrays.oversize import how_many_do
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array, Int64Array, Integers
 
@@ -207,7 +208,7 @@ def _too_long(
         fault, kind = f"a list of {found} items, more than length[{len(above)}]={limit}", "list"
     else:
         fault, kind = f"{found} items, more than length={limit}", "row"
-    count = f"1 {kind} does" if len(long) == 1 else f"{len(long)} {kind}s do"
+    count = how_many_do(len(long), kind)
     return ValueError(
         f"row {row} has {fault} ({count}); raise length, or pass truncate=True to keep the start"
     )

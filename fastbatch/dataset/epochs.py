@@ -13,6 +13,7 @@ from fastbatch._core.groups import row_tuples
 from fastbatch._core.integers import as_int, seed_key
 from fastbatch.arrays import batching
 from fastbatch.arrays.order import argsort
+from fastbatch.arrays.oversize import how_many_do
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.types import Int64Array
 from fastbatch.dataset.reading import (
@@ -155,7 +156,7 @@ def _lengths_within(ds: DataSet, rows: Sequence[Any], max_tokens: int) -> Int64A
     lengths = row_lengths(ds, None, rows)
     long = np.flatnonzero(lengths > max_tokens)
     if len(long):
-        count = "1 row does" if len(long) == 1 else f"{len(long)} rows do"
+        count = how_many_do(len(long))
         raise ValueError(
             f"row {rows[long[0]]} has {lengths[long[0]]} tokens, more than "
             f"max_tokens={max_tokens} ({count}); leave such rows out of valid_idxs, or use "
