@@ -24,7 +24,7 @@ test: $(VENV)/built $(VENV)/dev  ## the checks, tests, doctests and the manual's
 
 # Two fixed halves of about equal time. Hypothesis draws on the modules that a process has loaded,
 # so handing tests to whichever worker is free would change its examples from run to run.
-CORE_TESTS = $(addprefix tests/,core arrays windows dataset pipeline)
+CORE_TESTS = $(addprefix tests/,core arrays series tokens dataset loading)
 test-core: check
 	$(PYTEST) --doctest-modules fastbatch --ignore fastbatch/integrations
 	$(PYTEST) $(CORE_TESTS)
@@ -60,7 +60,7 @@ sanitize: $(VENV)/dev  ## the tests under AddressSanitizer and UBSan
 # Polars cannot be imported under ThreadSanitizer, which also holds signals back. The test that
 # changes an input under a kernel races on purpose.
 sanitize-threads: $(VENV)/dev  ## the kernels' tests under ThreadSanitizer
-	bash .ci/sanitize thread tests/core tests/arrays tests/windows \
+	bash .ci/sanitize thread tests/core tests/arrays tests/series \
 		$$(grep -rl --include='*.py' '^import polars' tests | sed 's/^/--ignore=/') \
 		-k 'not signal and not ctrl_c and not polars and not change_under'
 

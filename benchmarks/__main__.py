@@ -19,7 +19,7 @@ import numpy as np
 import fastbatch as fb
 from benchmarks import report
 from benchmarks.measure import load_cases, run_case
-from fastbatch._core.runtime import simd_path
+from fastbatch._core import simd_path
 
 
 def describe_machine() -> dict[str, object]:

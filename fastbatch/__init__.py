@@ -37,8 +37,7 @@ __all__ = [
 ]  # fmt: skip
 
 if TYPE_CHECKING:
-    from fastbatch.corpus import Corpus, CorpusWriter, prepare
-    from fastbatch.pipeline import (
+    from fastbatch.loading import (
         BatchSampler,
         BufferedSampler,
         CachedDataset,
@@ -52,20 +51,29 @@ if TYPE_CHECKING:
         dataset_opts,
         stream_from_map,
     )
-    from fastbatch.windows import Blocks, Mixture, Windows, window_starts
+    from fastbatch.preparing import prepare
+    from fastbatch.series import Windows, window_starts
+    from fastbatch.store import Corpus, CorpusWriter
+    from fastbatch.tokens import Blocks, Mixture
 else:
-    # These layers load at first use, which keeps the import short. Other names are in `pipeline`.
+    # These layers load at first use, which keeps the import short. Other names are in `loading`.
     _LAYERS = {
-        **dict.fromkeys(("Corpus", "CorpusWriter", "prepare"), "corpus"),
-        **dict.fromkeys(("Blocks", "Mixture", "Windows", "window_starts"), "windows"),
+        "Blocks": "tokens",
+        "Corpus": "store",
+        "CorpusWriter": "store",
+        "Mixture": "tokens",
+        "Windows": "series",
+        "prepare": "preparing",
+        "window_starts": "series",
     }
 
     def __getattr__(name: str) -> object:
-        if name in ("corpus", "pipeline", "integrations", "windows"):
-            return importlib.import_module(f"fastbatch.{name}")
+        if name == "integrations":
+            return importlib.import_module("fastbatch.integrations")
         if name not in __all__:
             raise AttributeError(f"module 'fastbatch' has no attribute {name!r}")
-        value = globals()[name] = getattr(__getattr__(_LAYERS.get(name, "pipeline")), name)
+        layer = importlib.import_module(f"fastbatch.{_LAYERS.get(name, 'loading')}")
+        value = globals()[name] = getattr(layer, name)
         return value
 
     def __dir__() -> list[str]:

@@ -10,8 +10,8 @@ import fastbatch as fb
 from benchmarks.case import Figure, Peer, Race, Setting, case
 from benchmarks.lengths import WIKIPEDIA_ROWS, wikipedia
 from benchmarks.memory import with_peak
-from fastbatch.pipeline.sampler.protocol import Start
-from fastbatch.pipeline.sampler.state import Anchor, Progress
+from fastbatch.loading.sampler.protocol import Start
+from fastbatch.loading.sampler.state import Anchor, Progress
 
 BUFFER = 100_000
 

@@ -4,12 +4,12 @@ from collections.abc import Collection
 
 import numpy as np
 
-from fastbatch._core.integers import as_int as as_int
-from fastbatch._core.integers import as_int64 as as_int64
-from fastbatch._core.integers import as_integers as as_integers
-from fastbatch._core.integers import check_offsets as check_offsets
-from fastbatch._core.integers import length_range as length_range
-from fastbatch._core.integers import seed_key as seed_key
+from fastbatch._core import as_int as as_int
+from fastbatch._core import as_int64 as as_int64
+from fastbatch._core import as_integers as as_integers
+from fastbatch._core import check_offsets as check_offsets
+from fastbatch._core import length_range as length_range
+from fastbatch._core import seed_key as seed_key
 from fastbatch.arrays.types import Int64Array
 
 

@@ -8,9 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from fastbatch._core.batches import cut_batches, jittered, shuffle_batches
-from fastbatch._core.integers import as_int, as_int64, length_range, seed_key, subkey
-from fastbatch._core.order import sort_rows, sorted_order
+from fastbatch._core import (
+    as_int,
+    as_int64,
+    cut_batches,
+    jittered,
+    length_range,
+    seed_key,
+    shuffle_batches,
+    sort_rows,
+    sorted_order,
+    subkey,
+)
 from fastbatch.arrays.arguments import as_flag, check_number
 from fastbatch.arrays.lengths import (
     UNLIMITED,

@@ -7,10 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from fastbatch._core.batches import shuffle_batches
-from fastbatch._core.buckets import batch_slots, cheapest_buckets, cut_buckets, find_buckets
-from fastbatch._core.histogram import sort_by_length
-from fastbatch._core.integers import as_int, as_int64, as_integers, seed_key, subkey
+from fastbatch._core import (
+    as_int,
+    as_int64,
+    as_integers,
+    batch_slots,
+    cheapest_buckets,
+    cut_buckets,
+    find_buckets,
+    seed_key,
+    shuffle_batches,
+    sort_by_length,
+    subkey,
+)
 from fastbatch.arrays.lengths import UNLIMITED, as_limit, check_oversize, oversize_error
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.types import Array, Int64Array, Integers, Oversize

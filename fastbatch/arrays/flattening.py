@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from fastbatch._core.flattening import flatten_rows
-from fastbatch._core.integers import as_int, as_int64
+from fastbatch._core import as_int, as_int64, flatten_rows
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.ragged.casting import as_dtype, fill_item
 from fastbatch.arrays.ragged.conversion import cast_rows, select_rows

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbatch._core.integers import offsets_from_lengths
+from fastbatch._core import offsets_from_lengths
 from fastbatch.arrays.arguments import as_int64
 from fastbatch.arrays.lengths import row_holding
 from fastbatch.arrays.ragged import Ragged

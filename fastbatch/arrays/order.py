@@ -8,7 +8,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from fastbatch._core.order import Lazy, shuffled_range, sorted_order
+from fastbatch._core import Lazy, shuffled_range, sorted_order
 from fastbatch.arrays.arguments import as_flag, as_int, as_int64, as_integers, as_position, seed_key
 from fastbatch.arrays.types import Int64Array, Integers
 

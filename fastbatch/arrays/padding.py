@@ -7,10 +7,16 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from fastbatch._core.flattening import unpad_by_fill, unpad_by_lengths, unpad_by_mask
-from fastbatch._core.nesting import Walk
-from fastbatch._core.padding import TooLong, pad_nest, pad_rows
-from fastbatch._core.rows import RowTable
+from fastbatch._core import (
+    RowTable,
+    TooLong,
+    Walk,
+    pad_nest,
+    pad_rows,
+    unpad_by_fill,
+    unpad_by_lengths,
+    unpad_by_mask,
+)
 from fastbatch.arrays.arguments import as_flag, as_int, as_int64, check_choice
 from fastbatch.arrays.lengths import how_many_do
 from fastbatch.arrays.ragged import Ragged

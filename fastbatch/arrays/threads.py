@@ -1,7 +1,6 @@
 """The number of threads that the kernels use."""
 
-from fastbatch._core import runtime
-from fastbatch._core.integers import as_int
+from fastbatch._core import as_int, runtime
 
 
 def set_num_threads(n: int | None) -> None:

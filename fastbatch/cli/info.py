@@ -7,7 +7,7 @@ from typing import Any
 
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.cli.text import counted, table
-from fastbatch.corpus.store import Corpus, StoredValues, type_name
+from fastbatch.store.corpus import Corpus, StoredValues, type_name
 from fastbatch.system.terminal import printable
 
 _SHOWN_SKIPPED = 5

@@ -15,7 +15,7 @@ import numpy as np
 
 from fastbatch.arrays.arguments import as_int64, length_range
 from fastbatch.arrays.types import Int64Array
-from fastbatch.corpus.readers import guessing
+from fastbatch.preparing.readers import guessing
 
 MAX_ROWS = 1_000_000_000  # of a histogram, which a few bytes can make larger than any memory
 MAX_UNPACKED_BYTES = 1 << 30  # and so can a few megabytes of gzip

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fastbatch._core.integers import offsets_from_lengths
+from fastbatch._core import offsets_from_lengths
 from fastbatch.arrays.arguments import as_int, check_choice
 from fastbatch.arrays.lengths import oversize_error
 from fastbatch.arrays.plan.sharding import MAX_WORLD_SIZE
@@ -19,8 +19,8 @@ from fastbatch.cli.lengths_file import MAX_ROWS, read_lengths
 from fastbatch.cli.plot import check_plot_file, save_plot
 from fastbatch.cli.strategies import USUAL_QUADRATIC, Outcome, compare
 from fastbatch.cli.text import counted, delimiter, integer_from, table
-from fastbatch.corpus.formats.manifest import MANIFEST
-from fastbatch.corpus.store import Corpus
+from fastbatch.store.corpus import Corpus
+from fastbatch.store.formats.manifest import MANIFEST
 from fastbatch.system.files import as_path
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.cli.text import counted, delimiter, integer_from
-from fastbatch.corpus import prepare
-from fastbatch.corpus.store import type_name
+from fastbatch.preparing import prepare
+from fastbatch.store.corpus import type_name
 from fastbatch.system.terminal import printable
 
 

@@ -11,7 +11,7 @@ from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array
 from fastbatch.cli.info import declare_corpus, open_corpus
 from fastbatch.cli.text import counted, integer_from
-from fastbatch.corpus.store import Corpus
+from fastbatch.store.corpus import Corpus
 from fastbatch.system.terminal import printable
 
 _OPEN, _CLOSE = "⟦", "⟧"
@@ -56,8 +56,8 @@ def run(options: Namespace) -> None:
 
 
 def _decoder(corpus: Corpus, given: str | None) -> Decode:
-    from fastbatch.corpus.tokenizers.huggingface import HuggingFaceTokenizer
-    from fastbatch.corpus.tokenizers.loading import load_tokenizer
+    from fastbatch.preparing.tokenizers.huggingface import HuggingFaceTokenizer
+    from fastbatch.preparing.tokenizers.loading import load_tokenizer
 
     name = given or corpus.options.get("tokenizer")
     # A function leaves no engine, and its name must not be taken for a model's.

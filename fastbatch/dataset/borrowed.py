@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbatch._core.classic.columns import take_column
+from fastbatch._core import take_column
 from fastbatch.arrays.arguments import as_position, counted_from_start
 from fastbatch.arrays.lengths import row_holding
 from fastbatch.arrays.ragged.arrow import nest_table_from_arrow

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastbatch._core.classic.columns import measure, take_column
-from fastbatch._core.classic.paths import follow_column, longest_sentences
+from fastbatch._core import follow_column, longest_sentences, measure, take_column
 from fastbatch.arrays.arguments import as_int, as_int64, length_range
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Int64Array

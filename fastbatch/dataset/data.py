@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from fastbatch._core.classic.columns import refuse_mask
+from fastbatch._core import refuse_mask
 
 
 class Data:

@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 import numpy as np
 
-from fastbatch._core.classic.columns import take_column, take_columns
-from fastbatch._core.classic.paths import add_followed
-from fastbatch._core.classic.sets import batch_reader
+from fastbatch._core import add_followed, batch_reader, take_column, take_columns
 from fastbatch.arrays.arguments import as_int, as_position
 from fastbatch.arrays.padding import pad, unpad
 from fastbatch.arrays.plan import Plan
@@ -33,8 +31,8 @@ from fastbatch.dataset.selecting import RowNumbers, ValidRows, split_rows
 if TYPE_CHECKING:
     from fastbatch.arrays.plan.sharding import Tail
     from fastbatch.dataset.schema import Schema
-    from fastbatch.pipeline import Loader
-    from fastbatch.windows import Windows
+    from fastbatch.loading import Loader
+    from fastbatch.series import Windows
 
 Batch: TypeAlias = "tuple[tuple[Any, ...], DataSet]"
 
@@ -540,8 +538,8 @@ class DataSet:
         >>> ds.windows("x", 2).take([0, 1, 2]).tolist()
         [[1, 2], [2, 3], [4, 5]]
         """
-        from fastbatch.windows import Windows
-        from fastbatch.windows.categories import as_categories
+        from fastbatch.series import Windows
+        from fastbatch.series.categories import as_categories
 
         columns, rows = columns_of(self), valid_rows(self)
         options["targets"] = targets

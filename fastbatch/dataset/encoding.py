@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from fastbatch._core.classic.leaves import Encoder
+from fastbatch._core import Encoder
 from fastbatch.arrays.arguments import as_int, as_int64
 from fastbatch.dataset.columns import Columns
 from fastbatch.dataset.kinds import null_error

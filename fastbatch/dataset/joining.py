@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbatch._core.classic.columns import take_column
+from fastbatch._core import take_column
 from fastbatch.arrays.arguments import as_int64, counted_from_start
 from fastbatch.arrays.ragged import Ragged
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbatch._core.classic.leaves import survey
+from fastbatch._core import survey
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.ragged.casting import NUMBER_KINDS, native
 

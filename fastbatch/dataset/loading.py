@@ -17,8 +17,8 @@ from fastbatch.arrays.types import Int64Array, Oversize
 from fastbatch.dataset.collating import Collate, Options, Output, refuse_long_rows, round_up
 from fastbatch.dataset.kinds import naming
 from fastbatch.dataset.schema import Schema
-from fastbatch.pipeline import BatchSampler, BufferedSampler, Loader
-from fastbatch.pipeline.sampler.packs import (
+from fastbatch.loading import BatchSampler, BufferedSampler, Loader
+from fastbatch.loading.sampler.packs import (
     MOST_PACKS,
     BufferedPackSampler,
     PackSampler,

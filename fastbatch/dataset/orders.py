@@ -9,8 +9,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from fastbatch._core.classic.columns import refuse_mask
-from fastbatch._core.classic.groups import row_tuples, sample_positions
+from fastbatch._core import refuse_mask, row_tuples, sample_positions
 from fastbatch.arrays import batching
 from fastbatch.arrays.arguments import as_int, as_truth, seed_key
 from fastbatch.arrays.lengths import oversize_error

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastbatch._core.classic.columns import take_column
+from fastbatch._core import take_column
 from fastbatch.arrays.arguments import as_int, as_int64, seed_key
 from fastbatch.arrays.lengths import cut_points
 from fastbatch.arrays.order import permutation

@@ -8,8 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, TypeVar, overload
 
-from fastbatch._core.classic.groups import LazyGroups, filled_groups, shortened_groups
-from fastbatch._core.classic.paths import walk
+from fastbatch._core import LazyGroups, filled_groups, shortened_groups, walk
 from fastbatch.arrays.arguments import as_int, as_truth, check_choice
 
 _Item = TypeVar("_Item")

@@ -7,8 +7,8 @@ from typing import Any
 from fastbatch.arrays.flattening import Flat
 from fastbatch.arrays.labels import as_tokens
 from fastbatch.arrays.types import Int64Array
-from fastbatch.windows.blocks import Blocks, as_flat
-from fastbatch.windows.mixture import Mixture
+from fastbatch.tokens.blocks import Blocks, as_flat
+from fastbatch.tokens.mixture import Mixture
 
 
 def check_blocks(

@@ -20,11 +20,11 @@ from fastbatch.arrays.labels import (
 from fastbatch.arrays.padding import pad
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array, Int64Array, Integers
-from fastbatch.corpus.store import Corpus
 from fastbatch.dataset import DataSet
 from fastbatch.integrations.block_inputs import check_blocks, read_blocks
+from fastbatch.store.corpus import Corpus
 from fastbatch.system.extras import require
-from fastbatch.windows import Blocks, Mixture
+from fastbatch.tokens import Blocks, Mixture
 
 _ROWS_LOOKED_AT = 256  # a tokenizer treats all rows alike, so the first ones show what it did
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fastbatch.pipeline.sampler import Sampler
-from fastbatch.pipeline.sampler.protocol import is_endless
+from fastbatch.loading.sampler import Sampler
+from fastbatch.loading.sampler.protocol import is_endless
 
 # Lightning draws a batch ahead from a loader with no length, before the position is known.
 _LENGTH_OF_ENDLESS = 10**9

@@ -7,8 +7,8 @@ from typing import Any
 
 from fastbatch.arrays.arguments import as_flag
 from fastbatch.integrations.lightning import LightningLoader
-from fastbatch.pipeline.loader import Loader
-from fastbatch.pipeline.sampler import Sampler
+from fastbatch.loading.loader import Loader
+from fastbatch.loading.sampler import Sampler
 from fastbatch.system.extras import require
 
 __all__ = ["data_loader"]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbatch._core.filemap import map_file
+from fastbatch._core import map_file
 from fastbatch.system.files import PathLike
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import fastbatch as fb
-from fastbatch._core.rows import RowTable
+from fastbatch._core import RowTable
 
 ROWS = st.lists(st.lists(st.integers(1, 100), max_size=9), max_size=7)
 SIDES = st.sampled_from(["right", "left"])

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastbatch as fb
-from fastbatch._core.buckets import cheapest_buckets
+from fastbatch._core import cheapest_buckets
 from tests.reference import packing as reference
 
 LARGEST = 2**63 - 1

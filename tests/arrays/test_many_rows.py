@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import fastbatch as fb
-from fastbatch._core.batches import cut_batches, shuffle_batches
-from fastbatch._core.order import sort_rows
+from fastbatch._core import cut_batches, shuffle_batches, sort_rows
 
 PIECE = 1 << 20
 MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

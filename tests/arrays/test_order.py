@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastbatch as fb
-from fastbatch._core.histogram import sort_by_length
+from fastbatch._core import sort_by_length
 from tests.reference import order as reference
 
 seeds = st.integers(0, 2**64 - 1)

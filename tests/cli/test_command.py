@@ -13,7 +13,7 @@ import pytest
 import fastbatch as fb
 from fastbatch.cli import main
 from fastbatch.cli import prepare as prepare_command
-from tests.corpus.stores import FIXTURES, replace, snapshot, write
+from tests.store.stores import FIXTURES, replace, snapshot, write
 
 STRATEGIES = ["random", "bucket", "cluster", "pack sequential", "pack best_fit", "pack optimal"]
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from fastbatch.cli import lengths_file
 from fastbatch.cli.lengths_file import read_lengths
-from tests.corpus.stores import corrupted
+from tests.store.stores import corrupted
 
 LENGTHS = [3, 3, 0, 1200]
 

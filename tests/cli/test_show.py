@@ -3,8 +3,8 @@ import sys
 import pytest
 
 import fastbatch as fb
-from tests.corpus.stores import write
-from tests.corpus.tokenizers.families import FAMILIES, save
+from tests.preparing.tokenizers.families import FAMILIES, save
+from tests.store.stores import write
 
 PAIR = {"prompt": "q", "completion": "a"}
 

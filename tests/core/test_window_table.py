@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from fastbatch._core.rows import RowTable
-from fastbatch._core.windows import WindowTable
+from fastbatch._core import RowTable, WindowTable
 
 INDICES = [0, 7, -1, 3]
 STARTS = [0, 14, 18, 6]

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastbatch as fb
-from fastbatch._core.classic.groups import sample_positions
+from fastbatch._core import sample_positions
 from fastbatch.dataset.orders import sample
 from tests.reference import classic
 

@@ -211,7 +211,7 @@ def test_encode_agrees_with_the_reference(data, depth, container):
 
 @given(st.lists(st.recursive(WORDS | st.integers() | st.none(), st.lists, max_leaves=6)))
 def test_survey_agrees_with_the_reference(rows):
-    from fastbatch._core.classic.leaves import survey
+    from fastbatch._core import survey
 
     assert survey(rows) == leaves.survey(rows)
 

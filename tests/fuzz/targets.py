@@ -12,7 +12,7 @@ from functools import partial
 
 import fastbatch as fb
 from fastbatch.system.stamped import short_checksum_of
-from tests.corpus.stores import FIXTURES, signed
+from tests.store.stores import FIXTURES, signed
 
 
 def put(path, data):

@@ -9,7 +9,7 @@ import pytest
 
 import fastbatch as fb
 from fastbatch.system import maps, mounts
-from tests.corpus.stores import FIXTURES, ROWS, snapshot, write
+from tests.store.stores import FIXTURES, ROWS, snapshot, write
 
 RAW = FIXTURES / "prepared_v1/raw/a.jsonl"
 WRITERS = {

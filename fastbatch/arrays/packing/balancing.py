@@ -6,9 +6,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastbatch._core.balance import as_batches, deal_to_cheapest, dearest_first, even_out
-from fastbatch._core.integers import as_int, as_int64, length_range
-from fastbatch._core.order import sorted_order
+from fastbatch._core import (
+    as_batches,
+    as_int,
+    as_int64,
+    deal_to_cheapest,
+    dearest_first,
+    even_out,
+    length_range,
+    sorted_order,
+)
 from fastbatch.arrays.arguments import as_flag
 from fastbatch.arrays.lengths import as_limit, oversize_error
 from fastbatch.arrays.packing.packing import pack

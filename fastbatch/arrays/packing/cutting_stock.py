@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbatch._core.packing import best_fit, fill_packs, fill_slots, least_packs
+from fastbatch._core import best_fit, fill_packs, fill_slots, least_packs
 from fastbatch.arrays.packing.patterns import NO_PATTERNS, Capacity, Patterns
 from fastbatch.arrays.packing.programme import SLACK, PatternProgramme, pricing_work
 from fastbatch.arrays.types import Int64Array

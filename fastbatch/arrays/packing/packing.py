@@ -6,12 +6,23 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fastbatch._core.balance import as_batches
-from fastbatch._core.batches import measure_batches
-from fastbatch._core.histogram import Histogram, sort_by_length
-from fastbatch._core.integers import as_int, as_integers, length_range, seed_key, subkey
-from fastbatch._core.order import shuffled_range, sorted_order
-from fastbatch._core.packing import best_fit, deal_rows, least_packs, next_fit
+from fastbatch._core import (
+    Histogram,
+    as_batches,
+    as_int,
+    as_integers,
+    best_fit,
+    deal_rows,
+    least_packs,
+    length_range,
+    measure_batches,
+    next_fit,
+    seed_key,
+    shuffled_range,
+    sort_by_length,
+    sorted_order,
+    subkey,
+)
 from fastbatch.arrays.arguments import check_choice
 from fastbatch.arrays.lengths import as_limit, check_oversize, oversize_error
 from fastbatch.arrays.packing.parts import deal_into_steps

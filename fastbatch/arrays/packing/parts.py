@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastbatch._core.balance import deal_to_cheapest
+from fastbatch._core import deal_to_cheapest
 from fastbatch.arrays.types import Array, Int64Array
 
 

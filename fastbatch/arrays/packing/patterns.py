@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbatch._core.rows import RowTable
+from fastbatch._core import RowTable
 from fastbatch.arrays.types import Int64Array
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from fastbatch._core.packing import price_patterns
+from fastbatch._core import price_patterns
 from fastbatch.arrays.packing.patterns import NO_PATTERNS, Capacity, Patterns
 from fastbatch.arrays.types import Array, Int64Array
 from fastbatch.system.extras import require

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbatch._core.batches import measure_batches
+from fastbatch._core import measure_batches
 from fastbatch.arrays.arguments import check_number
 from fastbatch.arrays.types import Array, Int64Array
 

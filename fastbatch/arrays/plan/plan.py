@@ -10,9 +10,7 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from fastbatch._core.integers import as_int, as_int64, check_offsets, seed_key
-from fastbatch._core.order import shuffled_range
-from fastbatch._core.rows import RowTable
+from fastbatch._core import RowTable, as_int, as_int64, check_offsets, seed_key, shuffled_range
 from fastbatch.arrays.arguments import as_flag, as_position, check_choice
 from fastbatch.arrays.plan.costs import as_costs, batch_costs
 from fastbatch.arrays.plan.results import count_slots, restore_order

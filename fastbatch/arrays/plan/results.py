@@ -9,9 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbatch._core.batches import measure_batches
-from fastbatch._core.integers import length_range
-from fastbatch._core.order import sorted_order
+from fastbatch._core import length_range, measure_batches, sorted_order
 from fastbatch.arrays.arguments import as_int
 from fastbatch.arrays.lengths import as_columns
 from fastbatch.arrays.order import MAX_ROWS

@@ -7,8 +7,7 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from fastbatch._core.order import shuffled_range
-from fastbatch._core.rows import RowTable
+from fastbatch._core import RowTable, shuffled_range
 from fastbatch.arrays.arguments import as_int
 from fastbatch.arrays.order import argsort
 from fastbatch.arrays.types import Array, Int64Array

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbatch._core.integers import as_int64, check_offsets, offsets_from_lengths
-from fastbatch._core.rows import RowTable
+from fastbatch._core import RowTable, as_int64, check_offsets, offsets_from_lengths
 from fastbatch.arrays.arguments import counted_from_start
 from fastbatch.arrays.lengths import row_holding
 from fastbatch.arrays.ragged.nest import Nest, NestTable, outer_row_holding

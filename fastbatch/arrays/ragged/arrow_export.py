@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbatch._core.integers import check_offsets
-from fastbatch._core.rows import RowTable
+from fastbatch._core import RowTable, check_offsets
 from fastbatch.arrays.ragged.arrow import is_cheaper_to_copy
 from fastbatch.arrays.ragged.views import on_blocks
 from fastbatch.arrays.types import Array, Int64Array

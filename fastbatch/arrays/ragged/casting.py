@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbatch._core.padding import cast_array
+from fastbatch._core import cast_array
 from fastbatch.arrays.types import Array, DTypeLike
 
 NUMBER_KINDS = "biufc"

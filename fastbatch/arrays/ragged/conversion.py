@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbatch._core.nesting import Walk, array_of
-from fastbatch._core.rows import RowTable
+from fastbatch._core import RowTable, Walk, array_of
 from fastbatch.arrays.ragged.casting import cast, common_dtype, native
 from fastbatch.arrays.ragged.nest import Nest, outer_row_holding
 from fastbatch.arrays.types import Array, Int64Array

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbatch._core.integers import offsets_from_lengths
-from fastbatch._core.rows import RowTable
+from fastbatch._core import RowTable, offsets_from_lengths
 from fastbatch.arrays.lengths import row_holding
 from fastbatch.arrays.types import Array, Int64Array
 

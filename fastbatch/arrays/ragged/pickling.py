@@ -15,8 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbatch._core.filemap import map_file
-from fastbatch._core.rows import RowTable
+from fastbatch._core import RowTable, map_file
 from fastbatch.arrays.types import Array
 
 _REGION_LIST = "/proc/self/maps"

@@ -8,8 +8,7 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from fastbatch._core.integers import check_offsets, offsets_from_lengths
-from fastbatch._core.rows import RowTable
+from fastbatch._core import RowTable, check_offsets, offsets_from_lengths
 from fastbatch.arrays.arguments import (
     as_flag,
     as_int,

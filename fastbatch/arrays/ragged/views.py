@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbatch._core.rows import RowTable
+from fastbatch._core import RowTable
 from fastbatch.arrays.arguments import as_int64, counted_from_start, out_of_range
 from fastbatch.arrays.lengths import UNLIMITED
 from fastbatch.arrays.ragged.conversion import TableHolder

@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbatch._core.classic.columns import measure
-from fastbatch._core.integers import offsets_from_lengths
-from fastbatch._core.padding import TooLong, pad_nest, pad_rows
+from fastbatch._core import TooLong, measure, offsets_from_lengths, pad_nest, pad_rows
 from fastbatch.arrays.arguments import as_int64
 from fastbatch.arrays.flattening import Flat, flatten
 from fastbatch.arrays.lengths import oversize_error, with_row_numbers

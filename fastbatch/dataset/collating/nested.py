@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbatch._core.classic.columns import take_column
-from fastbatch._core.nesting import Walk
+from fastbatch._core import Walk, take_column
 from fastbatch.arrays.ragged.conversion import values_of
 from fastbatch.arrays.ragged.nest import Nest, NestTable
 from fastbatch.arrays.types import Int64Array

@@ -85,7 +85,7 @@ def _is_one_column(source: Any) -> bool:
 
 def _is_corpus(value: object) -> bool:
     is_path = isinstance(value, (str, os.PathLike))
-    return is_path or is_instance(value, "fastbatch.corpus.store", "Corpus")
+    return is_path or is_instance(value, "fastbatch.store.corpus", "Corpus")
 
 
 def _refuse_repeats(names: list[Any]) -> None:
@@ -95,7 +95,7 @@ def _refuse_repeats(names: list[Any]) -> None:
 
 
 def _corpus_columns(sources: Sequence[Any]) -> dict[str, Any]:
-    from fastbatch.corpus import Corpus
+    from fastbatch.store import Corpus
 
     corpora = [item if isinstance(item, Corpus) else Corpus.open(item) for item in sources]
     first, columns = corpora[0], {}
@@ -157,7 +157,7 @@ def _record_columns(records: Sequence[Any]) -> dict[str, Any]:
 def _any_column(column: Any, key: str) -> Any:
     if isinstance(column, (Ragged, BorrowedColumn)):
         return column
-    if is_instance(column, "fastbatch.corpus.store", "StoredValues"):
+    if is_instance(column, "fastbatch.store.corpus", "StoredValues"):
         return KeptColumn([column])
     if is_instance(column, "pandas", "Series"):
         return _pandas_column(column, key)

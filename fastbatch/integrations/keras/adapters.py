@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from fastbatch._core.runtime import enter_worker
+from fastbatch._core import enter_worker
 from fastbatch.arrays.arguments import as_position
 from fastbatch.arrays.plan.lazy import group_lazily
 from fastbatch.integrations.keras import callers
 from fastbatch.integrations.keras.batches import Fetch, Form, Keys, keras
 from fastbatch.integrations.keras.epochs import Epochs
-from fastbatch.pipeline import BatchSampler, Loader
-from fastbatch.pipeline.sampler import Sampler
-from fastbatch.windows.blocks import Blocks
-from fastbatch.windows.windows import Windows
+from fastbatch.loading import BatchSampler, Loader
+from fastbatch.loading.sampler import Sampler
+from fastbatch.series.windows import Windows
+from fastbatch.tokens.blocks import Blocks
 
 _MOST_STEPS = 2**63 - 1
 

@@ -6,7 +6,7 @@ import copy
 from typing import Any
 
 from fastbatch.arrays.order import epoch_after
-from fastbatch.pipeline.sampler.protocol import Sampler, Schedule, is_endless
+from fastbatch.loading.sampler.protocol import Sampler, Schedule, is_endless
 
 # How many of the first epochs are planned to find the length. Changing it changes the batches.
 _SURVEYED_EPOCHS = 8

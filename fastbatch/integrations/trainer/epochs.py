@@ -8,8 +8,8 @@ import os
 from typing import Any
 
 from fastbatch.integrations.trainer.step_record import StepRecord
-from fastbatch.pipeline.sampler import Sampler
-from fastbatch.pipeline.sampler.protocol import is_endless
+from fastbatch.loading.sampler import Sampler
+from fastbatch.loading.sampler.protocol import is_endless
 from fastbatch.system.extras import require
 
 

@@ -12,7 +12,7 @@ from fastbatch.arrays.labels import NO_LABEL, as_row_labels
 from fastbatch.dataset import DataSet, IndexedDataSet
 from fastbatch.integrations.collator import Collator, column_names
 from fastbatch.system.extras import require
-from fastbatch.windows import Mixture
+from fastbatch.tokens import Mixture
 
 
 def is_read_by_column(dataset: Any) -> bool:

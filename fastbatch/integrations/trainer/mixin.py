@@ -24,10 +24,10 @@ from fastbatch.integrations.trainer.gathering import check_equal_steps, uneven_g
 from fastbatch.integrations.trainer.mixture_record import MixtureRecord, is_of_mixture
 from fastbatch.integrations.trainer.parallelism import count_sharers, refuse_unsafe_packs
 from fastbatch.integrations.trainer.step_record import StepRecord
-from fastbatch.pipeline.sampler import BatchSampler, Sampler
-from fastbatch.pipeline.sampler.protocol import is_endless
+from fastbatch.loading.sampler import BatchSampler, Sampler
+from fastbatch.loading.sampler.protocol import is_endless
 from fastbatch.system.extras import require
-from fastbatch.windows import Mixture
+from fastbatch.tokens import Mixture
 
 SamplerOrMaker: TypeAlias = Sampler[Any] | Callable[[Any], Sampler[Any]]
 

@@ -8,9 +8,9 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from fastbatch.pipeline.sampler import Sampler
-from fastbatch.windows.mixture import Mixture
-from fastbatch.windows.mixture.sampler import MixtureSampler
+from fastbatch.loading.sampler import Sampler
+from fastbatch.tokens.mixture import Mixture
+from fastbatch.tokens.mixture.sampler import MixtureSampler
 
 FILE_NAME = "mixture.json"
 

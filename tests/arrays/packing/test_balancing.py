@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastbatch as fb
-from fastbatch._core.balance import deal_to_cheapest
+from fastbatch._core import deal_to_cheapest
 from tests.reference import balance as reference
 
 LENGTHS = np.minimum(np.arange(4000) ** 2 % 1_000_003 * 2_654_435 % 997, 900) ** 2 // 810 + 1

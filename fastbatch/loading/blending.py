@@ -1,0 +1,90 @@
+"""`blend`: one stream of draws from several data sets."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastbatch._core import blend_draws
+from fastbatch.arrays.arguments import as_int, as_int64, seed_key
+from fastbatch.arrays.types import Array, Int64Array, Integers
+
+# Draws are timed in floating point, which must still tell neighbouring draws well apart.
+MAX_DRAWS = 1 << 36
+
+
+def blend(
+    sizes: Integers,
+    weights: Sequence[float] | Array,
+    n: int,
+    *,
+    seed: int | None = None,
+    epoch: int = 0,
+    start: int = 0,
+) -> tuple[Int64Array, Int64Array]:
+    """The `(source, row)` arrays of `n` draws from data sets of `sizes` rows.
+
+    In every prefix, each source's count is less than one draw from its share of the `weights`.
+    A source repeats a row only after all its rows came: in order, or with a seed in a new random
+    order each time round. The sequence of sources depends on the weights alone, so batch the draws
+    before sharding them, or a rank may see only one source.
+
+    With `start`, the draws are those from that position on. Finding it repeats at most as many
+    draws as lie between two of the rarest source.
+
+    >>> sources, rows = blend([100, 2], [1, 1], 6)
+    >>> sources.tolist(), rows.tolist()
+    ([0, 1, 0, 1, 0, 1], [0, 0, 1, 1, 2, 0])
+    """
+    sizes, shares = as_int64(sizes, "sizes"), as_weights(weights)
+    n, key = as_int(n, "n", 0, MAX_DRAWS), seed_key(seed, epoch)
+    start = as_int(start, "start", 0, MAX_DRAWS - n)
+    if len(sizes) != len(shares):
+        raise ValueError(
+            f"sizes and weights must have one entry for each source, "
+            f"not {len(sizes)} and {len(shares)}"
+        )
+    if len(sizes):
+        as_int(sizes.min(), f"sizes[{sizes.argmin()}]")
+    if not n:
+        return np.empty(0, np.int64), np.empty(0, np.int64)
+    used = np.flatnonzero(shares)
+    if not len(used):
+        raise ValueError(f"cannot make {n} draws: no source has a weight above 0")
+    sizes, shares = sizes[used], shares[used]
+    if not sizes.all():
+        raise ValueError(f"source {used[sizes.argmin()]} has no rows; give it a weight of 0")
+    return blend_draws(used, sizes, periods_of(shares), start, n, key)
+
+
+def periods_of(weights: Array) -> Array:
+    """How many draws lie between two of each source, on average, for positive weights."""
+    shares = weights / weights.max()
+    # A share too small for a float never comes due. fsum is exact, so the same on every machine.
+    periods: Array = math.fsum(shares) / np.maximum(shares, 1e-200)
+    return periods
+
+
+def as_weight(weight: object, source: object) -> float:
+    """The entry `weights[source]`, checked."""
+    if isinstance(weight, bool) or not isinstance(weight, (float, int, numbers.Real)):
+        raise TypeError(f"weights[{source!r}] must be a number, not {type(weight).__name__}")
+    try:
+        share = float(weight)
+    except OverflowError:
+        share = math.inf
+    if not 0 <= share < math.inf:
+        raise ValueError(f"weights[{source!r}] must be finite and at least 0, not {share}")
+    return share
+
+
+def as_weights(weights: object) -> Array:
+    """A sequence of weights, checked."""
+    if hasattr(weights, "__array__"):
+        weights = np.asanyarray(weights).tolist()
+    if not isinstance(weights, Sequence) or isinstance(weights, (str, bytes)):
+        raise TypeError(f"weights must be a sequence of numbers, not {type(weights).__name__}")
+    return np.fromiter(map(as_weight, weights, range(len(weights))), float, len(weights))

@@ -1,0 +1,107 @@
+"""`Loader`: a sampler's batches, fetched ahead by threads."""
+
+from collections.abc import Callable, Generator, Iterable, Mapping, Sized
+from typing import Any, Generic, TypeVar
+
+from fastbatch.arrays.arguments import as_int
+from fastbatch.arrays.types import Int64Array
+from fastbatch.loading.sampler import Sampler
+from fastbatch.loading.sampler.protocol import fixed_length
+from fastbatch.loading.workers import MAX_BUFFER, as_worker_count, fetching
+
+T = TypeVar("T")
+
+
+class Loader(Generic[T]):
+    """Yields `fetch(row numbers)` for each of a sampler's batches, in order.
+
+    Each pass starts `num_workers` threads (with 0, the caller fetches), which work at most
+    `num_workers * prefetch` batches ahead and stop when the iterator ends or is dropped. The
+    sampler's position counts only the batches handed to the caller, so `state_dict()` is exact.
+    An exception in `fetch`, or in the iterable of batches, is raised in its batch's place.
+
+    `sampler` may also be a `Plan` or another iterable of batches, which has no epoch or state.
+
+    >>> import fastbatch as fb
+    >>> rows = [[1, 2], [3], [4, 5, 6]]
+    >>> sampler = fb.BatchSampler(fb.group, len(rows), seed=None, batch_size=2)
+    >>> list(Loader(lambda batch: [rows[row] for row in batch], sampler))
+    [[[1, 2], [3]], [[4, 5, 6]]]
+    """
+
+    def __init__(
+        self,
+        fetch: Callable[[Any], T],
+        sampler: Sampler[Any] | Iterable[Any],
+        *,
+        num_workers: int = 2,
+        prefetch: int = 2,
+    ) -> None:
+        if not callable(fetch):
+            raise TypeError(f"fetch must be a function of row numbers, not {type(fetch).__name__}")
+        if not isinstance(sampler, Iterable) or isinstance(sampler, (str, bytes)):
+            raise TypeError(
+                f"sampler must be a BatchSampler or an iterable of batches, "
+                f"not {type(sampler).__name__}"
+            )
+        self.fetch, self.sampler = fetch, sampler
+        self.num_workers = as_worker_count(num_workers)
+        self.prefetch = as_int(prefetch, "prefetch", 1, MAX_BUFFER)
+
+    def __repr__(self) -> str:
+        source: object = self.sampler
+        shown = repr(source) if isinstance(source, Sampler) else type(source).__name__
+        return f"Loader({shown}, num_workers={self.num_workers}, prefetch={self.prefetch})"
+
+    def __len__(self) -> int:
+        if not isinstance(self.sampler, Sized):
+            raise TypeError(f"the loader's {type(self.sampler).__name__} of batches has no len()")
+        fixed = fixed_length(self.sampler) if isinstance(self.sampler, Sampler) else None
+        return fixed or len(self.sampler)
+
+    def __iter__(self) -> Generator[T, None, None]:
+        if isinstance(self.sampler, Sampler):
+            return self.sampler.through(self._fetched)
+        return self._fetched(self.sampler)
+
+    @property
+    def epoch(self) -> int:
+        """The epoch in progress, or about to begin."""
+        return self._with_position().epoch
+
+    @property
+    def remaining(self) -> int:
+        """The batches of this epoch not yet handed to the caller."""
+        return self._with_position().remaining
+
+    def set_epoch(self, epoch: int) -> None:
+        """See `BatchSampler.set_epoch`."""
+        self._with_position().set_epoch(epoch)
+
+    def step_tokens(self) -> Int64Array:
+        """See `BatchSampler.step_tokens`."""
+        return self._with_position().step_tokens()
+
+    def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
+        """The position after the batches handed to the caller, or after `consumed` of them."""
+        return self._with_position().state_dict(consumed)
+
+    def load_state_dict(self, state: Mapping[str, Any], *, replan: bool = False) -> None:
+        """Seeks to a position that a loader or a sampler saved. See `BatchSampler`."""
+        self._with_position().load_state_dict(state, replan=replan)
+
+    def _fetched(self, batches: Iterable[Any]) -> Generator[T, None, None]:
+        with fetching(self.fetch, batches, self.num_workers, self.prefetch, "rows") as results:
+            yield from results
+
+    def _with_position(self) -> Sampler[Any]:
+        if not isinstance(self.sampler, Sampler):
+            raise _NoSamplerError(
+                f"a loader over a {type(self.sampler).__name__} has no epoch or position: "
+                "give it a BatchSampler"
+            )
+        return self.sampler
+
+
+class _NoSamplerError(TypeError, AttributeError):
+    """Also an `AttributeError`, so that `hasattr(loader, "epoch")` answers instead of raising."""

@@ -1,0 +1,140 @@
+"""The arguments of `prepare` that ask for `input_ids` and a `loss_mask`."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fastbatch.arrays.arguments import check_choice
+from fastbatch.preparing.chats.conversations import DEFAULT, TOOL_USE, ChatKind
+from fastbatch.preparing.chats.masks import IDS, MASK, MaskedKind
+from fastbatch.preparing.chats.pairs import PairKind
+from fastbatch.preparing.readers.kinds import RecordKind
+from fastbatch.preparing.readers.objects import describe
+from fastbatch.preparing.tokenizers.base import Tokenizer
+from fastbatch.preparing.tokenizers.eos import resolve_eos
+from fastbatch.preparing.tokenizers.huggingface import HuggingFaceTokenizer
+from fastbatch.system.stamped import checksum_of
+
+TRAIN_ON = ("assistant", "last", "all")
+
+
+class Masking(NamedTuple):
+    fields: tuple[str, ...]  # a chat's, or a prompt's and a completion's
+    template: str | None
+    train_on: str
+
+
+class Loaded(NamedTuple):
+    kind: MaskedKind
+    tokenizer: Tokenizer
+    options: dict[str, Any]  # for the corpus to record
+
+
+def as_masking(
+    chat: object, prompt: object, completion: object, template: object, train_on: str
+) -> Masking | None:
+    """None if the call asks for no mask."""
+    check_choice(train_on, "train_on", TRAIN_ON)
+    fields = []
+    for argument, name in (("chat", chat), ("prompt", prompt), ("completion", completion)):
+        if isinstance(name, str):
+            fields.append(name)
+        elif name is not None:
+            raise TypeError(f"{argument} must be a field's name, not {type(name).__name__}")
+    if chat is not None and len(fields) > 1:
+        raise ValueError("pass chat, or prompt and completion, but not both")
+    if (prompt is None) != (completion is None) or (prompt is not None and prompt == completion):
+        raise ValueError("prompt and completion go together, and name two different fields")
+    if fields:
+        return Masking(tuple(fields), _as_template(template), train_on)
+    if template is not None or train_on != "assistant":
+        raise ValueError("chat_template and train_on need chat, or prompt and completion")
+    return None
+
+
+def check_other_columns(fields: list[str], kept: list[str]) -> None:
+    if fields != ["text"]:  # the default
+        raise ValueError(
+            "field does not go with chat, prompt and completion, which name the fields to "
+            "tokenize; store others with keep="
+        )
+    for name in {IDS, MASK}.intersection(kept):
+        raise ValueError(
+            f"keep names {name!r}, a column that this call makes itself; copy the field to "
+            "another name with transform="
+        )
+
+
+def _as_template(value: object) -> str | None:
+    if value is None or (isinstance(value, str) and ("{{" in value or "{%" in value)):
+        return value
+    if not isinstance(value, (str, os.PathLike)):
+        raise TypeError(f"chat_template must be Jinja text or a file, not {type(value).__name__}")
+    if not os.path.isfile(value):
+        raise FileNotFoundError(f"chat_template {str(value)!r:.200} is not Jinja text or a file")
+    try:
+        return Path(value).read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError(f"the chat template {str(value)!r} is not UTF-8; save it so") from None
+
+
+def load(
+    masking: Masking,
+    sample: Callable[[RecordKind], object],
+    load_tokenizer: Callable[..., Tokenizer],
+    eos: Any,
+) -> Loaded:
+    """`sample` shows a kind the first records. `load_tokenizer` has its other arguments."""
+    fields, template, train_on = masking
+    is_chat = len(fields) == 1 or _holds_messages(masking, sample)
+    loaded = load_tokenizer(as_transformers=is_chat)
+    named = ("chat",) if len(fields) == 1 else ("prompt", "completion")
+    options: dict[str, Any] = dict(zip(named, fields), train_on=train_on)
+    options["eos"] = resolve_eos(eos, [IDS], loaded)
+    end = options["eos"].get(IDS)
+    if not is_chat:
+        return Loaded(PairKind(fields, train_on, end), loaded, options)
+    given = loaded.origin.loaded if isinstance(loaded, HuggingFaceTokenizer) else None
+    sources = _templates(template or getattr(given, "chat_template", None), loaded.name)
+    special_tokens = dict(getattr(given, "special_tokens_map", {}))
+    options["chat_template"] = checksum_of([sources, special_tokens])[:16]
+    return Loaded(ChatKind(fields, train_on, end, sources, special_tokens), loaded, options)
+
+
+def _holds_messages(masking: Masking, sample: Callable[[RecordKind], object]) -> bool:
+    first = _FirstPair(masking.fields)
+    sample(first)
+    if masking.template is not None and first.is_text:
+        raise ValueError(
+            "chat_template is given, but prompt and completion hold text, not messages; leave it "
+            "out, or make messages of them with transform="
+        )
+    return masking.template is not None if first.is_text is None else not first.is_text
+
+
+class _FirstPair(PairKind):
+    """Notes whether the first prompt is text or messages."""
+
+    optional = ChatKind.optional  # records from memory are read only once, for both kinds
+    is_text: bool | None = None
+
+    def __init__(self, fields: tuple[str, ...]) -> None:
+        super().__init__(fields, "all", None)
+
+    def fault(self, record: dict[str, Any]) -> str | None:
+        prompt = record[self.fields[0]]
+        if not isinstance(prompt, (str, list)):
+            return f"the field {self.fields[0]!r} is {describe(prompt)}, neither text nor messages"
+        self.is_text = isinstance(prompt, str)
+        return None
+
+
+def _templates(found: str | dict[str, str] | None, tokenizer: str) -> dict[str, str]:
+    named = found if isinstance(found, dict) else {DEFAULT: found or ""}
+    if not named.get(DEFAULT):
+        raise ValueError(
+            f"the tokenizer {tokenizer!r} has no default chat template; pass chat_template=, or "
+            "the tokenizer of a model that was tuned on chats"
+        )
+    return {name: named[name] for name in (DEFAULT, TOOL_USE) if name in named}

@@ -1,0 +1,265 @@
+"""One attempt at a job of `prepare`, from checked options to a published corpus."""
+
+import contextlib
+import itertools
+import json
+import os
+import sys
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fastbatch.preparing.jobs import appending
+from fastbatch.preparing.jobs.executors import open_pool
+from fastbatch.preparing.jobs.identity import identity, name_transform, with_fingerprint
+from fastbatch.preparing.jobs.schedule import Schedule, new_marker
+from fastbatch.preparing.jobs.tasks import cut, default_shard_bytes
+from fastbatch.preparing.jobs.worker import Attempt
+from fastbatch.preparing.readers import conversion
+from fastbatch.preparing.readers.kinds import TEXT, RecordKind, pa
+from fastbatch.preparing.readers.sampling import Sample, settle
+from fastbatch.preparing.readers.sources import Request, Source
+from fastbatch.preparing.tokenizers.base import Tokenizer
+from fastbatch.preparing.tokenizers.engines import serial_batches
+from fastbatch.preparing.tokenizers.function import FunctionTokenizer
+from fastbatch.preparing.tokenizers.guards import WrongIds
+from fastbatch.preparing.tokenizers.warnings import token_warnings
+from fastbatch.store.drafts.draft import Draft
+from fastbatch.store.formats.folder import CorpusFolder
+from fastbatch.store.formats.history import History, Input
+from fastbatch.store.formats.manifest import MANIFEST, read_manifest
+from fastbatch.system.extras import require
+from fastbatch.system.notices import collecting, notify, show
+
+# The options that the first release lacks, with their defaults. At its default, such an option is
+# left out of all that is stored, so the same call still recognises a corpus from before it existed.
+_LATER_OPTIONS: dict[str, Any] = {
+    "delimiter": None,
+    "revision": None,
+    "keep": [],
+    "transform": None,
+}
+# Raise it when the cuts of the inputs or a shard's notes change, so that older work is refused.
+_DRAFT_VERSION = 4
+# The input that is read at once. A function's fingerprint covers the first chunk, and a stream's
+# shards end with a chunk, so another size would disown stored corpora.
+_CHUNK_BYTES = 256 << 10
+# What a worker reads at once where no Python code sees each record. With GPT-2 on fastokens, a task
+# takes a quarter less time than in chunks of 256 KiB. 4 MiB would save another eighth, but costs
+# each worker 40 MB more on random words.
+_BULK_BYTES = 1 << 20
+
+
+class Running(NamedTuple):
+    """The arguments of `prepare` on which no row depends."""
+
+    executor: str | Executor
+    workers: int | None
+    progress: bool | None
+    overwrite: bool
+    append: bool
+
+
+class Job:
+    """Makes or extends the corpus in `out`. `options` holds all else that its rows depend on."""
+
+    def __init__(
+        self,
+        out: Path,
+        tokenizer: Tokenizer,
+        options: dict[str, Any],
+        running: Running,
+        record_kind: RecordKind | None = None,
+    ) -> None:
+        self._record_kind = record_kind
+        self._out, self._tokenizer, self._options, self._running = out, tokenizer, options, running
+        self._skip = options["on_error"] == "skip"
+        stored = dict(option for option in options.items() if option not in _LATER_OPTIONS.items())
+        if "transform" in stored:
+            stored["transform"] = name_transform(stored["transform"])
+        self._stored = json.loads(json.dumps({"tokenizer": tokenizer.name, **stored}))
+
+    def run(self, sources: Sequence[Source]) -> None:
+        with serial_batches():
+            if self._running.append and os.path.lexists(self._out / MANIFEST):
+                self._append(sources, CorpusFolder(self._out, follow_links=False))
+            else:
+                self._create(sources)
+
+    def _create(self, sources: Sequence[Source]) -> None:
+        sample = self._sample(sources)
+        history = self._history(sources, sample)
+        try:
+            draft = self._draft(sources, sample, history)
+        except FileExistsError as error:
+            if sources[0].in_memory:
+                raise FileExistsError(
+                    f"{self._out} already holds a corpus, and records from memory cannot be "
+                    "recognised in it; pass overwrite=True to replace it, or append=True to add"
+                ) from error
+            recorded = with_fingerprint(self._stored, sources, history.tokenizer)
+            with contextlib.suppress(ValueError, OSError):
+                if read_manifest(self._out).options == recorded:
+                    return
+            raise
+        with draft:
+            if not draft.complete:
+                self._finish(draft, sources, sample, history)
+
+    def _append(self, sources: Sequence[Source], old: CorpusFolder) -> None:
+        appending.check_options(old, self._stored)
+        history = old.history()
+        if history is None:
+            self._enter_inputs(sources, old)
+            return
+        self._check_tokenizer(sources, old, history)
+        new = appending.new_sources(old, history, sources)
+        if not new:
+            Draft.tidy(self._out)
+            return
+        sample = self._sample(new)
+        added = self._history(new, sample)
+        appending.check_kinds(old, history, added.kinds)
+        inputs, kinds = history.inputs + added.inputs, added.kinds | history.kinds
+        with self._draft(new, sample, added, old) as draft:
+            self._finish(draft, new, sample, history._replace(inputs=inputs, kinds=kinds), old)
+
+    def _enter_inputs(self, sources: Sequence[Source], old: CorpusFolder) -> None:
+        """Gives a history to a corpus without one, if its fingerprint says that these made it."""
+        sample = self._sample(sources)
+        history = self._history(sources, sample)
+        recorded = with_fingerprint(old.options, sources, history.tokenizer)
+        if sources[0].in_memory or recorded != old.options:
+            raise appending.lists_no_inputs(old)
+        with self._draft(sources, sample, history, old) as draft:
+            draft.store_history(history, old.manifest)
+
+    def _check_tokenizer(
+        self, sources: Sequence[Source], old: CorpusFolder, history: History
+    ) -> None:
+        if self._tokenizer.fingerprint([]) != history.definition:
+            raise appending.other_tokenizer(old)
+        # Two functions may have the same code, and differ only in the ids that they give.
+        first = history.tokenizer != history.definition and appending.first_source(history, sources)
+        if first:
+            sample = self._sample([first])
+            if sample.texts and self._fingerprint(sample) != history.tokenizer:
+                raise appending.other_tokenizer(old)
+
+    def _sample(self, sources: Sequence[Source]) -> Sample:
+        return take_sample(sources, self._options, self._record_kind)
+
+    def _fingerprint(self, sample: Sample) -> str:
+        with collecting():  # a task tokenizes these texts again, and gives their notices
+            return self._tokenizer.fingerprint(sample.texts)
+
+    def _history(self, sources: Sequence[Source], sample: Sample) -> History:
+        """That of a corpus of these sources alone, before any engine has worked on it."""
+        request = sample.request
+        kinds = {
+            name: kind.plural for name, kind in zip(request.names, request.kinds) if sample.rows
+        }
+        inputs = [Input(*source) for source in sources]
+        return History(
+            inputs, [], kinds, self._fingerprint(sample), self._tokenizer.fingerprint([])
+        )
+
+    def _draft(
+        self,
+        sources: Sequence[Source],
+        sample: Sample,
+        added: History,
+        old: CorpusFolder | None = None,
+    ) -> Draft:
+        job = identity(added.inputs, added.tokenizer, self._stored)
+        job |= {"version of fastbatch": _DRAFT_VERSION, "version of pyarrow": pa.__version__}
+        return Draft(
+            self._out,
+            conversion.dtypes(sample.request, self._tokenizer, self._options["eos"]),
+            holds=conversion.stores(sample.request),
+            job=None if sources[0].in_memory else job,
+            base=old.manifest if old else None,
+            overwrite=self._running.overwrite,
+        )
+
+    def _finish(
+        self,
+        draft: Draft,
+        sources: Sequence[Source],
+        sample: Sample,
+        history: History,
+        old: CorpusFolder | None = None,
+    ) -> None:
+        """Writes the shards that are missing, and publishes them after those of `old`."""
+        request = sample.request
+        texts = [field for field, kind in zip(request.fields, request.kinds) if kind is TEXT]
+        if request.record_kind:
+            request.record_kind.begin(draft.workspace.scratch)
+            texts += request.record_kind.text_columns
+        for message in token_warnings(self._tokenizer, self._options["eos"], texts):
+            notify(message)
+        try:
+            schedule = self._run_tasks(draft, sources, request)
+        except WrongIds:
+            draft.discard()  # only a sample of each finished shard was compared
+            raise
+        for source in sources:
+            source.check_unchanged()
+        options = old.options if old else self._stored
+        if self._skip:
+            options = options | {"on_error": "skip"}
+        draft.publish(
+            [task.name for task in schedule.tasks],
+            options=with_fingerprint(options, history.inputs, history.tokenizer),
+            skipped=itertools.chain(old.skipped() if old else (), schedule.skipped()),
+            left_out=schedule.total("left_out") + (old.left_out if old else 0),
+            history=history._replace(engines=sorted({*history.engines, *schedule.engines()})),
+        )
+        show(schedule.notices())
+        if skipped := schedule.total("skipped"):
+            notify(f"skipped {skipped:,} bad record(s); Corpus.skipped lists them")
+
+    def _run_tasks(self, draft: Draft, sources: Sequence[Source], request: Request) -> Schedule:
+        workspace, running, tokenizer = draft.workspace, self._running, self._tokenizer
+        local, eos = running.executor == "local", self._options["eos"]
+        in_bulk = not (request.whole or isinstance(tokenizer, FunctionTokenizer))
+        size = self._options["shard_bytes"] or default_shard_bytes(sources, in_bulk)
+        for_workers = request._replace(chunk_bytes=_BULK_BYTES) if in_bulk else request
+        with (
+            open_pool(running.executor, running.workers) as pool,
+            _progress_bar(sources, running.progress) as bar,
+        ):
+            if not local:
+                tokenizer.share(workspace.scratch)
+            marker = new_marker(workspace.scratch)
+            attempt = Attempt(workspace, marker, for_workers, tokenizer, eos, self._skip, local)
+            schedule = Schedule(attempt, pool, bar)
+            schedule.run(cut(sources, request, size, workspace))
+        return schedule
+
+
+def take_sample(
+    sources: Sequence[Source], options: dict[str, Any], record_kind: RecordKind | None
+) -> Sample:
+    reading = {
+        name: options[name] for name in ("unit", "encoding", "quotes", "delimiter", "transform")
+    }
+    chunk_bytes = min(options["shard_bytes"] or _CHUNK_BYTES, _CHUNK_BYTES)
+    fields, keep = tuple(options["fields"]), tuple(options["keep"])
+    request = Request(
+        fields, chunk_bytes=chunk_bytes, keep=keep, record_kind=record_kind, **reading
+    )
+    return settle(sources, request, options["on_error"] == "skip")
+
+
+def _progress_bar(sources: Sequence[Source], progress: bool | None) -> Any:
+    return require("tqdm", "corpus").tqdm(
+        total=sum(source.size for source in sources),
+        unit="B",
+        unit_scale=True,
+        smoothing=0,  # shards finish in bursts, so only the mean rate says much
+        miniters=1,
+        file=sys.stderr,
+        disable=None if progress is None else not progress,
+    )

@@ -1,0 +1,201 @@
+"""`prepare`: raw text in, a tokenized corpus out."""
+
+from __future__ import annotations
+
+import codecs
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
+from functools import partial
+from typing import Any
+
+from fastbatch.arrays.arguments import as_flag, as_int, check_choice
+from fastbatch.preparing.readers.cells import check_delimiter
+from fastbatch.store.corpus import Corpus
+from fastbatch.system.files import PathLike, as_path
+
+_MAX_WORKERS = 1 << 16
+
+
+def prepare(
+    inputs: PathLike | Iterable[PathLike] | Iterable[Mapping[str, Any]] | Any,
+    out: PathLike,
+    *,
+    tokenizer: str | os.PathLike[str] | Callable[[list[str]], Any] | Any = "bytes",
+    field: str | Sequence[str] = "text",
+    unit: str = "line",
+    eos: int | bool | str | Mapping[str, int | bool | str] | None = None,
+    workers: int | None = None,
+    executor: str | Executor = "local",
+    on_error: str = "raise",
+    overwrite: bool = False,
+    format: str | None = None,
+    encoding: str | None = None,
+    quotes: bool = True,
+    delimiter: str | None = None,
+    add_special_tokens: bool = True,
+    shard_bytes: int | None = None,
+    progress: bool | None = None,
+    chat: str | None = None,
+    prompt: str | None = None,
+    completion: str | None = None,
+    chat_template: PathLike | None = None,
+    train_on: str = "assistant",
+    keep: str | Sequence[str] = (),
+    transform: Callable[[dict[str, Any]], Mapping[str, Any] | None] | None = None,
+    append: bool = False,
+    engine: str = "auto",
+    revision: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Corpus:
+    """Tokenizes the records of `inputs` into a corpus in the folder `out`, one row each.
+
+    Memory does not grow with the input, and the corpus is the same bytes for any `workers` and
+    `executor`. After a crash, the same call goes on from the shards that were finished.
+
+    Args:
+        inputs: Files, folders, globs and URLs of JSON Lines, JSON, plain text, CSV, TSV, Parquet
+            or Arrow; the text formats may be compressed with gzip, zstd, bzip2 or xz. Or records in
+            memory: a table, a `datasets.Dataset` or an iterable of dicts.
+        out: The corpus's folder.
+        tokenizer: `"bytes"` (UTF-8), a `tokenizer.json`, a Hugging Face model's name or tokenizer,
+            or a function from a list of texts to a list of id lists. Truncation and padding are
+            turned off. A function is called from several threads at once.
+        field: The field to read, or several, each of which becomes a column. One that holds lists
+            of integers is not tokenized. `"doc.body"` names a nested field.
+        unit: What makes a record in plain text: a `"line"`, a `"paragraph"` or a `"file"`.
+        eos: What ends every row: an id, a token's text, or True for the tokenizer's own end token,
+            which no row gets twice. A dict gives one to some of the fields.
+        workers: The most tasks at a time; by default, enough for every core.
+        executor: `"local"`, `"ray"` (a running cluster) or a `concurrent.futures.Executor`.
+        on_error: `"raise"` names the first bad record; `"skip"` lists all in `Corpus.skipped`.
+        overwrite: Whether to replace a corpus, or unfinished work of another call, in `out`.
+        format: `"jsonl"`, `"json"`, `"text"`, `"csv"`, `"tsv"`, `"parquet"` or `"arrow"`, for
+            every file; by default each file's name tells.
+        encoding: The codec of files without a byte-order mark, if it is not UTF-8 or UTF-16.
+        quotes: False makes quotation marks in CSV and TSV ordinary text.
+        delimiter: The character between the cells of CSV and TSV; by default the header tells.
+        add_special_tokens: Whether a Hugging Face tokenizer adds its own, as BERT's `[CLS]`.
+        shard_bytes: About how much input makes one shard; by default it follows the input's size.
+        progress: Whether to show a bar on stderr; by default, if that is a terminal.
+        chat: In place of `field`, a field of messages. The columns are then `input_ids`, as
+            `apply_chat_template` gives them, and `loss_mask`. It needs the `[chat]` extra.
+        prompt: With `completion`, two fields of text or of messages, which are tokenized joined,
+            into those same two columns.
+        completion: The field that follows `prompt`, and is trained on.
+        chat_template: Jinja text or a file, in place of the tokenizer's own template. It needs no
+            `{% generation %}`.
+        train_on: What `loss_mask` marks: each turn of the `"assistant"`, its `"last"`, or `"all"`
+            tokens.
+        keep: Fields to store as they are, after the tokenized ones: a number, a bool or a string
+            for each row, or a list of numbers or bools.
+        transform: A function from a record, as a dict, to the record to use, or to None to leave
+            it out. `Corpus.left_out` counts those.
+        append: Whether to add to the corpus in `out` the inputs that it does not hold yet.
+        engine: `"auto"`, the fastest that gives the tokenizer's own ids, or `"tokenizers"`.
+        revision: The branch, tag or commit of a tokenizer that is given by its model's name.
+        storage_options: What fsspec needs to read URLs, such as credentials. It is never stored.
+
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     notes = pathlib.Path(folder, "notes.txt")
+    ...     _ = notes.write_text("hi\\nyou\\n")
+    ...     prepare(notes, f"{folder}/corpus", eos=0).rows.tolist()
+    [[104, 105, 0], [121, 111, 117, 0]]
+    """
+    # These need pyarrow, which opening a corpus does not.
+    from fastbatch.preparing.chats import arguments as chats
+    from fastbatch.preparing.jobs.run import Job, Running, take_sample
+    from fastbatch.preparing.readers.dispatch import FILE_FORMATS
+    from fastbatch.preparing.readers.finding import find_sources
+    from fastbatch.preparing.readers.text import UNITS
+    from fastbatch.preparing.tokenizers.eos import resolve_eos
+    from fastbatch.preparing.tokenizers.loading import load_tokenizer
+
+    folder, fields = as_path(out, "out"), _as_names(field, "field")
+    kept = _as_names(keep, "keep")
+    masking = chats.as_masking(chat, prompt, completion, chat_template, train_on)
+    if masking:
+        chats.check_other_columns(fields, kept)
+        fields = []
+    elif not fields:
+        raise ValueError("field must give one or more names")
+    if twice := [name for name in kept if name in fields]:
+        raise ValueError(
+            f"{twice[0]!r} is in both field and keep, and two columns cannot share a name; "
+            "copy it to another name with transform="
+        )
+    if transform is not None and not callable(transform):
+        raise TypeError(f"transform must be a function, not {type(transform).__name__}")
+    check_choice(unit, "unit", UNITS)
+    check_choice(on_error, "on_error", ("raise", "skip"))
+    if format is not None:
+        check_choice(format, "format", FILE_FORMATS)
+    if delimiter is not None:
+        check_delimiter(delimiter)
+    running = Running(
+        _as_executor(executor),
+        None if workers is None else as_int(workers, "workers", 1, _MAX_WORKERS),
+        None if progress is None else as_flag(progress, "progress"),
+        as_flag(overwrite, "overwrite"),
+        as_flag(append, "append"),
+    )
+    if running.append and running.overwrite:
+        raise ValueError("append keeps the corpus in out and overwrite replaces it; pass only one")
+    options: dict[str, Any] = {
+        "fields": fields,
+        "unit": unit,
+        "eos": None,  # the tokenizer tells; the key is here to keep its place in the manifest
+        "on_error": on_error,
+        "format": format,
+        "encoding": None if encoding is None else _as_codec(encoding),
+        "quotes": as_flag(quotes, "quotes"),
+        "add_special_tokens": as_flag(add_special_tokens, "add_special_tokens"),
+        "shard_bytes": None if shard_bytes is None else as_int(shard_bytes, "shard_bytes", 1),
+        "delimiter": delimiter,
+        "revision": revision,
+        "keep": kept,
+        "transform": transform,
+    }
+    sources = find_sources(inputs, format, options["encoding"], folder, storage_options)
+    if delimiter and not any(source.format in ("csv", "tsv") for source in sources):
+        raise ValueError('delimiter is given, but no input is CSV or TSV; pass format="csv"')
+    load = partial(load_tokenizer, tokenizer, options["add_special_tokens"], engine, revision)
+    if masking:
+        sample = partial(take_sample, sources, options)
+        kind, loaded, settled = chats.load(masking, sample, load, eos)
+    else:
+        kind, loaded = None, load()
+        settled = {"eos": resolve_eos(eos, fields, loaded)}
+    Job(folder, loaded, options | settled, running, kind).run(sources)
+    return Corpus.open(folder)
+
+
+def _as_executor(executor: object) -> str | Executor:
+    if not isinstance(executor, (str, Executor)):
+        raise TypeError(
+            'executor must be "local", "ray" or a concurrent.futures.Executor, '
+            f"not {type(executor).__name__}"
+        )
+    if isinstance(executor, str):
+        check_choice(executor, "executor", ("local", "ray"))
+    return executor
+
+
+def _as_names(value: object, argument: str) -> list[str]:
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, (list, tuple)) or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"{argument} must be a name or a list of names")
+    if len(set(names)) < len(names):
+        raise ValueError(f"{argument} must give different names, not {names}")
+    return list(names)
+
+
+def _as_codec(encoding: object) -> str:
+    if not isinstance(encoding, str):
+        raise TypeError(f"encoding must be a codec's name, not {type(encoding).__name__}")
+    try:
+        b"text".decode(encoding, "replace")
+    except (LookupError, ValueError):
+        raise ValueError(f"encoding must be a text codec's name, not {encoding!r}") from None
+    return codecs.lookup(encoding).name.removesuffix("-sig")

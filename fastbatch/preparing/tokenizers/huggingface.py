@@ -1,0 +1,246 @@
+"""Hugging Face tokenizers, from a file, a model's name or a loaded one."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import json
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastbatch.arrays.ragged import Ragged
+from fastbatch.arrays.types import Int64Array
+from fastbatch.preparing.tokenizers import guards
+from fastbatch.preparing.tokenizers.admission import admit
+from fastbatch.preparing.tokenizers.base import Markers, Tokenizer
+from fastbatch.preparing.tokenizers.engines import (
+    Reference,
+    check_installed,
+    is_line_0,
+    keep_batches_serial,
+    load_reference,
+    serial_batches,
+)
+from fastbatch.preparing.tokenizers.fast import Fastokens, load_fastokens
+from fastbatch.preparing.tokenizers.origin import Origin
+from fastbatch.preparing.tokenizers.settings import (
+    CONFIG,
+    SPECIAL_TOKENS,
+    components,
+    origin_warnings,
+    token_text,
+)
+from fastbatch.preparing.tokenizers.spans import (
+    Spans,
+    Tokenized,
+    locate_by_beginnings,
+    locate_by_offsets,
+    locate_by_sizes,
+)
+from fastbatch.preparing.tokenizers.texts import not_in_nfc, utf8_rows
+from fastbatch.store.formats.dtypes import smallest_dtype
+from fastbatch.system.files import write_whole
+
+
+class _Options(NamedTuple):
+    fast: bool
+    split_special_tokens: bool  # a setting that the definition leaves out
+
+
+class _Engines:
+    """One definition, loaded into `tokenizers`, and into fastokens if the guards allow."""
+
+    def __init__(self, source: bytes, definition: dict[str, Any], options: _Options) -> None:
+        if definition.get("model", {}).get("dropout"):
+            # In the definition itself, since tokenizers 1.x does not load one with dropout.
+            definition["model"]["dropout"] = None
+            source = json.dumps(definition).encode()
+        may_be_fast = options.fast and not options.split_special_tokens
+        admitted = admit(definition, is_line_0()) if may_be_fast else None
+        # fastokens takes longer to load than all the rest, and does so without the GIL.
+        with serial_batches(), ThreadPoolExecutor(1) as thread:
+            loading = admitted and thread.submit(load_fastokens, source, definition, admitted)
+            self.reference = load_reference(source, options.split_special_tokens)
+            self.digest = hashlib.sha256(self.reference.editable.to_str().encode()).hexdigest()
+            self.largest_id = max(self.reference.encoder.get_vocab().values(), default=0)
+            fast = loading.result() if loading else None
+            added = [token["content"] for token in definition.get("added_tokens", [])]
+            passes = fast and guards.passes_probe(fast, self.reference, added)
+        self.fast: Fastokens | None = fast if passes else None
+        steps = components(definition.get("pre_tokenizer"))
+        normalizers = {step.get("type") for step in components(definition.get("normalizer"))}
+        is_byte_level = any(step.get("type") == "ByteLevel" for step in steps)
+        self._spells_texts = is_byte_level and normalizers <= {"NFC"}
+
+    @functools.cached_property
+    def token_sizes(self) -> Int64Array | None:
+        """The bytes of text that each id stands for, if the tokens are made of bytes."""
+        if not self._spells_texts:
+            return None
+        sizes = np.ones(self.largest_id + 1, np.int64)
+        vocabulary = self.reference.encoder.get_vocab()
+        # Such a vocabulary writes each byte as one character, except in the added tokens.
+        sizes[list(vocabulary.values())] = list(map(len, vocabulary))
+        for number, token in self.reference.added_tokens.items():
+            sizes[number] = len(token.content.encode())
+        return sizes
+
+
+class HuggingFaceTokenizer(Tokenizer):
+    """Threads share the loaded tokenizer. Other processes read it from a file, once each."""
+
+    largest_id: int
+
+    def __init__(self, origin: Origin, add_special_tokens: bool, fast: bool) -> None:
+        check_installed()
+        self.origin, self.name, self._add_special_tokens = origin, origin.name, add_special_tokens
+        given = getattr(origin.loaded, "backend_tokenizer", origin.loaded)
+        self._options = _Options(fast, getattr(given, "encode_special_tokens", False))
+        # A copy, since the user's own keeps its truncation and padding.
+        self._source = origin.file.read_bytes() if origin.file else given.to_str().encode()
+        try:
+            definition = json.loads(self._source)
+            engines = _Engines(self._source, definition, self._options)
+        except Exception as error:  # tokenizers raises nothing narrower
+            reason = str(error).strip().partition("\n")[0]
+            raise ValueError(
+                f"the tokenizer {self.name!r} is not a tokenizer.json that the installed "
+                f"tokenizers can read ({reason})"
+            ) from error
+        self._loaded: _Engines | None = engines
+        self._options = self._options._replace(fast=engines.fast is not None)
+        self._digest, self.engine = engines.digest, (engines.fast or engines.reference).name
+        self._own_markers = _find_markers(engines.reference)
+        self.markers = self._own_markers if add_special_tokens else Markers()
+        # The ids that a post-processor adds need not be in the vocabulary.
+        self._marker_ids = self._own_markers.before + self._own_markers.after
+        self.largest_id = max((engines.largest_id, *self._marker_ids))
+        self._dtype = smallest_dtype(0, self.largest_id)
+        self._normalizes = bool(components(definition.get("normalizer")))
+        self.warnings = list(origin_warnings(origin, definition))
+
+    def __getstate__(self) -> dict[str, Any]:
+        origin = self.origin._replace(loaded=None)
+        return {**vars(self), "_loaded": None, "_source": b"", "origin": origin}
+
+    @property
+    def _engines(self) -> _Engines:
+        return self._loaded or _load_shared(self._path, self._options)
+
+    def encode(self, texts: Any) -> Ragged:
+        return self._encode(texts, self._add_special_tokens)
+
+    def encode_plain(self, texts: Any) -> Ragged:
+        return self._encode(texts, add_special_tokens=False)
+
+    def _encode(self, texts: Any, add_special_tokens: bool) -> Ragged:
+        fast, reference, strings = self._engines.fast, self._engines.reference, texts.to_pylist()
+        with self._naming_failures():
+            if fast is None:
+                ids = reference.encode(strings, add_special_tokens)
+            else:
+                ids = fast.encode_with(reference, texts, strings, add_special_tokens)
+                guards.check_sample(fast, reference, texts, strings, ids, add_special_tokens)
+        return Ragged(ids.values.astype(self._dtype), ids.offsets)
+
+    @contextlib.contextmanager
+    def _naming_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except (guards.WrongIds, MemoryError):
+            raise
+        except Exception as error:  # tokenizers raises nothing narrower
+            raise ValueError(f"the tokenizer {self.name} failed: {error}") from error
+
+    def locate(self, texts: Any, spans: Spans) -> Tokenized:
+        ids, sizes = self.encode_plain(texts), self._engines.token_sizes
+        if sizes is None:
+            return Tokenized(ids, self._locate_slowly(texts, ids, spans))
+        bounds = np.zeros(len(ids.values) + 1, np.int64)
+        np.cumsum(sizes[ids.values], out=bounds[1:])
+        # The tokens do not spell a text in which something was added, dropped or replaced.
+        changed = np.diff(bounds[ids.offsets]) != utf8_rows(texts).lengths
+        if self._normalizes:
+            changed |= not_in_nfc(texts.to_pylist())
+        slow = changed[spans.rows]
+        starts, stops = np.empty_like(spans.starts), np.empty_like(spans.stops)
+        _, starts[~slow], stops[~slow] = locate_by_sizes(ids, bounds, spans.where(~slow))
+        if slow.any():
+            _, starts[slow], stops[slow] = self._locate_slowly(texts, ids, spans.where(slow))
+        return Tokenized(ids, Spans(spans.rows, starts, stops))
+
+    def _locate_slowly(self, texts: Any, ids: Ragged, spans: Spans) -> Spans:
+        if offsets_of := self._engines.reference.offsets_of:
+            return locate_by_offsets(offsets_of, texts, spans)
+        return locate_by_beginnings(self.encode_plain, texts, ids, spans)
+
+    def decode(self, ids: list[int]) -> str:
+        """The text of these ids, special tokens included."""
+        return str(self._engines.reference.encoder.decode(ids, skip_special_tokens=False))
+
+    def token_id(self, token: str) -> int | None:
+        found: int | None = self._engines.reference.encoder.token_to_id(token)
+        if found is not None:
+            return found
+        # A vocabulary may spell a text in its own way, as GPT-2's does a line end.
+        found = super().token_id(token)
+        return found if found is not None and self.decode([found]) == token else None
+
+    def lacks(self, token_id: int) -> bool:
+        if token_id > self.largest_id:
+            return True
+        encoder = self._engines.reference.encoder
+        return token_id not in self._marker_ids and encoder.id_to_token(token_id) is None
+
+    def own_eos(self) -> int:
+        for token in self._declared_eos():
+            found = self.token_id(token) if isinstance(token, str) else token
+            if isinstance(found, int) and not self.lacks(found):
+                return found
+        added = self._engines.reference.added_tokens
+        choices = ", ".join(repr(added[number].content) for number in sorted(added)[:8])
+        raise ValueError(
+            f"eos is True, but the tokenizer {self.name!r} does not say which token ends a text; "
+            "pass that token's text or id"
+            + f" (its added tokens include {choices})"
+            * bool(choices)
+        )
+
+    def _declared_eos(self) -> Iterator[Any]:
+        """The end token's text or id, or None, from each place that may name it, the best first."""
+        yield token_text(getattr(self.origin.loaded, "eos_token", None))
+        for name in (CONFIG, SPECIAL_TOKENS):
+            yield token_text(self.origin.read_settings(name).get("eos_token"))
+        yield from self._own_markers.after[-1:]
+        yield self.origin.read_settings("config.json").get("eos_token_id")
+
+    def fingerprint(self, sample: list[Any]) -> str:
+        return self._digest + " split" * self._options.split_special_tokens
+
+    def share(self, folder: Path) -> None:
+        self._path = folder / f"tokenizer-{self._digest[:16]}.json"
+        write_whole(self._path, self._source, folder)
+
+
+@functools.lru_cache(maxsize=1)
+def _load_shared(path: Path, options: _Options) -> _Engines:
+    check_installed()
+    keep_batches_serial()
+    source = path.read_bytes()
+    return _Engines(source, json.loads(source), options)
+
+
+def _find_markers(reference: Reference) -> Markers:
+    """An empty text gives all the markers, and any other shows which of them come first."""
+    markers = reference.encode([""], True).values.tolist()
+    plain, marked = [], markers
+    with contextlib.suppress(Exception):  # a vocabulary with no unknown token may lack this word
+        plain, marked = (reference.encode(["a"], add).values.tolist() for add in (False, True))
+    fits = (n for n in range(len(markers)) if markers[:n] + plain + markers[n:] == marked)
+    count = next(fits, len(markers))
+    return Markers(tuple(markers[:count]), tuple(markers[count:]))

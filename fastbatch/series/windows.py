@@ -1,0 +1,484 @@
+"""Sliding windows over many series."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+import numpy as np
+
+from fastbatch._core import runs as kernels
+from fastbatch.arrays.arguments import (
+    as_flag,
+    as_int,
+    as_integers,
+    as_position,
+    check_choice,
+)
+from fastbatch.arrays.plan.lazy import group_lazily
+from fastbatch.arrays.plan.sharding import TAILS, Tail
+from fastbatch.arrays.ragged import Ragged
+from fastbatch.arrays.ragged.views import as_choice
+from fastbatch.arrays.types import DTypeLike, Int64Array, Integers
+from fastbatch.series.categories import as_categories
+from fastbatch.series.draws import draw_by_weight, run_weights
+from fastbatch.series.gather import Gather
+from fastbatch.series.geometry import Geometry
+from fastbatch.series.layout import Layout
+from fastbatch.series.origins import backtests, last_windows
+from fastbatch.series.source import Source
+from fastbatch.series.splits import split_layout
+
+if TYPE_CHECKING:
+    from fastbatch.loading import Loader
+
+
+def window_starts(
+    lengths: Integers, size: int, *, stride: int = 1, dilation: int = 1
+) -> Int64Array:
+    """The first step of each window, counted through series of `lengths` laid end to end.
+
+    No window crosses from one series into the next.
+
+    >>> window_starts([4, 2, 5], 3).tolist()
+    [0, 1, 6, 7, 8]
+    """
+    geometry = Geometry.checked(size, stride, dilation)
+    return kernels.window_starts(as_integers(lengths, "lengths"), geometry.span, geometry.stride)
+
+
+class Windows:
+    """Every window of `size` steps in some series, copied only when it is asked for.
+
+    `series` is a list of series, a `Ragged`, or one array for a single series; `targets`, `valid`
+    and `times` are alike, with one entry for each step. Arrays are borrowed. A window never
+    crosses from one series into the next, and a series too short for one gives none.
+
+    The window at `s` is steps `s, s + dilation, ...`, and `s` runs `0, stride, ...` in each series.
+    Its target is `horizon` consecutive steps of `targets`, from `lead` steps after its last: 0
+    labels that step, 1 forecasts the next. A window is left out if, up to its target's last step,
+    it passes a step where `valid` is false, or an interval between `times` longer than `step`.
+
+    With `future`, `static`, `min_size` or `missing="mask"`, a batch is a dict of `x`, `y`,
+    `future`, `static`, and the bools `x_mask` and `y_mask`, each where it applies.
+
+    Args:
+        lead: May be negative, back to the window's first step.
+        horizon: None gives one step without the horizon axis, as a dense layer predicts it.
+        step: A number or a duration, or a frequency as pandas writes it, such as "1h", "B" or "MS".
+            A frequency, or `missing="mask"`, lays times on a grid, whose gaps count as steps.
+        future: Series that are known ahead, read over the target's steps. They may run past the
+            end, for `last`.
+        static: One entry for each series. Text becomes codes.
+        labels: The same, in place of `targets`.
+        min_size: Lets a window begin before its series, if this many of its steps are in it.
+        missing: "mask" keeps windows with bad steps, NaN or gaps, unless no input, or no target,
+            is real.
+        fill: What stands where a mask is false: one value, or a dict by the name in a batch.
+        align: "end" counts `stride` back from the window that ends each series.
+        dtype: That of `x`, and of covariates that are floats. Each batch is converted.
+        target_dtype: That of `y`.
+        categories: Those of the windows that a model was trained on, so that text keeps its codes.
+
+    >>> w = Windows([[1, 2, 3], [10, 20]], 2)
+    >>> w.take([0, 1, 2]).tolist()
+    [[1, 2], [2, 3], [10, 20]]
+    >>> values = np.arange(7)
+    >>> x, y = Windows(values, 2, targets=values, lead=1, horizon=2)[-1]
+    >>> x.tolist(), y.tolist()
+    ([3, 4], [5, 6])
+    >>> window = Windows([1.0, np.nan, 3.0], 3, missing="mask")[0]
+    >>> window["x"].tolist(), window["x_mask"].tolist()
+    ([1.0, 0.0, 3.0], [True, False, True])
+    """
+
+    _layout: Layout
+    _gather: Gather
+
+    def __init__(
+        self,
+        series: Any,
+        size: int,
+        *,
+        targets: Any = None,
+        lead: int = 0,
+        horizon: int | None = 1,
+        stride: int = 1,
+        dilation: int = 1,
+        valid: Any = None,
+        times: Any = None,
+        step: Any = None,
+        future: Any = None,
+        static: Any = None,
+        labels: Any = None,
+        min_size: int | None = None,
+        missing: Literal["drop", "mask"] = "drop",
+        fill: Any = 0,
+        align: Literal["start", "end"] = "start",
+        dtype: DTypeLike | None = None,
+        target_dtype: DTypeLike | None = None,
+        categories: Any = None,
+    ) -> None:
+        geometry = Geometry.checked(size, stride, dilation, lead, horizon, min_size, align)
+        source = Source.checked(
+            series,
+            targets=targets,
+            labels=labels,
+            future=future,
+            static=static,
+            valid=valid,
+            times=times,
+            step=step,
+            missing=missing,
+            fill=fill,
+            categories=as_categories(categories),
+            dtype=dtype,
+            target_dtype=target_dtype,
+        )
+        self.__setstate__({"_layout": Layout.whole(geometry, source)})
+        self._warn_of_surprises(categories)
+
+    @staticmethod
+    def _of(attributes: dict[str, Any]) -> Windows:
+        """The constructor without its checks. `_layout` is the one attribute that it needs."""
+        windows = object.__new__(Windows)
+        windows.__setstate__(attributes)
+        return windows
+
+    def _with(self, layout: Layout) -> Windows:
+        return Windows._of(vars(self) | {"_layout": layout})
+
+    def _warn_of_surprises(self, given_categories: Any) -> None:
+        if given_categories and (new := [n for n in self.categories if n not in given_categories]):
+            warnings.warn(
+                f"categories has no entry for {new[0]!r}, so its codes follow this data alone",
+                stacklevel=3,
+            )
+        if not len(self):
+            warnings.warn(f"there are no windows: {self._layout.why_no_window()}", stacklevel=3)
+
+    @staticmethod
+    def from_table(
+        table: Any,
+        size: int,
+        *,
+        by: Any,
+        features: Any,
+        targets: Any = None,
+        time: Any = None,
+        step: Any = None,
+        valid: Any = None,
+        lead: int = 0,
+        horizon: int | None = 1,
+        stride: int = 1,
+        dilation: int = 1,
+        dtype: DTypeLike | None = None,
+        target_dtype: DTypeLike | None = None,
+        future: Any = None,
+        static: Any = None,
+        labels: Any = None,
+        min_size: int | None = None,
+        missing: Literal["drop", "mask"] = "drop",
+        fill: Any = 0,
+        align: Literal["start", "end"] = "start",
+        categories: Any = None,
+    ) -> Windows:
+        """The windows of a copy of a long table: pandas, Polars, Arrow or a dict of columns.
+
+        `by` names the column or columns that tell series apart (None for a single series), which
+        are numbered in their sorted order: see `names`. Rows are sorted by `time`, or without it
+        keep their order. `features` and `targets` are lists of columns, or one name for steps
+        without a feature axis; they take `dtype` and `target_dtype`, else their columns' common
+        dtype. `valid` names a column of bools. Needs pyarrow, from the `[corpus]` extra.
+
+        A missing feature marks its step as not valid, and a missing target leaves out the windows
+        that read it, with a warning that counts them; `missing="mask"` masks them instead.
+
+        `future`, `static` and `labels` name columns too, in which text becomes codes. With
+        `future`, the rows at the end of a series whose other features and targets are all null
+        only supply it. The other options are the constructor's.
+
+        >>> table = {"id": ["b", "a", "a", "b"], "day": [2, 2, 1, 1], "sold": [4, 2, 1, 3]}
+        >>> w = Windows.from_table(table, 2, by="id", time="day", features="sold")
+        >>> w.names, w.take([0, 1]).tolist()
+        (['a', 'b'], [[1, 2], [3, 4]])
+        """
+        from fastbatch.series.tables.reading import read_layout
+
+        geometry = Geometry.checked(size, stride, dilation, lead, horizon, min_size, align)
+        layout = read_layout(
+            table,
+            geometry,
+            by=by,
+            features=features,
+            targets=targets,
+            labels=labels,
+            future=future,
+            static=static,
+            valid=valid,
+            time=time,
+            step=step,
+            missing=missing,
+            fill=fill,
+            categories=as_categories(categories),
+            dtype=dtype,
+            target_dtype=target_dtype,
+        )
+        windows = Windows._of({"_layout": layout})
+        windows._warn_of_surprises(categories)
+        return windows
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k not in ("_gather", "_table", "_take")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._gather = Gather(self._layout, self._layout.parts)
+        self._table, self._take = self._gather.table, self._gather.take
+
+    def __repr__(self) -> str:
+        layout, shapes = self._layout, self._gather.shapes
+        shown = " -> ".join(str(shapes[name]) for name in ("x", "y") if name in shapes)
+        shown += "".join(f", {n} {shapes[n]}" for n in ("future", "static") if n in shapes)
+        notes = f", {short:,} too short" if (short := layout.count_too_short()) else ""
+        notes += f", {invalid:,} steps not valid" if (invalid := self.invalid_steps) else ""
+        notes += ", masked" if "x_mask" in shapes else ""
+        return f"Windows({len(self):,} of {shown} from {layout.has_series.sum():,} series{notes})"
+
+    @property
+    def series(self) -> Ragged:
+        """The whole series that the windows are cut from, even in a part from `split`."""
+        return self._layout.source.parts["x"].rows
+
+    @property
+    def targets(self) -> Ragged | None:
+        """The targets of every step of `series`, or None."""
+        part = self._layout.parts.get("y")
+        return None if part is None or part.is_per_series else part.rows
+
+    @property
+    def times(self) -> Ragged | None:
+        """The times of every step of `series`, then any that `future` adds; or None."""
+        return self._layout.source.timeline.times
+
+    @property
+    def names(self) -> list[Any] | None:
+        """Each series' value of `by`, for windows from a table; else None."""
+        return self._layout.source.names
+
+    @property
+    def categories(self) -> dict[Any, list[Any]]:
+        """The text that each code stands for: by column, or else under "static" and "labels".
+
+        >>> w = Windows([[1], [2]], 1, labels=["walk", "run"])
+        >>> w.take([0, 1])[1].tolist(), w.categories
+        ([1, 0], {'labels': ['run', 'walk']})
+        """
+        return self._layout.source.categories
+
+    @property
+    def shapes(self) -> Any:
+        """The shape of one window, then that of its target if any; a dict where a batch is one."""
+        shapes = self._gather.shapes
+        return dict(shapes) if self._gather.is_named else tuple(shapes.values())
+
+    @property
+    def invalid_steps(self) -> int:
+        """How many steps are marked as not valid, or have a missing value in their table.
+
+        With `missing="mask"`, a step with any real feature does not count.
+        """
+        return self._layout.count_invalid()
+
+    @property
+    def covered(self) -> Ragged:
+        """A copy of the features of the steps that these windows touch: fit a scaler on it.
+
+        It has a row for each series, with each valid step once, from a window's first to its
+        target's last. NaN is kept.
+
+        >>> Windows(np.arange(10), 3).split(0.6, 0.4)[0].covered.tolist()
+        [[0, 1, 2, 3, 4, 5]]
+        """
+        return self._layout.covered()
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __getitem__(self, window: int | np.integer[Any]) -> Any:
+        """A copy of one window: what `take` gives, without the batch axis."""
+        batch = self._take((as_position(window, len(self._table), "window"),))
+        if type(batch) is tuple:
+            return tuple([part[0] for part in batch])
+        return {name: part[0] for name, part in batch.items()} if type(batch) is dict else batch[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def take(self, indices: Integers, out: Any = None) -> Any:
+        """Windows `indices`: `x` of shape `(batch, size, *features)`, `(x, y)`, or a dict.
+
+        `y` has shape `(batch, horizon, *labels)`. `out` is what would be returned, to be filled
+        instead: C-contiguous, and of exactly that shape and dtype.
+        """
+        return self._take(indices, out)
+
+    @overload
+    def locate(self, i: int | np.integer[Any]) -> tuple[int, int]: ...
+    @overload
+    def locate(self, i: Integers) -> tuple[Int64Array, Int64Array]: ...
+    def locate(self, i: Any) -> tuple[Any, Any]:
+        """The series of window `i` and its first step there; for many windows, two arrays.
+
+        On a grid, steps count the gaps too. With `min_size`, a first step may be negative.
+
+        >>> Windows([[1, 2, 3], [10, 20, 30]], 2).locate(3)
+        (1, 1)
+        """
+        if np.iterable(i):
+            return self._table.locate(i)
+        series, steps = self._table.locate((as_position(i, len(self), "window"),))
+        return int(series[0]), int(steps[0])
+
+    def batches(
+        self, batch_size: int, *, drop_last: bool = False, seed: int | None = None, epoch: int = 0
+    ) -> Iterator[Any]:
+        """Every window once, as `take` gives them; with `seed`, in `LazyPermutation`'s order.
+
+        >>> [x.tolist() for x in Windows([1, 2, 3, 4], 2).batches(2)]
+        [[[1, 2], [2, 3]], [[3, 4]]]
+        """
+        plan = group_lazily(len(self), batch_size, drop_last=drop_last, seed=seed, epoch=epoch)
+        return map(self._take, plan)
+
+    def loader(
+        self,
+        batch_size: int,
+        *,
+        weights: Any = None,
+        num_batches: int | None = None,
+        seed: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        tail: Tail = "split",
+        num_workers: int = 0,
+    ) -> Loader[Any]:
+        """A `Loader` of what `take` gives, with epochs, ranks and `state_dict`.
+
+        An epoch has every window once. With `weights` it is instead `num_batches` full batches on
+        each rank, by default about as many windows as there are. Each is drawn by `seed` (None
+        counts as 0): a series by its weight, then any of its windows. `weights` is "series" for
+        equal ones, a list with one for each series, or a dict or pandas Series by their `names`.
+        The other options are `BatchSampler`'s and `Loader`'s.
+
+        >>> [x.tolist() for x in Windows([1, 2, 3, 4], 2).loader(2)]
+        [[[1, 2], [2, 3]], [[3, 4]]]
+        """
+        from fastbatch.loading import BatchSampler, Loader
+
+        check_choice(tail, "tail", TAILS)
+        planner: Any = group_lazily
+        options: dict[str, Any] = {"batch_size": as_int(batch_size, "batch_size", 1)}
+        if weights is not None:
+            planner, is_endless = draw_by_weight, num_batches is not None
+            tail = "drop" if is_endless else "repeat"  # neither splits a batch
+            options["weights"] = run_weights(self._layout, weights)
+            options |= {"counts": self._layout.counts, "is_endless": is_endless}
+        options |= {"seed": seed, "rank": rank, "world_size": world_size}
+        sampler = BatchSampler(planner, len(self), tail=tail, num_batches=num_batches, **options)
+        return Loader(self.take, sampler, num_workers=num_workers)
+
+    def select(self, indices: Integers | slice) -> Windows:
+        """Windows `indices`, in that order: integers, a range, a slice or a mask of bools.
+
+        No series is copied. Consecutive windows cost the memory of one.
+
+        >>> Windows([1, 2, 3, 4], 2).select([-1, 0]).take([0, 1]).tolist()
+        [[3, 4], [1, 2]]
+        """
+        chosen: Any = as_choice(indices, len(self))
+        if isinstance(chosen, slice):
+            chosen = range(len(self))[chosen]
+            if chosen.step == 1:
+                return self._with(self._layout.sliced(chosen.start, chosen.stop))
+        return self._with(self._layout.listing(*self._table.locate(chosen)))
+
+    def last(self, *, skip: bool = False) -> Windows:
+        """Each series' final `size` steps, with no target: the windows to predict from.
+
+        A series that cannot give them, or whose `future` ends too soon, is named in an error. With
+        `skip` it is named in a warning, and left out.
+
+        >>> Windows([[1, 2, 3], [10, 20]], 2).last().take([0, 1]).tolist()
+        [[2, 3], [10, 20]]
+        """
+        return self._with(last_windows(self._layout, as_flag(skip, "skip")))
+
+    def split(
+        self,
+        *fractions: float,
+        by: Literal["time", "series"] = "time",
+        at: Any = None,
+        seed: int | None = None,
+        context: bool = False,
+        last: int | None = None,
+    ) -> tuple[Windows, ...]:
+        """Parts whose windows, targets included, share no step: those across a cut are left out.
+
+        `fractions` sum to 1 and cut each series' own steps. `at`, a time or a rising list of them,
+        instead starts a new part at the same `times` in all series, and is in their zone unless it
+        has its own. `last` holds out that many steps at the end of each series. With `by="series"`
+        the fractions deal out the series that have windows: in order, or shuffled by `seed`.
+
+        With `context`, only the targets share no step: a later part reads its inputs from before
+        the cut.
+
+        >>> train, test = Windows(np.arange(10), 3).split(0.7, 0.3)
+        >>> train[-1].tolist(), test[0].tolist()
+        ([4, 5, 6], [7, 8, 9])
+        """
+        parts = split_layout(
+            self._layout, fractions, by, at, last, seed, as_flag(context, "context")
+        )
+        return tuple(map(self._with, parts))
+
+    def backtest(
+        self, folds: int, *, every: int | None = None, skip: bool = False
+    ) -> Iterator[tuple[Windows, Windows]]:
+        """Yields `(train, test)` for `folds` origins, the earliest first.
+
+        The origins are `every` steps apart, by default the horizon, and the last test ends with
+        the series. `test` has one window for each series, and `train` all the windows that end
+        before its targets and no later than its inputs. `skip` is as in `last`.
+
+        >>> values = np.arange(8)
+        >>> w = Windows(values, 2, targets=values, lead=1, horizon=2)
+        >>> [(train[-1][1].tolist(), test[0][1].tolist()) for train, test in w.backtest(2)]
+        [([2, 3], [4, 5]), ([4, 5], [6, 7])]
+        """
+        layout = self._layout
+        tests = backtests(layout, folds, every, as_flag(skip, "skip"))
+        return (
+            (self._with(layout.between(layout.start, test.start, False)), self._with(test))
+            for test in tests
+        )
+
+    def to_table(self, predictions: Any, indices: Integers | slice | None = None) -> Any:
+        """An Arrow table of `predictions`, with a row for each window and step ahead.
+
+        `predictions` has the shape of `y` for all windows in order, or for `indices`. The columns
+        are those of `by` (without a table, `series`); `origin`, the time of the window's last
+        step; the time of the target, under the time column's name; `ahead`, the steps between the
+        two; `prediction`; and `actual`, which is null where it is masked or not yet known. Several
+        values for a step come as a list. A name that the table already uses gets the prefix
+        `forecast_`. Needs pyarrow, from the `[corpus]` extra.
+
+        >>> w = Windows([5, 6, 7], 2, targets=[5, 6, 7], lead=1, horizon=None)
+        >>> w.to_table([7.5]).to_pylist()
+        [{'series': 0, 'origin': 1, 'step': 2, 'ahead': 1, 'prediction': 7.5, 'actual': 7}]
+        """
+        from fastbatch.series.tables.predictions import prediction_table
+
+        chosen = self if indices is None else self.select(indices)
+        return prediction_table(chosen._layout, predictions)

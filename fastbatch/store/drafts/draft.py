@@ -1,0 +1,269 @@
+"""A corpus under construction, and the step that makes it appear.
+
+Shards go straight to their final names, which depend on their content, so they never disturb an
+older corpus in the folder. Nothing refers to them until one rename puts the manifest in place.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from fastbatch.arrays.arguments import as_flag
+from fastbatch.arrays.threads import get_num_threads
+from fastbatch.store.drafts.locking import locked
+from fastbatch.store.drafts.shards import FINISHED, FinishedShard, Workspace
+from fastbatch.store.drafts.widening import common_columns, widen
+from fastbatch.store.formats import npy
+from fastbatch.store.formats.dtypes import as_column_dtype
+from fastbatch.store.formats.history import History, encode_history, history_name
+from fastbatch.store.formats.lines import LinesWriter
+from fastbatch.store.formats.manifest import (
+    DEFAULT_COLUMN,
+    FILE_NAME,
+    MANIFEST,
+    SHARDS,
+    UNFINISHED,
+    Manifest,
+    StoredFile,
+    decode_manifest,
+    encode_manifest,
+    read_manifest,
+)
+from fastbatch.system.files import PathLike, as_path, sync_file, sync_folder, write_whole
+from fastbatch.system.mounts import check_writable
+from fastbatch.system.notices import notify
+from fastbatch.system.stamped import checksum_of
+
+_JOB = "job.json"  # what the shards of a scratch folder depend on; without it they are not kept
+_BASE = "corpus to append to"  # a key of the job
+# A file system commits its journal once for all the files that wait for it together.
+_SYNCS_AT_ONCE = 16
+_PUBLISHED = "published"  # a copy of the manifest, made just before the real one
+
+
+class Draft(contextlib.AbstractContextManager["Draft"]):
+    """Locks the folder `path` for writing, until `close` or the end of the `with` block.
+
+    `dtypes` gives each column's dtype, or None for the smallest that holds its ids. `job` is a
+    JSON dict of all that the shards depend on: finished shards are kept for a later draft with an
+    equal one, and another is refused unless `overwrite`. Without a `job`, nothing is kept.
+    `base` is the manifest of the corpus in `path`, if the new rows are to follow its own.
+
+    Attributes:
+        workspace: What a task needs to write a shard.
+        complete: Whether this job was killed after it had published, so nothing is left to do.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        dtypes: Mapping[str, Any],
+        *,
+        holds: Mapping[str, str] | None = None,
+        job: Mapping[str, Any] | None = None,
+        base: Manifest | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        self.path, overwrite = as_path(path, "path"), as_flag(overwrite, "overwrite")
+        if not dtypes:
+            raise ValueError("a corpus needs at least one column")
+        if not all(isinstance(name, str) for name in dtypes):
+            raise TypeError(f"the names of columns must be strings, not {list(dtypes)}")
+        checked = {name: as_column_dtype(dtype, name) for name, dtype in dtypes.items()}
+        if self.path.exists() and not self.path.is_dir():
+            raise NotADirectoryError(f"{self.path} is a file, and a corpus is a folder")
+        for folder in (self.path / SHARDS, self.path / UNFINISHED):
+            if folder.is_symlink():
+                raise npy.link_error(folder)
+
+        columns = [(name, str(dtype)) for name, dtype in checked.items()]
+        if base is not None and job is not None:
+            job = {**job, _BASE: base.checksum}
+        self._base = base
+        self._job = None if job is None else json.loads(json.dumps({**job, "dtypes": columns}))
+        scratch = self.path / UNFINISHED / checksum_of(self._job)[:16]
+        self.workspace = Workspace(self.path / SHARDS, scratch, checked, dict(holds or {}))
+        with contextlib.ExitStack() as stack:
+            if not self.path.exists():
+                stack.callback(_remove_if_empty, self.path)
+            stack.enter_context(locked(scratch.parent))
+            self._begin(overwrite)
+            stack.callback(self._clear_if_no_work)
+            self._on_close = stack.pop_all()
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def publish(
+        self,
+        names: Sequence[str],
+        *,
+        options: Mapping[str, Any] | None = None,
+        skipped: Iterable[Mapping[str, Any]] = (),
+        left_out: int = 0,
+        history: History | None = None,
+    ) -> None:
+        """Makes the shards `names`, in that order, the corpus, and removes what it replaces."""
+        workspace, base, parts = self.workspace, self._base, list(map(self._finished, names))
+        columns = common_columns(workspace, parts, base if base and base.shards else None)
+        shards = [widen(workspace, s, base.columns, columns) for s in base.shards] if base else []
+        shards += [widen(workspace, p.shard, p.columns, columns) for p in parts if p.shard.rows]
+        listed = self._store_skipped(skipped)
+        data = encode_manifest(
+            Manifest(columns, tuple(shards), {**(options or {})}, listed, left_out)
+        )
+        if history is not None:
+            self.store_history(history, decode_manifest(data))
+        files = [workspace.shards / f.file for p in parts for f in p.shard.values + p.shard.offsets]
+        with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:
+            list(threads.map(sync_file, files))
+        sync_folder(self.workspace.shards)
+        write_whole(self.workspace.scratch / _PUBLISHED, data, self.workspace.scratch)
+        write_whole(self.path / MANIFEST, data, self.workspace.scratch)
+        sync_folder(self.path)
+        self._clear()
+
+    def store_history(self, history: History, manifest: Manifest) -> None:
+        path = self.workspace.shards / history_name(manifest.checksum)
+        write_whole(path, encode_history(history), self.workspace.scratch)
+
+    def discard(self) -> None:
+        """Removes the finished shards too."""
+        self._clear()
+
+    @staticmethod
+    def tidy(path: Path) -> None:
+        """Removes what a writer left beside a whole corpus, if it was killed after publishing."""
+        if (path / UNFINISHED).exists():
+            with contextlib.suppress(FileExistsError):
+                Draft(path, {DEFAULT_COLUMN: None}).close()
+
+    def close(self) -> None:
+        """Unlocks the folder. A job's finished shards stay, for the next draft."""
+        self._on_close.close()
+
+    def _clear_if_no_work(self) -> None:
+        if self.workspace.scratch.exists() and not _has_work(self.workspace.scratch):
+            self._clear()
+
+    def _begin(self, overwrite: bool) -> None:
+        scratch, manifest = self.workspace.scratch, self.path / MANIFEST
+        self.complete = False
+        for folder in self._scratch_folders():
+            with contextlib.suppress(FileNotFoundError):
+                if (folder / _PUBLISHED).read_bytes() == manifest.read_bytes():
+                    self.complete = folder == scratch and self._job is not None
+                    self._clear()
+        if self.complete:
+            return
+        resumable = [folder for folder in self._scratch_folders() if _has_work(folder)]
+        if self._scratch_folders() and not resumable:
+            self._clear()
+        if self._base is not None:
+            if read_manifest(self.path).checksum != self._base.checksum:
+                raise BlockingIOError(f"another writer has just changed {self.path}; try again")
+        elif os.path.lexists(manifest) and not overwrite:
+            raise FileExistsError(
+                f"{self.path} already holds a corpus; choose another folder, or pass "
+                "overwrite=True (--overwrite) to replace it"
+            )
+        if resumable and scratch not in resumable:
+            if not overwrite:
+                self._check_dispensable(resumable[0])
+            self._clear()
+        try:
+            self.workspace.shards.mkdir(exist_ok=True)
+            scratch.mkdir(exist_ok=True)
+            for leftover in scratch.glob(".*.tmp"):
+                leftover.unlink(missing_ok=True)
+            check_writable(scratch, self.path)
+            if self._job is not None:
+                write_whole(scratch / _JOB, json.dumps(self._job).encode(), scratch)
+            names = [path.stem for path in scratch.glob(f"*{FINISHED}")]
+            with ThreadPoolExecutor(get_num_threads()) as threads:
+                list(threads.map(self.workspace.forget_if_damaged, names))
+        except BaseException:
+            if not _has_work(scratch):
+                self._clear()
+            raise
+
+    def _check_dispensable(self, folder: Path) -> None:
+        """Refuses to drop another job's unfinished work, unless one append follows another.
+
+        `overwrite` cannot be the way out of an append, since it would replace the old rows too.
+        """
+        before, changes = {}, "other inputs or options"
+        with contextlib.suppress(ValueError, TypeError):
+            before, now = dict(json.loads((folder / _JOB).read_bytes())), self._job
+            if now is not None:
+                keys = [key for key in {**before, **now} if before.get(key) != now.get(key)]
+                changes = f"other {', '.join(keys)}"
+        if self._base is not None and _BASE in before:
+            notify(f"dropped the unfinished append in {self.path}, which had {changes}")
+            return
+        afresh = "pass overwrite=True (--overwrite)"
+        if self._base is not None:
+            afresh = f"remove {folder.parent}"
+        raise ValueError(
+            f"{self.path} holds unfinished work with {changes}; run it again as it was, or "
+            f"{afresh} to start afresh"
+        )
+
+    def _scratch_folders(self) -> list[Path]:
+        return sorted(path for path in self.workspace.scratch.parent.iterdir() if path.is_dir())
+
+    def _clear(self) -> None:
+        """Removes all unfinished work, and every shard that the manifest does not name."""
+        for folder in self._scratch_folders():
+            # First, so that a killed attempt's workers can move no more files among the shards.
+            for leftover in folder.glob(".*.tmp"):
+                leftover.unlink(missing_ok=True)
+        # An unreadable manifest may yet be mended, so its shards stay.
+        with contextlib.suppress(ValueError, FileNotFoundError):
+            published = os.path.lexists(self.path / MANIFEST)
+            kept = set()
+            if published:
+                manifest = read_manifest(self.path)
+                kept = {*manifest.file_names(), history_name(manifest.checksum)}
+            for name in os.listdir(self.workspace.shards):
+                if name not in kept and FILE_NAME.fullmatch(name):
+                    (self.workspace.shards / name).unlink(missing_ok=True)
+            if not published:
+                _remove_if_empty(self.workspace.shards)
+        for folder in self._scratch_folders():
+            (folder / _JOB).unlink(missing_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _finished(self, name: str) -> FinishedShard:
+        part = self.workspace.finished(name)
+        if part is None:
+            raise FileNotFoundError(
+                f"shard {name} of {self.path} is missing or cut short; run the job again"
+            )
+        for column, values, offsets in zip(part.columns, part.shard.values, part.shard.offsets):
+            npy.map_array(self.workspace.shards, values, column.dtype, column.step_shape)
+            npy.map_array(self.workspace.shards, offsets, npy.OFFSETS)
+        return part
+
+    def _store_skipped(self, skipped: Iterable[Mapping[str, Any]]) -> StoredFile | None:
+        lines = LinesWriter(self.workspace.scratch)
+        try:
+            for record in skipped:
+                lines.append(dict(record))
+            return lines.commit(self.workspace.shards, "skipped")
+        finally:
+            lines.discard()
+
+
+def _has_work(scratch: Path) -> bool:
+    return (scratch / _JOB).exists() and any(scratch.glob(f"*{FINISHED}"))
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()

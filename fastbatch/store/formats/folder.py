@@ -1,0 +1,90 @@
+"""Reading a corpus in fastbatch's own format."""
+
+import json
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from fastbatch._core import RowTable
+from fastbatch.arrays.arguments import check_offsets
+from fastbatch.store.formats.history import History, read_history
+from fastbatch.store.formats.manifest import MANIFEST, SHARDS, UNFINISHED, read_manifest
+from fastbatch.store.formats.npy import OFFSETS, check_content, link_error, map_array, map_stored
+
+
+class CorpusFolder:
+    """The manifest in `path`, and a table of rows over the memory maps of each column."""
+
+    format = "fastbatch"
+    documents = None
+
+    def __init__(self, path: Path, follow_links: bool) -> None:
+        self.path, self._shards = path, path / SHARDS
+        self.follow_links = follow_links
+        self._map = partial(map_array, self._shards, follow_links=follow_links)
+        if not (path / MANIFEST).exists():
+            unfinished = (path / UNFINISHED).exists()
+            why = "it is unfinished; run its job again" if unfinished else f"it has no {MANIFEST}"
+            raise FileNotFoundError(f"{path} is not a corpus: {why}")
+        if self._shards.is_symlink() and not follow_links:
+            raise link_error(self._shards)
+        self.manifest = read_manifest(path)
+        while True:
+            try:
+                self.tables = self._map_columns()
+                break
+            except FileNotFoundError:
+                # A writer may have replaced the corpus since we read its manifest.
+                stale, self.manifest = self.manifest, read_manifest(path)
+                if self.manifest.checksum == stale.checksum:
+                    raise
+        self.fingerprint, self.options = self.manifest.checksum, self.manifest.options
+        self.shard_count, self.left_out = len(self.manifest.shards), self.manifest.left_out
+        self.holds = {column.name: column.holds for column in self.manifest.columns}
+
+    def history(self) -> History | None:
+        return read_history(self._shards, self.manifest)
+
+    def skipped(self) -> list[dict[str, Any]]:
+        stored = self.manifest.skipped
+        if stored is None:
+            return []
+        data, _ = map_stored(self._shards, stored, follow_links=self.follow_links)
+        check_content(self._shards, stored, data)
+        try:
+            records = list(map(json.loads, data.tobytes().splitlines()))
+            if len(records) == stored.count and all(isinstance(r, dict) for r in records):
+                return records
+        except (ValueError, RecursionError):
+            pass
+        raise ValueError(
+            f"{self._shards / stored.file} is damaged: it does not hold {stored.count:,} records"
+        )
+
+    def verify(self) -> None:
+        for shard in self.manifest.shards:
+            for column, values, offsets in zip(self.manifest.columns, shard.values, shard.offsets):
+                steps = self._map(values, column.dtype, column.step_shape)
+                bounds = self._map(offsets, OFFSETS)
+                check_content(self._shards, values, steps)
+                check_content(self._shards, offsets, bounds)
+                try:
+                    check_offsets(bounds, len(steps), "row", "values")
+                    if bounds[0] != 0 or bounds[-1] != len(steps):
+                        raise ValueError(f"offsets must run from 0 to {len(steps)}")
+                except ValueError as error:
+                    raise ValueError(f"{self._shards / offsets.file} is damaged: {error}") from None
+        self.skipped()
+        self.history()
+
+    def _map_columns(self) -> dict[str, RowTable]:
+        shards = self.manifest.shards
+        return {
+            name: RowTable(
+                [self._map(shard.values[n], dtype, step_shape) for shard in shards],
+                [self._map(shard.offsets[n], OFFSETS) for shard in shards],
+                dtype,
+                step_shape,
+            )
+            for n, (name, dtype, step_shape, _) in enumerate(self.manifest.columns)
+        }

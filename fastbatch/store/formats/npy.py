@@ -1,0 +1,137 @@
+"""The `.npy` files of a corpus: written as a stream, named for their content, read in place."""
+
+import errno
+import hashlib
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastbatch.arrays.types import Array
+from fastbatch.store.formats.manifest import StoredFile
+from fastbatch.system.files import NewFile
+from fastbatch.system.maps import map_bytes, map_with_head
+
+OFFSETS = np.dtype(np.int64)
+CHUNK_BYTES = 4 << 20  # the work between two chances for Ctrl-C, and the size of a temporary copy
+
+
+def npy_header(count: int, dtype: np.dtype[Any], step_shape: tuple[int, ...]) -> bytes:
+    """A version 1.0 header whose size does not depend on `count`, so it can be written last.
+
+    Hand-written: these bytes are hashed into a file's name, and NumPy's could change.
+    """
+    shape = (count, *step_shape)
+    text = f"{{'descr': '{dtype.str}', 'fortran_order': False, 'shape': {shape}, }}"
+    longest = 10 + len(text) - len(str(count)) + 20
+    size = -(-longest // 64) * 64 - 10
+    return b"\x93NUMPY\x01\x00" + size.to_bytes(2, "little") + text.ljust(size - 1).encode() + b"\n"
+
+
+def chunks(array: Array) -> Iterator[Array]:
+    step = max(1, CHUNK_BYTES // (array.itemsize * math.prod(array.shape[1:])))
+    return (array[start : start + step] for start in range(0, len(array), step))
+
+
+def stored_name(label: str, content: bytes, suffix: str) -> str:
+    """A name made from the content, so a new corpus overwrites no file of the one it replaces."""
+    return f"{label}.{hashlib.sha256(content).hexdigest()[:16]}.{suffix}"
+
+
+class ArrayWriter:
+    """An array that grows along its first axis, in a temporary file in `scratch`."""
+
+    def __init__(self, scratch: Path, dtype: np.dtype[Any], step_shape: tuple[int, ...]) -> None:
+        self.dtype, self.step_shape, self.count = dtype, step_shape, 0
+        self._hash = hashlib.sha256()
+        self._file = NewFile(scratch)
+        self._file.write(self._header())
+
+    def append(self, steps: Array) -> None:
+        """Adds `steps`, whose values the dtype must hold."""
+        for chunk in chunks(steps):
+            chunk = np.ascontiguousarray(chunk, self.dtype)
+            self._hash.update(chunk.data)
+            self._file.write(chunk)
+        self.count += len(steps)
+
+    def recast(self, dtype: np.dtype[Any], step_shape: tuple[int, ...]) -> None:
+        """Writes what was appended again, in `dtype`. Only an empty array may change shape."""
+        self._file.rewind()
+        steps = map_bytes(self._file.path)[len(self._header()) :].view(self.dtype)
+        self._file.discard()
+        ArrayWriter.__init__(self, self._file.path.parent, dtype, step_shape)
+        self.append(steps.reshape(-1, *step_shape))
+
+    def commit(self, folder: Path, label: str, *, sync: bool = True) -> StoredFile:
+        name = stored_name(label, self._header() + self._hash.digest(), "npy")
+        self._file.rewind()
+        self._file.write(self._header())
+        self._file.commit(folder / name, sync=sync)
+        return StoredFile(name, self.count, self._hash.hexdigest())
+
+    def discard(self) -> None:
+        self._file.discard()
+
+    def _header(self) -> bytes:
+        return npy_header(self.count, self.dtype, self.step_shape)
+
+
+def map_stored(
+    folder: Path, stored: StoredFile, head_bytes: int = 0, *, follow_links: bool = False
+) -> tuple[Array, bytes]:
+    """`map_with_head` of a file among the shards."""
+    path = f"{folder}/{stored.file}"
+    try:
+        return map_with_head(path, head_bytes, follow_links=follow_links)
+    except FileNotFoundError:
+        raise FileNotFoundError(f"{path} is missing: the corpus is incomplete") from None
+    except OSError as error:
+        if error.errno != errno.ELOOP or not os.path.islink(path):
+            raise
+        raise link_error(path) from None
+
+
+def link_error(path: object) -> ValueError:
+    return ValueError(
+        f"{path} is a symbolic link, and a corpus may not point outside its folder; "
+        "if you trust it, read it with Corpus.open(path, follow_links=True) (--follow-links), "
+        "or else copy it with cp -rL"
+    )
+
+
+def map_array(
+    folder: Path,
+    stored: StoredFile,
+    dtype: np.dtype[Any],
+    step_shape: tuple[int, ...] = (),
+    *,
+    follow_links: bool = False,
+) -> Array:
+    """The array in a file among the shards. Reads only its header."""
+    header = npy_header(stored.count, dtype, step_shape)
+    data, head = map_stored(folder, stored, len(header), follow_links=follow_links)
+    size = len(header) + stored.count * dtype.itemsize * math.prod(step_shape)
+    if len(data) != size:
+        raise ValueError(
+            f"{folder / stored.file} is damaged: it has {len(data):,} bytes, "
+            f"and should have {size:,}"
+        )
+    if head != header:
+        raise ValueError(
+            f"{folder / stored.file} is damaged: its header is not that of "
+            f"{dtype} in the shape {(stored.count, *step_shape)}"
+        )
+    return np.ndarray((stored.count, *step_shape), dtype, data, len(header))
+
+
+def check_content(folder: Path, stored: StoredFile, array: Array) -> None:
+    """Refuses an `array` that does not have the checksum of `stored`."""
+    digest = hashlib.sha256()
+    for chunk in chunks(array):
+        digest.update(chunk.data)
+    if digest.hexdigest() != stored.sha256:
+        raise ValueError(f"{folder / stored.file} is damaged: its checksum does not match")

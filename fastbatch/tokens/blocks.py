@@ -1,0 +1,146 @@
+"""`Blocks`: documents end to end, cut into equal blocks for language models."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastbatch._core import BlockTable, TokenStream
+from fastbatch.arrays.arguments import as_int, as_position, seed_key
+from fastbatch.arrays.flattening import MAX_TOKENS, Flat
+from fastbatch.arrays.order import LazyPermutation
+from fastbatch.arrays.plan.lazy import group_lazily
+from fastbatch.arrays.plan.sharding import Tail
+from fastbatch.arrays.ragged import Ragged
+from fastbatch.arrays.types import Array, Int64Array, Integers
+
+if TYPE_CHECKING:
+    from fastbatch.loading import Loader
+
+
+class Blocks:
+    """`rows` end to end, cut into blocks of `size` tokens, copied only when they are asked for.
+
+    The last `overlap` tokens of a block repeat in the next: with `size` one more than the model's
+    context and `overlap=1`, every token but the first is predicted once. With `seed`, the rows lie
+    in the order of `LazyPermutation(len(rows), seed, epoch)`, so each epoch cuts them elsewhere.
+    That order takes 18 bytes for each row. For rows in their stored order, only `take` makes an
+    index, of 10 bytes a row, once it has given enough blocks to gain by that.
+
+    >>> b = Blocks([[1, 2, 3, 4], [5, 6]], 3, overlap=1)
+    >>> b.take([0, 1]).tolist(), b.remainder
+    ([[1, 2, 3], [3, 4, 5]], 1)
+    """
+
+    def __init__(
+        self, rows: Any, size: int, *, overlap: int = 0, seed: int | None = None, epoch: int = 0
+    ) -> None:
+        size = as_int(size, "size", 1)
+        overlap = as_int(overlap, "overlap", 0, size - 1)
+        seed_key(seed, epoch)
+        self.__setstate__((Ragged.from_rows(rows), size, overlap, seed, epoch))
+        if not len(self):
+            warnings.warn(
+                f"there are no blocks: {size} tokens are needed, and the rows have "
+                f"{self._stream.tokens} in all",
+                stacklevel=2,
+            )
+
+    def __getstate__(self) -> tuple[Ragged, int, int, int | None, int]:
+        return self._arguments
+
+    def __setstate__(self, arguments: tuple[Ragged, int, int, int | None, int]) -> None:
+        rows, self._size, self._overlap, seed, epoch = self._arguments = arguments
+        order = None if seed is None else LazyPermutation(len(rows), seed, epoch)[:]
+        self._rows, self._stream = rows, TokenStream(rows._table, order)
+        self._table = BlockTable([self._stream], self._size, self._size - self._overlap)
+
+    def __repr__(self) -> str:
+        overlap = f", overlap {self._overlap:,}" if self._overlap else ""
+        return f"Blocks({len(self):,} of {self._size:,} tokens{overlap}, {self.remainder:,} left)"
+
+    @property
+    def remainder(self) -> int:
+        """How many tokens come after the last whole block, and so are in none."""
+        used = len(self) * (self._size - self._overlap) + self._overlap if len(self) else 0
+        return self._stream.tokens - used
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __getitem__(self, block: int | np.integer[Any]) -> Array:
+        """A copy of one block."""
+        tokens: Array = self._table.take((as_position(block, len(self), "block"),))[0]
+        return tokens
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(self.__getitem__, range(len(self)))
+
+    def take(self, indices: Integers) -> Array:
+        """Blocks `indices`, in an array of shape `(batch, size)`."""
+        return self._table.take(indices)
+
+    def flatten(self, indices: Integers) -> Flat:
+        """Blocks `indices`, with what attention needs to keep their rows apart.
+
+        Each block is a pack, and each of its segments is what it has of one row.
+
+        >>> flat = Blocks([[1, 2, 3, 4], [5, 6]], 3).flatten([0, 1])
+        >>> flat.position_ids.tolist(), flat.segment_ids.tolist(), flat.cu_seqlens.tolist()
+        ([[0, 1, 2], [0, 0, 1]], [[1, 1, 1], [1, 2, 2]], [0, 3, 4, 6])
+        """
+        return as_flat(*self._table.flatten(indices)[:3])
+
+    def batches(
+        self, batch_size: int, *, drop_last: bool = False, seed: int | None = None, epoch: int = 0
+    ) -> Iterator[Array]:
+        """Every block once, as `take` gives them; with `seed`, in `LazyPermutation`'s order."""
+        plan = group_lazily(len(self), batch_size, drop_last=drop_last, seed=seed, epoch=epoch)
+        return map(self._table.take, plan)
+
+    def loader(
+        self,
+        batch_size: int,
+        *,
+        seed: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        tail: Tail = "split",
+        num_workers: int = 0,
+    ) -> Loader[dict[str, Array]]:
+        """A `Loader` of dicts of `input_ids`, `position_ids` and `segment_ids`, as `flatten` gives.
+
+        Integer ids come as int64. With `seed`, each epoch has the blocks in a new order, and moves
+        all cuts by less than a block; the last block may then go on with the first row. The other
+        options are `BatchSampler`'s and `Loader`'s.
+
+        >>> [batch["input_ids"].tolist() for batch in Blocks([[1, 2, 3], [4]], 2).loader(2)]
+        [[[1, 2], [3, 4]]]
+        """
+        from fastbatch.loading import Loader
+        from fastbatch.tokens.blocks_sampler import BlocksSampler
+
+        options: dict[str, Any] = {"seed": seed, "rank": rank, "world_size": world_size}
+        sampler = BlocksSampler(
+            self._rows, self._stream, self._size, self._overlap, batch_size, tail=tail, **options
+        )
+        return Loader(self._fetch, sampler, num_workers=num_workers)
+
+    def _fetch(self, numbers: Integers) -> dict[str, Array]:
+        """The batch of blocks that are named by their numbers, or by a sampler's addresses."""
+        ids, positions, segments, _ = self._table.flatten(numbers, addresses=True, as_ids=True)
+        return {"input_ids": ids, "position_ids": positions, "segment_ids": segments}
+
+
+def as_flat(values: Array, positions: Int64Array, segments: Array) -> Flat:
+    """A batch of blocks, with the bounds of its segments."""
+    if positions.size > MAX_TOKENS:
+        raise ValueError(
+            f"{positions.size} tokens are more than cu_seqlens can count in int32 "
+            f"({MAX_TOKENS}); flatten fewer blocks at a time"
+        )
+    bounds = np.append(np.flatnonzero(positions == 0), positions.size).astype(np.int32)
+    return Flat(values, positions, segments, bounds, int(np.diff(bounds).max(initial=0)))

@@ -1,0 +1,111 @@
+"""`Mixture`: several corpora as one endless sequence of blocks, weighted in tokens."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from fastbatch._core import FIRST_ADDRESS
+from fastbatch.arrays.arguments import as_int, as_int64
+from fastbatch.arrays.flattening import MAX_TOKENS
+from fastbatch.arrays.order import as_seed_part
+from fastbatch.arrays.types import Array, Integers
+
+if TYPE_CHECKING:
+    from fastbatch.loading import Loader
+
+
+class Mixture:
+    """An endless sequence of blocks of `size` tokens, each cut from the documents of one source.
+
+    In every prefix, each source is less than one block from its share of the `weights`. A source
+    gives all its blocks, shuffled, before any again, and is cut elsewhere in each such round.
+    Its documents stay in their stored order and are not indexed.
+
+    Args:
+        sources: A dict by name, or a list. Each is rows of token ids, a `Corpus`, or the path of
+            one or of Megatron's files. A list's sources are named "0", "1" and so on.
+        weights: Likewise, the shares of the tokens, on any scale. 0 pauses a source.
+        size: The tokens in a block.
+        overlap: The last so many tokens of a block start the next, as for `Blocks`.
+        seed: The same on every rank. None means no shuffling.
+
+    >>> sources = {"a": [[1, 2, 3], [4, 5, 6]], "b": [[7, 8]]}
+    >>> batch = next(iter(Mixture(sources, {"a": 2, "b": 1}, 2, seed=None).loader(3)))
+    >>> batch["input_ids"].tolist(), batch["position_ids"].tolist(), batch["source"].tolist()
+    ([[1, 2], [7, 8], [3, 4]], [[0, 1], [0, 1], [0, 0]], [0, 1, 0])
+    """
+
+    def __init__(
+        self, sources: Any, weights: Any, size: int, *, overlap: int = 0, seed: int | None = 0
+    ) -> None:
+        from fastbatch.tokens.mixture.sources import Sources, open_sources
+
+        self._size = size = as_int(size, "size", 1, MAX_TOKENS)
+        overlap = as_int(overlap, "overlap", 0, size - 1)
+        self._seed = None if seed is None else as_seed_part(seed, "seed")
+        self._sources = Sources(open_sources(sources, weights), size, overlap)
+
+    def __repr__(self) -> str:
+        parts = (
+            f"{name!r} {100 * share:.3g}% ({count:,} blocks)"
+            for (name, share), count in zip(self.weights.items(), self.blocks.values())
+        )
+        overlap = f", overlap {self._sources.overlap:,}" if self._sources.overlap else ""
+        return f"Mixture(blocks of {self._size:,} tokens{overlap}: {', '.join(parts)})"
+
+    @property
+    def names(self) -> list[str]:
+        """The sources' names. A batch's `source` holds positions in this list."""
+        return [source.name for source in self._sources.each]
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """Each source's share of the tokens, by name. They sum to 1."""
+        largest = max(source.weight for source in self._sources.each)
+        shares = [source.weight / largest for source in self._sources.each]
+        total = sum(shares)
+        return {name: share / total for name, share in zip(self.names, shares)}
+
+    @property
+    def blocks(self) -> dict[str, int]:
+        """How many blocks each source gives in one round, by name."""
+        return dict(zip(self.names, self._sources.table.counts))
+
+    def loader(
+        self,
+        batch_size: int,
+        *,
+        steps: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        num_workers: int = 0,
+    ) -> Loader[dict[str, Array]]:
+        """A `Loader` of dicts of `input_ids`, `position_ids`, `segment_ids` and `source`.
+
+        The first three have the shape `(batch_size, size)`, and start anew at each document and
+        each block. A step takes the next `world_size * batch_size` blocks. The state is a count
+        for each source: it loads with other ranks, batch size, weights or sources, and no block is
+        repeated.
+
+        Args:
+            steps: The length of an epoch, which counts the steps before a resume. The next epoch
+                goes on with the next blocks. Without it, the loader is endless and has no `len`.
+            rank, world_size: As for a `BatchSampler`.
+            num_workers: Threads that fetch ahead, for files that are slow to read.
+        """
+        from fastbatch.loading import Loader
+        from fastbatch.tokens.mixture.sampler import MixtureSampler
+
+        sampler = MixtureSampler(self._sources, self._seed, batch_size, steps, rank, world_size)
+        return Loader(self._fetch, sampler, num_workers=num_workers)
+
+    def _fetch(self, addresses: Integers) -> dict[str, Array]:
+        """The batch of the blocks that the sampler has named."""
+        addresses = as_int64(addresses, "indices")
+        if addresses.min(initial=FIRST_ADDRESS) < FIRST_ADDRESS:
+            raise IndexError(
+                "a mixture's blocks have no numbers; take the batches from the sampler of its own "
+                "loader, mixture.loader(batch_size).sampler"
+            )
+        fields = self._sources.table.flatten(addresses, addresses=True, as_ids=True)
+        return dict(zip(("input_ids", "position_ids", "segment_ids", "source"), fields))

@@ -1,0 +1,117 @@
+"""`prepare` and what the first release stored, which knew none of the later options.
+
+`fixtures/prepared_v1` holds inputs, and what commit 3856dd9 made of them with `OPTIONS` while they
+lay in `ORIGINAL_FOLDER` with a modification time of 0: a whole corpus, and one stopped by an error.
+"""
+
+import os
+import shutil
+
+import pytest
+
+import fastbatch as fb
+from fastbatch.preparing.readers import finding
+from fastbatch.preparing.readers.sources import Source
+from tests.preparing.preparing import files_of, texts_of
+from tests.store.stores import FIXTURES
+
+pytestmark = pytest.mark.filterwarnings("ignore:skipped")
+
+ORIGINAL_FOLDER = "/tmp/raw"
+OPTIONS = {"eos": 10, "on_error": "skip", "shard_bytes": 30, "workers": 1}
+TEXTS = ["one\n", "two\n", "three\n", "four\n", "five\n"]
+
+
+def without_history(folder):
+    """The files of a corpus but for one, which the first release neither writes nor reads."""
+    files = files_of(folder)
+    (history,) = (name for name in files if name.startswith("shards/history."))
+    return {name: data for name, data in files.items() if name != history}
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    """A copy of the fixture, whose inputs go by their original paths: those are fingerprinted."""
+    folder = shutil.copytree(FIXTURES / "prepared_v1", tmp_path / "stored")
+    for path in (folder / "raw").iterdir():
+        os.utime(path, (0, 0))
+
+    class Moved(Source):
+        def here(self):
+            return Source(str(folder / "raw" / os.path.basename(self.path)), self.format)
+
+        def open(self):
+            return self.here().open()
+
+        def stat(self):
+            return moved(self.here().stat())
+
+    def moved(source):
+        return Moved(*source._replace(path=f"{ORIGINAL_FOLDER}/{os.path.basename(source.path)}"))
+
+    find = finding.find_sources
+    monkeypatch.setattr(finding, "find_sources", lambda *given: list(map(moved, find(*given))))
+    return folder
+
+
+@pytest.mark.parametrize("later", [{}, {"delimiter": None}])
+def test_the_same_call_returns_a_released_corpus(stored, later):
+    before = files_of(stored)
+    corpus = fb.prepare(stored / "raw", stored / "finished", **OPTIONS, **later)
+    assert texts_of(corpus.rows) == TEXTS
+    assert files_of(stored) == before
+
+
+def test_the_same_call_writes_the_released_bytes(stored):
+    fb.prepare(stored / "raw", stored / "new", **OPTIONS)
+    assert without_history(stored / "new") == files_of(stored / "finished")
+
+
+def test_a_released_corpus_takes_an_append_once_its_inputs_are_entered(stored):
+    out, more = stored / "finished", stored / "raw" / "d.txt"
+    originals, before = sorted((stored / "raw").iterdir()), files_of(out)
+    more.write_text("six")
+    for inputs in (more, [*originals, more], originals[:2]):
+        with pytest.raises(ValueError, match="does not list its inputs"):
+            fb.prepare(inputs, out, **OPTIONS, append=True)
+    assert files_of(out) == before and fb.Corpus.open(out).inputs == []
+    assert len(fb.prepare(originals, out, **OPTIONS, append=True).inputs) == 3
+    assert without_history(out) == before
+    corpus = fb.prepare(stored / "raw", out, **OPTIONS, append=True)
+    assert (texts_of(corpus.rows), len(corpus.skipped)) == ([*TEXTS, "six\n"], 1)
+
+
+def test_a_later_option_is_recorded_where_it_is_not_the_default(stored):
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        fb.prepare(stored / "raw", stored / "finished", **OPTIONS, delimiter=";")
+    for _ in range(2):
+        corpus = fb.prepare(stored / "raw", stored / "new", **OPTIONS, delimiter=";")
+        assert (corpus.options["delimiter"], texts_of(corpus.rows)) == (";", TEXTS)
+
+
+def test_unfinished_work_records_a_later_option_only_where_it_is_not_the_default(stored):
+    stopping = {**OPTIONS, "on_error": "raise"}
+    with pytest.raises(ValueError, match="line 2"):
+        fb.prepare(stored / "raw", stored / "new", **stopping)
+    (job,) = stored.glob("new/.unfinished/*/job.json")
+    assert "delimiter" not in job.read_text()
+    with pytest.raises(ValueError, match="unfinished work with other delimiter;"):
+        fb.prepare(stored / "raw", stored / "new", **OPTIONS, delimiter=";")
+
+
+def test_released_unfinished_work_is_refused_and_left_whole(stored):
+    before = files_of(stored)
+    with pytest.raises(ValueError, match=r"with other version of fastbatch.*overwrite=True"):
+        fb.prepare(stored / "raw", stored / "unfinished", **OPTIONS)
+    assert files_of(stored) == before
+    fb.prepare(stored / "raw", stored / "unfinished", **OPTIONS, overwrite=True)
+    assert without_history(stored / "unfinished") == files_of(stored / "finished")
+
+
+def test_where_other_files_would_be_read_the_corpus_opens_and_the_call_is_refused(stored):
+    (stored / "raw/b.csv").rename(stored / "raw/b.other")
+    with pytest.warns(match="left out"), pytest.raises(FileExistsError, match="overwrite=True"):
+        fb.prepare(stored / "raw", stored / "finished", **OPTIONS)
+    corpus = fb.Corpus.open(stored / "finished")
+    corpus.verify()
+    assert texts_of(corpus.rows) == TEXTS
