@@ -5,8 +5,8 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 
 PIP = $(VENV)/bin/python -m pip install --quiet
 PYTEST = $(VENV)/bin/python -m pytest --quiet
-CYTHON = $(wildcard fastbatch/_core/*.pyx fastbatch/_core/*/*.pyx)
-NATIVE = setup.py $(CYTHON) $(wildcard csrc/* fastbatch/_core/*.pxd fastbatch/_core/*/*.pxd)
+CYTHON = fastbatch/_core.pyx $(wildcard fastbatch/_core/*.pxi fastbatch/_core/*/*.pxi)
+NATIVE = setup.py $(CYTHON) $(wildcard csrc/*)
 
 .PHONY: help build demo test test-core test-rest test-all test-arm64 check format
 .PHONY: sanitize sanitize-threads package bench reference clean
@@ -74,12 +74,12 @@ reference: $(VENV)/built  ## rewrite docs/reference.md from the docstrings
 	$(VENV)/bin/python docs/make_reference.py > docs/reference.md
 
 clean:  ## remove all that these targets made
-	rm -rf $(VENV) build dist *.egg-info fastbatch/_core/*.so fastbatch/_core/*/*.so
+	rm -rf $(VENV) build dist *.egg-info fastbatch/*.so
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) --upgrade pip "setuptools>=77" "cython>=3.1" "numpy>=2"
-	@echo "Compiling the core; this takes a minute or two, once."
+	@echo "Compiling the core; this takes under a minute, once."
 	$(PIP) --no-build-isolation --editable . >$@.log 2>&1 || { cat $@.log; exit 1; }
 	touch $@ $(VENV)/built
 

@@ -1,16 +1,19 @@
-"""Builds csrc/ as one static library, and each .pyx in fastbatch/_core as a module linked to it.
+"""Builds the kernels in csrc/ and their Cython bindings into one module, fastbatch._core.
 
-FASTBATCH_BUILD picks a variant: "strict" turns warnings in csrc/ into errors; "address" and
-"thread" add those sanitizers.
+FASTBATCH_BUILD picks a variant. "strict" turns warnings in csrc/ into errors, and checks the code
+that runs without the GIL; "address" and "thread" add those sanitizers.
 """
 
 import os
+import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.modified import newer_group
 
 SANITIZERS = {
     "address": ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
@@ -22,54 +25,66 @@ if VARIANT not in ("", "strict", *SANITIZERS):
 
 SANITIZE = SANITIZERS.get(VARIANT, [])
 # Python's own flags include -fwrapv, which would hide signed overflow from the sanitizer.
-FLAGS = ["-O1", "-g", "-fno-wrapv", "-fno-omit-frame-pointer"] if SANITIZE else ["-O3", "-g0"]
+FLAGS = ["-g", "-fno-wrapv", "-fno-omit-frame-pointer"] if SANITIZE else ["-g0"]
 # No fused multiply-add: a seed must give the same plan on every processor.
 FLAGS += [*SANITIZE, "-pthread", "-ffp-contract=off"]
-KERNEL_FLAGS = [*FLAGS, "-std=c11", "-fvisibility=hidden", "-Wall", "-Wextra"]
+# The bindings run as fast at -O1 as at -O3, and compile in half the time (measured with gcc 12).
+BINDING_FLAGS = [*FLAGS, "-O1"]
+KERNEL_FLAGS = [*FLAGS, "-O1" if SANITIZE else "-O3"]
+KERNEL_FLAGS += ["-std=c11", "-fvisibility=hidden", "-Wall", "-Wextra"]
 # Where the linker happens to put a short loop across two cache lines, it takes half as long again.
 KERNEL_FLAGS.append("-falign-loops=32")
 if VARIANT == "strict":
     KERNEL_FLAGS.append("-Werror")
 
-
-def find(pattern: str) -> list[str]:
-    return sorted(path.as_posix() for path in Path().glob(pattern))
-
-
-class BuildAfterKernels(build_ext):
-    """Makes `build_ext --inplace` build the kernels first, as a full build does."""
-
-    def run(self) -> None:
-        self.run_command("build_clib")
-        self.parallel = self.parallel or os.cpu_count()
-        super().run()
+KERNELS = sorted(path.as_posix() for path in Path("csrc").glob("*.c"))
+HEADERS = sorted(path.as_posix() for path in Path("csrc").glob("*.h"))
 
 
-kernels = {
-    "sources": find("csrc/*.c"),
-    "cflags": KERNEL_FLAGS,
-    "obj_deps": {"": find("csrc/*.h")},
-}
-modules = [
-    Extension(
-        source.removesuffix(".pyx").replace("/", "."),
-        [source],
-        include_dirs=["csrc", numpy.get_include()],
-        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
-        depends=find("csrc/*"),
-        extra_compile_args=FLAGS,
-        extra_link_args=[*SANITIZE, "-pthread"],
-    )
-    for source in find("fastbatch/_core/**/*.pyx")
-]
+def check_code_without_gil(generated: str) -> None:
+    """Refuses a use of Python, or a return, where _core/gil.pxi's pair has released the GIL."""
+    code = re.sub(r"/\*.*?\*/", "", Path(generated).read_text(), flags=re.DOTALL)
+    sections = re.findall(r"= \w*release_gil_if_large\(.*?\n(.*?)reacquire_gil\(", code, re.DOTALL)
+    if not sections:
+        raise SystemExit(f"found no call of release_gil_if_large to check in {generated}")
+    for section in sections:
+        if re.search(r"\b(Py|__Pyx|__PYX_ERR|goto __pyx_L0;)", section):
+            raise SystemExit(f"this code in {generated} needs the GIL, but has none:\n{section}")
+
+
+class BuildWithKernels(build_ext):
+    """Compiles the kernels side by side, with their own flags, and links them into the module."""
+
+    def build_extension(self, extension: Extension) -> None:
+        if VARIANT == "strict":
+            check_code_without_gil(extension.sources[0])
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            extension.extra_objects = list(pool.map(self.compile_kernel, KERNELS))
+        super().build_extension(extension)
+
+    def compile_kernel(self, source: str) -> str:
+        [target] = self.compiler.object_filenames([source], output_dir=self.build_temp)
+        if self.force or newer_group([source, *HEADERS, "setup.py"], target):
+            self.compiler.compile([source], self.build_temp, extra_postargs=KERNEL_FLAGS)
+        return target
+
+
+core = Extension(
+    "fastbatch._core",
+    ["fastbatch/_core.pyx"],
+    include_dirs=["csrc", numpy.get_include()],
+    define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
+    depends=[*KERNELS, *HEADERS, "setup.py"],
+    extra_compile_args=BINDING_FLAGS,
+    extra_link_args=[*SANITIZE, "-pthread"],
+)
 setup(
-    libraries=[("fastbatch_kernels", kernels)],
     ext_modules=cythonize(
-        modules,
+        [core],
         build_dir="build/cython",
         # Bounds checks stay on in every build: they guard indexing into users' lists, and hot
         # loops go through C pointers, which have none to pay for.
         compiler_directives={"language_level": 3, "cdivision": True, "auto_pickle": False},
     ),
-    cmdclass={"build_ext": BuildAfterKernels},
+    cmdclass={"build_ext": BuildWithKernels},
 )

@@ -16,8 +16,7 @@ typedef struct {
 /* Which thread runs which task must not show in the result. */
 typedef fb_status (*fb_task)(void *context, int64_t task);
 
-/* The pool, ready for use after fork too. Each module links its own copy of this file, so only
- * one of them may call this; the others are handed the pointer. */
+/* The pool, ready for use after fork too. Call this once. */
 fb_pool *fb_create_pool(void);
 
 /* Runs tasks 0..count-1 and returns the status of the lowest that failed. The caller works too,

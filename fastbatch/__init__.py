@@ -4,7 +4,8 @@ import importlib
 from typing import TYPE_CHECKING
 
 try:
-    from fastbatch._core import runtime as _runtime  # noqa: F401
+    # Until it is built, `fastbatch._core` is only the folder of sources, which has no names.
+    from fastbatch._core import MAX_THREADS as _MAX_THREADS  # noqa: F401
 except ImportError as error:
     if error.name != "fastbatch._core":
         raise

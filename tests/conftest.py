@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import fastbatch as fb
-from fastbatch._core import runtime
+from fastbatch._core import limit_simd, simd_path, simd_paths
 
 settings.register_profile(
     "seeded",
@@ -55,12 +55,12 @@ def threads(request):
     fb.set_num_threads(None)
 
 
-@pytest.fixture(params=runtime.simd_paths())
+@pytest.fixture(params=simd_paths())
 def simd(request):
-    before = runtime.simd_path()
-    runtime.limit_simd(request.param)
+    before = simd_path()
+    limit_simd(request.param)
     yield request.param
-    runtime.limit_simd(before)
+    limit_simd(before)
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,6 @@
 """The number of threads that the kernels use."""
 
-from fastbatch._core import as_int, runtime
+from fastbatch._core import MAX_THREADS, as_int, choose_thread_count, thread_count
 
 
 def set_num_threads(n: int | None) -> None:
@@ -13,7 +13,7 @@ def set_num_threads(n: int | None) -> None:
     3
     >>> set_num_threads(None)
     """
-    runtime.choose_thread_count(0 if n is None else as_int(n, "n", 1, runtime.MAX_THREADS))
+    choose_thread_count(0 if n is None else as_int(n, "n", 1, MAX_THREADS))
 
 
 def get_num_threads() -> int:
@@ -22,4 +22,4 @@ def get_num_threads() -> int:
     That is what `set_num_threads` set, else the environment's `FASTBATCH_NUM_THREADS`, else the
     CPUs that this process may use. Inside a loader's worker it is always 1.
     """
-    return runtime.thread_count()
+    return thread_count()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
-from fastbatch._core import runs as kernels
+from fastbatch._core import window_starts as find_starts
 from fastbatch.arrays.arguments import (
     as_flag,
     as_int,
@@ -45,7 +45,7 @@ def window_starts(
     [0, 1, 6, 7, 8]
     """
     geometry = Geometry.checked(size, stride, dilation)
-    return kernels.window_starts(as_integers(lengths, "lengths"), geometry.span, geometry.stride)
+    return find_starts(as_integers(lengths, "lengths"), geometry.span, geometry.stride)
 
 
 class Windows:

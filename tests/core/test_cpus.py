@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from fastbatch._core.cpus import usable_cpus
+from fastbatch._core import usable_cpus
 
 V1 = {"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"}
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fastbatch as fb
-from fastbatch._core import integers, runtime
+from fastbatch._core import enter_worker, length_range
 
 ROWS = 300_000
 
@@ -37,7 +37,7 @@ def test_the_default_count_is_the_cpus_this_process_may_use():
 
 def test_a_worker_thread_uses_one_thread():
     fb.set_num_threads(4)
-    with concurrent.futures.ThreadPoolExecutor(1, initializer=runtime.enter_worker) as pool:
+    with concurrent.futures.ThreadPoolExecutor(1, initializer=enter_worker) as pool:
         assert pool.submit(fb.get_num_threads).result() == 1
     assert fb.get_num_threads() == 4
 
@@ -130,7 +130,7 @@ def test_only_a_large_call_lets_other_threads_run(rows, releases):
         other.start()
         go.set()
         for _ in range(50_000):
-            integers.length_range(lengths)
+            length_range(lengths)
             if ran.is_set():
                 break
         assert ran.is_set() == releases

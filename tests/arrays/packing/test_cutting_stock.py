@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastbatch as fb
-from fastbatch._core import packing as kernels
+from fastbatch import _core
 from fastbatch.arrays.packing import cutting_stock
 from fastbatch.arrays.packing.patterns import Capacity
 from fastbatch.arrays.packing.programme import PatternProgramme
@@ -172,7 +172,7 @@ def test_real_lengths(data_dir, name, unit, max_tokens, max_rows, best_fit, leas
 )
 def test_pricing_finds_the_best_pattern_with_each_length(table, tokens, rows):
     lengths, prices = columns(table)
-    most, patterns = kernels.price_patterns(lengths, prices, (tokens, rows), 0)
+    most, patterns = _core.price_patterns(lengths, prices, (tokens, rows), 0)
     assert most == reference.best_worth(table, table.values(), tokens, rows)
     best = {
         run: table[n] + reference.best_worth(table, table.values(), tokens - n, rows - 1)
@@ -188,7 +188,7 @@ def test_pricing_finds_the_best_pattern_with_each_length(table, tokens, rows):
 def test_filling_draws_packs_that_no_other_choice_of_rows_beats(table, capacity, by_rows):
     lengths, counts = columns(table)
     tokens, rows = capacity
-    patterns, left = kernels.fill_packs(lengths, counts, capacity, 10**6, by_rows)
+    patterns, left = _core.fill_packs(lengths, counts, capacity, 10**6, by_rows)
     for runs, repeats in listed(patterns):
         longest, *others = [n for n in lengths.repeat(counts)[::-1].tolist() if 0 < n <= tokens]
         choices = {(longest, 1)}
@@ -209,7 +209,7 @@ def test_each_slot_takes_the_longest_row_that_fits_it(table, data):
     offered = data.draw(st.lists(st.tuples(pattern, st.integers(1, 6)), min_size=1, max_size=4))
     places = fb.Ragged.from_rows([runs for runs, _ in offered], np.int64)
     slots = (places.offsets, places.values, np.array([repeats for _, repeats in offered]))
-    patterns, left = kernels.fill_slots(lengths, counts, slots)
+    patterns, left = _core.fill_slots(lengths, counts, slots)
 
     stock, expected = [run for run in np.arange(len(table)).repeat(counts) if lengths[run]], []
     for runs in (runs for runs, repeats in offered for _ in range(repeats)):
@@ -227,7 +227,7 @@ def test_patterns_that_would_lose_or_repeat_a_row_are_not_dealt(runs):
     lengths, counts = columns({2: 2, 3: 1})
     patterns = (np.array([0, len(runs)]), np.array(runs), np.array([1]))
     with pytest.raises(ValueError, match="every row once"):
-        kernels.deal_rows(lengths, counts, patterns, 10, np.arange(3), None)
+        _core.deal_rows(lengths, counts, patterns, 10, np.arange(3), None)
 
 
 @pytest.mark.parametrize("order", ["ours(); theirs()", "theirs(); ours(); theirs()"])

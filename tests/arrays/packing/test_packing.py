@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastbatch as fb
-from fastbatch._core import packing as kernels
+from fastbatch import _core
 from tests.reference import packing as reference
 
 LARGEST = 2**63 - 1
@@ -169,8 +169,8 @@ def test_bad_arguments_are_refused_by_name(method, arguments, error, message):
 def test_the_kernels_count_rows_past_32_bits():
     lengths, counts = np.array([2**40, 3 * 2**40]), np.array([2**58, 2**57])
     capacity = (4 * 2**40, LARGEST)
-    assert kernels.best_fit(lengths, counts, capacity)[2].tolist() == [2**57, 2**55]
-    assert kernels.least_packs(lengths, counts, capacity) == 2**57 + 2**55
+    assert _core.best_fit(lengths, counts, capacity)[2].tolist() == [2**57, 2**55]
+    assert _core.least_packs(lengths, counts, capacity) == 2**57 + 2**55
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,102 @@
+# Cuts ordered rows into batches, and measures batches.
+
+
+cdef extern from "batches.h" nogil:
+    ctypedef struct fb_length_runs:
+        const int64_t *lengths
+        const int64_t *ends
+        int64_t count
+        int columns
+
+    ctypedef struct fb_limits:
+        int64_t max_rows
+        int64_t multiple_of
+        const int64_t *max_tokens
+
+    int64_t fb_cut_batches(fb_length_runs runs, fb_limits limits, int64_t *offsets, int64_t *costs)
+    void fb_gather_batches(
+        fb_items order, const int64_t *offsets, const int64_t *chosen, int64_t count,
+        int64_t *indices, int64_t *new_offsets, fb_threads threads,
+    )
+    void fb_jitter(fb_ints lengths, int64_t scale, double jitter, uint64_t key, int64_t *keys)
+    fb_status fb_measure_batches(
+        fb_ints lengths, const int64_t *indices, int64_t index_count, const int64_t *offsets,
+        int64_t count, int64_t *tokens, int64_t *longest, fb_threads threads,
+    )
+
+
+def cut_batches(
+    cnp.ndarray lengths not None, cnp.ndarray ends, int columns, int64_t max_rows,
+    int64_t multiple_of, tuple max_tokens,
+):
+    """The `(offsets, costs)` of greedy batches over runs of rows, each with `columns` lengths.
+
+    The arrays must be the caller's own, as from `sort_rows`, and the limits at least 1.
+    """
+    cdef fb_length_runs runs = fb_length_runs(
+        int64_data(lengths), int64_data(ends), len(lengths) // columns, columns
+    )
+    cdef cnp.ndarray budgets = None if max_tokens is None else as_int64(max_tokens, "max_tokens")
+    cdef fb_limits limits = fb_limits(max_rows, multiple_of, int64_data(budgets))
+    cdef int64_t count
+    thread_state = release_gil_if_large(runs.count * 8)
+    count = fb_cut_batches(runs, limits, NULL, NULL)
+    reacquire_gil(thread_state)
+
+    cdef cnp.ndarray offsets = new_int64(count + 1), costs = new_int64(count)
+    thread_state = release_gil_if_large((runs.count + count) * 8)
+    fb_cut_batches(runs, limits, data_of(offsets), data_of(costs))
+    reacquire_gil(thread_state)
+    return offsets, costs
+
+
+def shuffle_batches(cnp.ndarray order, cnp.ndarray offsets not None, cnp.ndarray costs, key):
+    """`(indices, offsets, costs)` of the batches from `cut_batches`, in a random order."""
+    cdef fb_items items = order_of(order)
+    cdef const int64_t *bounds = int64_data(offsets)
+    cdef int64_t count = len(offsets) - 1, rows = bounds[count]
+    cdef cnp.ndarray chosen = shuffled_range(count, key)
+    cdef cnp.ndarray indices = new_int64(rows), new_offsets = new_int64(count + 1)
+    cdef int64_t *chosen_data = int64_data(chosen)
+    cdef fb_threads threads = threads_for(rows * 8)
+    thread_state = release_gil_if_large(rows * 8)
+    fb_gather_batches(
+        items, bounds, chosen_data, count, data_of(indices), data_of(new_offsets), threads
+    )
+    reacquire_gil(thread_state)
+    cdef const int64_t *costs_data = int64_data(costs)
+    cdef int64_t batch
+    for batch in range(count):
+        chosen_data[batch] = costs_data[chosen_data[batch]]
+    return indices, new_offsets, chosen
+
+
+def jittered(cnp.ndarray lengths, int64_t scale, double jitter, uint64_t key):
+    """`lengths * scale`, each off by a random share of up to `jitter`, which is at most 1."""
+    cdef fb_ints ints = ints_of(lengths)
+    cdef cnp.ndarray keys = new_int64(ints.count)
+    thread_state = release_gil_if_large(ints.count * 8)
+    fb_jitter(ints, scale, jitter, key, data_of(keys))
+    reacquire_gil(thread_state)
+    return keys
+
+
+def measure_batches(cnp.ndarray lengths, cnp.ndarray indices, cnp.ndarray offsets):
+    """`(tokens, longest)`: the sum and the greatest of the lengths in each batch."""
+    cdef fb_ints ints = ints_of(lengths)
+    cdef const int64_t *rows = int64_data(indices)
+    cdef const int64_t *bounds = int64_data(offsets)
+    cdef int64_t row_count = len(indices), count = len(offsets) - 1
+    cdef cnp.ndarray tokens = new_int64(count), longest = new_int64(count)
+    cdef fb_threads threads = threads_for(row_count * 8)
+    thread_state = release_gil_if_large(row_count * 8)
+    status = fb_measure_batches(
+        ints, rows, row_count, bounds, count, data_of(tokens), data_of(longest), threads
+    )
+    reacquire_gil(thread_state)
+    if status.code == FB_BAD_INDEX:
+        raise IndexError(f"the plan has row {rows[status.at]}, but there are {ints.count} lengths")
+    if status.code == FB_BAD_OFFSETS:
+        raise ValueError(f"the offsets of batch {status.at} go backwards or past the indices")
+    check_lengths(status, lengths)
+    return tokens, longest

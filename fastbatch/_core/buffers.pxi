@@ -1,0 +1,86 @@
+# Arrays for kernels to write into, and views of memory that another object owns.
+
+
+cdef extern from *:
+    bint mul_overflows "__builtin_mul_overflow" (int64_t a, int64_t b, int64_t *product)
+    bint add_overflows "__builtin_add_overflow" (int64_t a, int64_t b, int64_t *total)
+
+
+cdef extern from "numpy/arrayobject.h":
+    PyTypeObject PyArray_Type
+    object PyArray_NewFromDescr(
+        PyTypeObject *kind, cnp.dtype dtype, int ndim, const cnp.npy_intp *shape,
+        const cnp.npy_intp *strides, void *data, int flags, PyObject *prototype,
+    )
+
+
+cdef cnp.npy_intp ALIGNMENT = 64
+
+
+cdef cnp.ndarray view_of(
+    object owner, const void *data, int ndim, const cnp.npy_intp *shape,
+    const cnp.npy_intp *strides, cnp.dtype dtype, bint writeable,
+):
+    """An array over `data` that keeps `owner` alive. NULL `strides` mean C order."""
+    Py_INCREF(dtype)  # the call steals a reference
+    cdef cnp.ndarray view = PyArray_NewFromDescr(
+        &PyArray_Type, dtype, ndim, shape, strides, <void *>data,
+        cnp.NPY_ARRAY_WRITEABLE if writeable else 0, NULL,
+    )
+    cnp.set_array_base(view, owner)
+    return view
+
+
+cdef cnp.ndarray new_array(int ndim, const cnp.npy_intp *shape, cnp.dtype dtype):
+    """`np.empty`, aligned to 64 bytes so that frameworks adopt it without a copy."""
+    cdef int64_t size = dtype.itemsize
+    cdef bint overflow = False
+    cdef int axis
+    if holds_objects(dtype):
+        raise TypeError(f"dtype {dtype} holds Python objects, which cannot be copied as bytes")
+    for axis in range(ndim):
+        overflow |= shape[axis] < 0 or mul_overflows(size, shape[axis], &size)
+    if overflow or add_overflows(size, ALIGNMENT, &size):
+        wanted = tuple([shape[axis] for axis in range(ndim)])
+        raise ValueError(f"an array of shape {wanted} and dtype {dtype} is too large to exist")
+    cdef cnp.ndarray memory = cnp.PyArray_EMPTY(1, <cnp.npy_intp *>&size, cnp.NPY_UINT8, 0)
+    cdef char *start = cnp.PyArray_BYTES(memory)
+    start += -<uintptr_t>start & (ALIGNMENT - 1)
+    return view_of(memory, start, ndim, shape, NULL, dtype, True)
+
+
+cdef cnp.ndarray new_int64(int64_t count):
+    """`np.empty(count, np.int64)`, for index results and scratch space."""
+    cdef cnp.npy_intp size = count
+    if not 0 <= count < (<int64_t>1) << 60:
+        raise ValueError(f"an array of {count} row numbers is too large to exist")
+    return cnp.PyArray_EMPTY(1, &size, cnp.NPY_INT64, 0)
+
+
+cdef int64_t *int64_data(cnp.ndarray array) except? NULL:
+    """The items of a plain 1-D int64 array, or NULL for None."""
+    if array is None:
+        return NULL
+    if not (
+        cnp.PyArray_NDIM(array) == 1 and cnp.PyArray_ISCARRAY_RO(array)
+        and cnp.PyArray_ISSIGNED(array) and cnp.PyArray_ITEMSIZE(array) == 8
+    ):
+        raise TypeError("expected a contiguous 1-D int64 array")
+    return <int64_t *>cnp.PyArray_DATA(array)
+
+
+cdef inline int64_t *data_of(cnp.ndarray array) noexcept nogil:
+    """`int64_data` without its checks, for an array from `new_int64` or `as_int64`."""
+    return <int64_t *>array.data
+
+
+cdef inline void *allocate(size_t size) except NULL:
+    """Memory that the caller gives back with `PyMem_Free`."""
+    cdef void *memory = PyMem_Malloc(size)
+    if memory == NULL:
+        raise MemoryError()
+    return memory
+
+
+cdef inline bint holds_objects(cnp.dtype dtype) noexcept:
+    return cnp.PyDataType_FLAGS(dtype) & 1  # NPY_ITEM_REFCOUNT

@@ -1,1 +1,0 @@
-# This module is for Cython only.

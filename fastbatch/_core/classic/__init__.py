@@ -1,1 +1,0 @@
-"""The loops over Python objects that serve `DataSet` and `grouper` alone."""

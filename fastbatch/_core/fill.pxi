@@ -1,0 +1,15 @@
+# The value that kernels write as padding.
+
+
+cdef extern from "fill.h" nogil:
+    ctypedef struct fb_fill:
+        int64_t size
+
+    fb_fill fb_make_fill(const char *item, int64_t size)
+
+
+cdef inline fb_fill fill_of(bytes item, int64_t itemsize) except *:
+    """The fill that repeats `item`, which must outlive it."""
+    if len(item) != itemsize:
+        raise ValueError(f"expected a fill of {itemsize} bytes, not {len(item)}")
+    return fb_make_fill(item, itemsize)
