@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastbatch.arrays.arguments import as_flag, as_position, check_choice
 from fastbatch.arrays.ragged import Ragged
+from fastbatch.arrays.ragged.views import underlying
 from fastbatch.arrays.types import Array, Int64Array, Integers
 from fastbatch.store.formats.folder import CorpusFolder
 from fastbatch.store.formats.manifest import MANIFEST
 from fastbatch.store.formats.megatron import MegatronPair, megatron_files, write_megatron
+from fastbatch.store.formats.vocabulary import TokenColumn, check_compatible
 from fastbatch.system.files import PathLike, as_path
 from fastbatch.system.terminal import printable
 
@@ -143,10 +145,29 @@ class Corpus:
         }
 
 
-class StoredRows(Ragged):
-    """A column of a corpus: a `Ragged` that pickles as its path."""
+class _CorpusRows(Ragged):
+    """Rows that know the corpus and the column whose values they show."""
 
     __slots__ = ("_column", "_files")
+    _column: str
+    _files: CorpusFolder | MegatronPair
+
+    def split(self, *arguments: Any, **options: Any) -> tuple[Ragged, Int64Array]:
+        # These pieces stand directly on the memory maps, so no view leads back to the corpus.
+        pieces, origin = super().split(*arguments, **options)
+        known = object.__new__(_CorpusRows)
+        known._table, known._files, known._column = pieces._table, self._files, self._column
+        return known, origin
+
+    @staticmethod
+    def _check_vocabularies(named: Mapping[str, Ragged]) -> None:
+        check_vocabularies(named)
+
+
+class StoredRows(_CorpusRows):
+    """A column of a corpus: a `Ragged` that pickles as its path."""
+
+    __slots__ = ()
 
     def __init__(self, files: CorpusFolder | MegatronPair, column: str) -> None:
         self._table, self._files, self._column = files.tables[column], files, column
@@ -212,6 +233,36 @@ class StoredValues:
     def tolist(self) -> list[Any]:
         """All values, as Python's own."""
         return list(self)
+
+
+class StoredColumn(NamedTuple):
+    files: CorpusFolder | MegatronPair
+    name: str
+
+
+def stored_columns(rows: Ragged) -> list[StoredColumn]:
+    """The columns of corpora that `rows` is, or is a view of. A copy of rows has none."""
+    stored = (part for part in underlying(rows) if isinstance(part, _CorpusRows))
+    return list(dict.fromkeys(StoredColumn(part._files, part._column) for part in stored))
+
+
+def check_vocabularies(named: Mapping[str, Ragged]) -> None:
+    """Refuses sets of rows from corpora that give one id two meanings.
+
+    The error calls each set by its key. Rows whose vocabulary is unknown pass. The corpora behind
+    one key are not compared with each other, since whoever joined them has had that choice.
+    """
+    behind = {name: stored_columns(rows) for name, rows in named.items()}
+    if len({files for columns in behind.values() for files, _ in columns}) < 2:
+        return
+    known = []
+    for name, columns in behind.items():
+        for files, column in columns:
+            rows, vocabulary = StoredRows(files, column), files.vocabulary
+            if len(rows) and vocabulary and column in vocabulary.columns:
+                tokenizer = str(files.options.get("tokenizer"))
+                known.append(TokenColumn(name, files.path, tokenizer, vocabulary, rows))
+    check_compatible(known)
 
 
 def type_name(column: Ragged | StoredValues) -> str:

@@ -94,11 +94,12 @@ class Ragged(TableHolder):
         return Ragged._of(table_from_arrow(array))
 
     @staticmethod
-    def concatenate(parts: Iterable[Any]) -> Ragged:
+    def concatenate(parts: Iterable[Any], *, check_tokenizers: bool = True) -> Ragged:
         """A view of the rows of all `parts`, each anything that `from_rows` takes, in turn.
 
         Parts of different integer dtypes are widened as they are gathered. Other dtypes, and the
-        shapes of the steps, must agree; a part without rows has no say.
+        shapes of the steps, must agree; a part without rows has no say. Corpora whose tokenizers
+        give one id two meanings are refused, unless `check_tokenizers` is False.
 
         >>> Ragged.concatenate([[[1, 2]], [[3], [4]]]).tolist()
         [[1, 2], [3], [4]]
@@ -111,6 +112,8 @@ class Ragged(TableHolder):
             else Ragged._of(table_from_rows(part, name=f"part {i}"))
             for i, part in enumerate(map(unwrap_corpus, parts))
         ]
+        if as_flag(check_tokenizers, "check_tokenizers"):
+            _check_tokenizers(listed)
         return Ragged._of(views.concatenate(listed))
 
     def __arrow_array__(self, type: Any = None) -> Any:
@@ -230,6 +233,15 @@ class Ragged(TableHolder):
         is_view = self._table.view is not None
         table, origin = views.split(self, max_length) if is_view else self._table.split(max_length)
         return Ragged._of(table), origin
+
+
+def _check_tokenizers(parts: list[Ragged]) -> None:
+    """Corpora live in a higher layer, so their rows bring the check with them."""
+    for part in parts:
+        for rows in views.underlying(part):
+            if check := getattr(rows, "_check_vocabularies", None):
+                check({f"part {number}": each for number, each in enumerate(parts)})
+                return
 
 
 def _one_block(values: Array, offsets: Int64Array) -> RowTable:

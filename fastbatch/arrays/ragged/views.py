@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,6 +82,16 @@ def split(source: TableHolder, max_length: int) -> tuple[RowTable, Int64Array]:
     skips = (np.arange(len(origin)) - (counts.cumsum() - counts)[origin]) * max_length
     view = View((source,), table.dtype, origin.copy(), max_length, skips=skips)
     return RowTable.of_view(view), origin
+
+
+def underlying(source: TableHolder) -> Iterator[TableHolder]:
+    """The rows that are no views, which `source` is or shows."""
+    view = source._table.view
+    if view is None:
+        yield source
+    else:
+        for part in view.parts:
+            yield from underlying(part)
 
 
 def on_blocks(table: RowTable) -> RowTable | None:

@@ -22,14 +22,17 @@ from fastbatch.preparing.readers.sampling import Sample, settle
 from fastbatch.preparing.readers.sources import Request, Source
 from fastbatch.preparing.tokenizers.base import Tokenizer
 from fastbatch.preparing.tokenizers.engines import serial_batches
+from fastbatch.preparing.tokenizers.eos import eos_id
 from fastbatch.preparing.tokenizers.function import FunctionTokenizer
 from fastbatch.preparing.tokenizers.guards import WrongIds
 from fastbatch.preparing.tokenizers.warnings import token_warnings
 from fastbatch.store.drafts.draft import Draft
 from fastbatch.store.formats.folder import CorpusFolder
-from fastbatch.store.formats.history import History, Input
+from fastbatch.store.formats.history import History, Input, encode_history
 from fastbatch.store.formats.manifest import MANIFEST, read_manifest
+from fastbatch.store.formats.vocabulary import encode_vocabulary, tokenized_columns
 from fastbatch.system.extras import require
+from fastbatch.system.files import write_whole
 from fastbatch.system.notices import collecting, notify, show
 
 # The options that the first release lacks, with their defaults. At its default, such an option is
@@ -117,6 +120,7 @@ class Job:
         new = appending.new_sources(old, history, sources)
         if not new:
             Draft.tidy(self._out)
+            self._add_missing_vocabulary(old, history)
             return
         sample = self._sample(new)
         added = self._history(new, sample)
@@ -133,7 +137,27 @@ class Job:
         if sources[0].in_memory or recorded != old.options:
             raise appending.lists_no_inputs(old)
         with self._draft(sources, sample, history, old) as draft:
-            draft.store_history(history, old.manifest)
+            draft.store_sidecars(self._sidecars(history), old.manifest)
+
+    def _add_missing_vocabulary(self, old: CorpusFolder, history: History) -> None:
+        path = old.sidecar_path("vocabulary")
+        if not path.exists() and (vocabulary := self._vocabulary(history)):
+            with contextlib.suppress(OSError):  # a call that adds no rows may find `out` read-only
+                write_whole(path, vocabulary, path.parent)
+
+    def _sidecars(self, history: History) -> dict[str, bytes]:
+        sidecars = {"history": encode_history(history)}
+        if vocabulary := self._vocabulary(history):
+            sidecars["vocabulary"] = vocabulary
+        return sidecars
+
+    def _vocabulary(self, history: History) -> bytes | None:
+        """The content of the vocabulary file, for a corpus that needs one."""
+        tokens, columns = self._tokenizer.tokens(), tokenized_columns(history, self._stored)
+        if tokens is None or not columns:
+            return None
+        delimiters = {*self._tokenizer.delimiters(), *map(eos_id, self._options["eos"].values())}
+        return encode_vocabulary(history.definition, columns, sorted(delimiters), tokens)
 
     def _check_tokenizer(
         self, sources: Sequence[Source], old: CorpusFolder, history: History
@@ -209,12 +233,13 @@ class Job:
         options = old.options if old else self._stored
         if self._skip:
             options = options | {"on_error": "skip"}
+        engines = sorted({*history.engines, *schedule.engines()})
         draft.publish(
             [task.name for task in schedule.tasks],
             options=with_fingerprint(options, history.inputs, history.tokenizer),
             skipped=itertools.chain(old.skipped() if old else (), schedule.skipped()),
             left_out=schedule.total("left_out") + (old.left_out if old else 0),
-            history=history._replace(engines=sorted({*history.engines, *schedule.engines()})),
+            sidecars=self._sidecars(history._replace(engines=engines)),
         )
         show(schedule.notices())
         if skipped := schedule.total("skipped"):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.preparing.tokenizers.spans import Spans, Tokenized, locate_by_beginnings
 from fastbatch.preparing.tokenizers.texts import as_texts, utf8_rows
+from fastbatch.store.formats.vocabulary import BYTES, Tokens
 
 
 class Markers(NamedTuple):
@@ -54,6 +55,14 @@ class Tokenizer(ABC):
             f"eos is True, but the tokenizer {self.name!r} has no end token of its own; pass an id"
         )
 
+    def tokens(self) -> Tokens | None:
+        """The text of each id, for a tokenizer whose vocabulary a corpus has to record."""
+        return None
+
+    def delimiters(self) -> list[int]:
+        """The ids by which the tokenizer, or its chat template, starts or ends a text."""
+        return []
+
     def fingerprint(self, sample: list[Any]) -> str:
         """What tells this tokenizer from another. `sample` holds the first texts of the input."""
         return self.name
@@ -63,7 +72,7 @@ class Tokenizer(ABC):
 
 
 class ByteTokenizer(Tokenizer):
-    name, largest_id = "bytes", 255
+    name, largest_id = BYTES, 255
 
     def encode(self, texts: Any) -> Ragged:
         return utf8_rows(texts)

@@ -44,6 +44,7 @@ from fastbatch.preparing.tokenizers.spans import (
 )
 from fastbatch.preparing.tokenizers.texts import not_in_nfc, utf8_rows
 from fastbatch.store.formats.dtypes import smallest_dtype
+from fastbatch.store.formats.vocabulary import Tokens
 from fastbatch.system.files import write_whole
 
 
@@ -67,7 +68,7 @@ class _Engines:
             loading = admitted and thread.submit(load_fastokens, source, definition, admitted)
             self.reference = load_reference(source, options.split_special_tokens)
             self.digest = hashlib.sha256(self.reference.editable.to_str().encode()).hexdigest()
-            self.largest_id = max(self.reference.encoder.get_vocab().values(), default=0)
+            self.tokens = _list_tokens(self.reference)
             fast = loading.result() if loading else None
             added = [token["content"] for token in definition.get("added_tokens", [])]
             passes = fast and guards.passes_probe(fast, self.reference, added)
@@ -82,10 +83,8 @@ class _Engines:
         """The bytes of text that each id stands for, if the tokens are made of bytes."""
         if not self._spells_texts:
             return None
-        sizes = np.ones(self.largest_id + 1, np.int64)
-        vocabulary = self.reference.encoder.get_vocab()
         # Such a vocabulary writes each byte as one character, except in the added tokens.
-        sizes[list(vocabulary.values())] = list(map(len, vocabulary))
+        sizes = np.array([1 if token is None else len(token) for token in self.tokens], np.int64)
         for number, token in self.reference.added_tokens.items():
             sizes[number] = len(token.content.encode())
         return sizes
@@ -119,7 +118,7 @@ class HuggingFaceTokenizer(Tokenizer):
         self.markers = self._own_markers if add_special_tokens else Markers()
         # The ids that a post-processor adds need not be in the vocabulary.
         self._marker_ids = self._own_markers.before + self._own_markers.after
-        self.largest_id = max((engines.largest_id, *self._marker_ids))
+        self.largest_id = max((len(engines.tokens) - 1, *self._marker_ids))
         self._dtype = smallest_dtype(0, self.largest_id)
         self._normalizes = bool(components(definition.get("normalizer")))
         self.warnings = list(origin_warnings(origin, definition))
@@ -219,6 +218,13 @@ class HuggingFaceTokenizer(Tokenizer):
         yield from self._own_markers.after[-1:]
         yield self.origin.read_settings("config.json").get("eos_token_id")
 
+    def tokens(self) -> Tokens:
+        return self._engines.tokens
+
+    def delimiters(self) -> list[int]:
+        named = (getattr(self.origin.loaded, f"{role}_token_id", None) for role in ("bos", "eos"))
+        return [*self._marker_ids, *(token_id for token_id in named if token_id is not None)]
+
     def fingerprint(self, sample: list[Any]) -> str:
         return self._digest + " split" * self._options.split_special_tokens
 
@@ -233,6 +239,16 @@ def _load_shared(path: Path, options: _Options) -> _Engines:
     keep_batches_serial()
     source = path.read_bytes()
     return _Engines(source, json.loads(source), options)
+
+
+def _list_tokens(reference: Reference) -> Tokens:
+    ids = reference.encoder.get_vocab()
+    tokens = np.full(max(ids.values(), default=0) + 1, None, object)
+    tokens[list(ids.values())] = np.array(list(ids), object)
+    # An added token wins over another that has its id.
+    for token_id, token in reference.added_tokens.items():
+        tokens[token_id] = token.content
+    return list(tokens)
 
 
 def _find_markers(reference: Reference) -> Markers:

@@ -20,7 +20,6 @@ from fastbatch.store.drafts.shards import FINISHED, FinishedShard, Workspace
 from fastbatch.store.drafts.widening import common_columns, widen
 from fastbatch.store.formats import npy
 from fastbatch.store.formats.dtypes import as_column_dtype
-from fastbatch.store.formats.history import History, encode_history, history_name
 from fastbatch.store.formats.lines import LinesWriter
 from fastbatch.store.formats.manifest import (
     DEFAULT_COLUMN,
@@ -34,6 +33,7 @@ from fastbatch.store.formats.manifest import (
     encode_manifest,
     read_manifest,
 )
+from fastbatch.store.formats.sidecars import SIDECAR_VERSIONS, sidecar_name
 from fastbatch.system.files import PathLike, as_path, sync_file, sync_folder, write_whole
 from fastbatch.system.mounts import check_writable
 from fastbatch.system.notices import notify
@@ -106,7 +106,7 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
         options: Mapping[str, Any] | None = None,
         skipped: Iterable[Mapping[str, Any]] = (),
         left_out: int = 0,
-        history: History | None = None,
+        sidecars: Mapping[str, bytes] | None = None,
     ) -> None:
         """Makes the shards `names`, in that order, the corpus, and removes what it replaces."""
         workspace, base, parts = self.workspace, self._base, list(map(self._finished, names))
@@ -117,8 +117,8 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
         data = encode_manifest(
             Manifest(columns, tuple(shards), {**(options or {})}, listed, left_out)
         )
-        if history is not None:
-            self.store_history(history, decode_manifest(data))
+        if sidecars:
+            self.store_sidecars(sidecars, decode_manifest(data))
         files = [workspace.shards / f.file for p in parts for f in p.shard.values + p.shard.offsets]
         with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:
             list(threads.map(sync_file, files))
@@ -128,9 +128,11 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
         sync_folder(self.path)
         self._clear()
 
-    def store_history(self, history: History, manifest: Manifest) -> None:
-        path = self.workspace.shards / history_name(manifest.checksum)
-        write_whole(path, encode_history(history), self.workspace.scratch)
+    def store_sidecars(self, sidecars: Mapping[str, bytes], manifest: Manifest) -> None:
+        """Writes the content of each kind of sidecar, for the corpus that has this `manifest`."""
+        for kind, data in sidecars.items():
+            path = self.workspace.shards / sidecar_name(kind, manifest)
+            write_whole(path, data, self.workspace.scratch)
 
     def discard(self) -> None:
         """Removes the finished shards too."""
@@ -229,7 +231,8 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
             kept = set()
             if published:
                 manifest = read_manifest(self.path)
-                kept = {*manifest.file_names(), history_name(manifest.checksum)}
+                kept = {sidecar_name(kind, manifest) for kind in SIDECAR_VERSIONS}
+                kept |= manifest.file_names()
             for name in os.listdir(self.workspace.shards):
                 if name not in kept and FILE_NAME.fullmatch(name):
                     (self.workspace.shards / name).unlink(missing_ok=True)

@@ -1,7 +1,7 @@
 """Reading a corpus in fastbatch's own format."""
 
 import json
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,8 @@ from fastbatch.arrays.arguments import check_offsets
 from fastbatch.store.formats.history import History, read_history
 from fastbatch.store.formats.manifest import MANIFEST, SHARDS, UNFINISHED, read_manifest
 from fastbatch.store.formats.npy import OFFSETS, check_content, link_error, map_array, map_stored
+from fastbatch.store.formats.sidecars import sidecar_name
+from fastbatch.store.formats.vocabulary import Vocabulary, read_vocabulary, vocabulary_from_history
 
 
 class CorpusFolder:
@@ -43,7 +45,18 @@ class CorpusFolder:
         self.holds = {column.name: column.holds for column in self.manifest.columns}
 
     def history(self) -> History | None:
-        return read_history(self._shards, self.manifest)
+        return read_history(self.sidecar_path("history"))
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary | None:
+        """What the ids mean, if that is known."""
+        if stored := read_vocabulary(self.sidecar_path("vocabulary")):
+            return stored
+        history = self.history()
+        return vocabulary_from_history(history, self.options) if history else None
+
+    def sidecar_path(self, kind: str) -> Path:
+        return self._shards / sidecar_name(kind, self.manifest)
 
     def skipped(self) -> list[dict[str, Any]]:
         stored = self.manifest.skipped
@@ -76,6 +89,9 @@ class CorpusFolder:
                     raise ValueError(f"{self._shards / offsets.file} is damaged: {error}") from None
         self.skipped()
         self.history()
+        vocabulary = read_vocabulary(self.sidecar_path("vocabulary"))
+        if vocabulary and vocabulary.read_tokens:
+            vocabulary.read_tokens()
 
     def _map_columns(self) -> dict[str, RowTable]:
         shards = self.manifest.shards

@@ -1,20 +1,9 @@
-"""A corpus's history: the inputs that `prepare` made it from, and the engines that it used.
+"""A corpus's history: the inputs that `prepare` made it from, and the engines that it used."""
 
-It is a file of its own, so that the manifest is the same bytes whichever engine gave the ids, and
-a loader's workers need not parse a list of a million inputs. It is named for the manifest's
-checksum and written first, so the one rename that publishes a corpus publishes its history too.
-"""
-
-import json
 from pathlib import Path
 from typing import NamedTuple
 
-from fastbatch.store.formats.manifest import Manifest
-from fastbatch.system.maps import map_bytes
-from fastbatch.system.stamped import SHA256
-
-FORMAT = "fastbatch-history"
-VERSION = 1
+from fastbatch.store.formats.sidecars import encode_sidecar, read_sidecar, reading_sidecar
 
 
 class Input(NamedTuple):
@@ -34,32 +23,22 @@ class History(NamedTuple):
     definition: str  # its fingerprint without any records
 
 
-def history_name(manifest_checksum: str) -> str:
-    return f"history.{manifest_checksum[:16]}.jsonl"
-
-
 def encode_history(history: History) -> bytes:
-    content = {"format": FORMAT, "version": VERSION, **history._asdict()}
-    content["inputs"] = [entry._asdict() for entry in history.inputs]
-    return json.dumps(SHA256.add(content)).encode() + b"\n"
+    inputs = [entry._asdict() for entry in history.inputs]
+    return encode_sidecar("history", history._asdict() | {"inputs": inputs})
 
 
-def read_history(shards: Path, manifest: Manifest) -> History | None:
-    """The history of the corpus that `manifest` describes, if it has one."""
-    path = shards / history_name(manifest.checksum)
-    try:
-        content = SHA256.check(dict(json.loads(map_bytes(path).tobytes())))
-        known = (content.pop("format"), content.pop("version")) == (FORMAT, VERSION)
-        if known:
-            content["inputs"] = [Input(**entry) for entry in content["inputs"]]
-            return _checked(History(**content))
-    except FileNotFoundError:
+def read_history(path: Path) -> History | None:
+    """The history in a sidecar file, or None if there is no such file."""
+    stored = read_sidecar(path, "history")
+    if stored is None:
         return None
-    except (ValueError, TypeError, KeyError, RecursionError):
-        raise ValueError(
-            f"{path} is damaged; restore it from a copy, or remove it: it holds no rows"
-        ) from None
-    raise ValueError(f"{path} is not a history of version {VERSION}; upgrade fastbatch")
+    content, rest = stored
+    with reading_sidecar(path):
+        if bytes(rest).strip():
+            raise ValueError("a history has only one line")
+        content["inputs"] = [Input(**entry) for entry in content["inputs"]]
+        return _checked(History(**content))
 
 
 def _checked(history: History) -> History:

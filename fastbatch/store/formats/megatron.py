@@ -47,6 +47,7 @@ class MegatronPair:
     format = "megatron"
     shard_count = 1
     left_out = 0
+    vocabulary = None
     follow_links = True  # the user names both files, so neither can lead anywhere unasked
 
     def __init__(self, index_path: Path, data_path: Path) -> None:
