@@ -5,7 +5,8 @@ Import peers inside the functions that use them, so that a missing one is only s
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import collections
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,19 @@ def equal(ours: Any, theirs: Any) -> bool:
     if isinstance(ours, (list, tuple)) and isinstance(theirs, (list, tuple)):
         return len(ours) == len(theirs) and all(map(equal, ours, theirs))
     return bool(ours == theirs)
+
+
+def same_batch(ours: dict[str, Any], theirs: dict[str, Any]) -> bool:
+    """Whether two dicts of arrays or tensors have the same keys, dtypes, shapes and values."""
+    pairs = ((np.asarray(ours[key]), np.asarray(theirs[key])) for key in ours)
+    return ours.keys() == theirs.keys() and all(
+        a.dtype == b.dtype and equal(a, b) for a, b in pairs
+    )
+
+
+def exhaust(batches: Iterable[Any]) -> None:
+    """Drops each batch as it comes, as a training loop does."""
+    collections.deque(batches, maxlen=0)
 
 
 @dataclass(frozen=True)

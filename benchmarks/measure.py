@@ -6,6 +6,7 @@ import dataclasses
 import importlib
 import importlib.metadata
 import pkgutil
+import random
 import statistics
 import tempfile
 import time
@@ -84,13 +85,12 @@ class Contender:
 
 
 def take_turns(contenders: list[Contender], seconds: float) -> None:
-    deadline = time.perf_counter() + seconds
+    deadline, generator = time.perf_counter() + seconds, random.Random(0)
     for done in range(MOST_ROUNDS):
         if done >= FEWEST_ROUNDS and time.perf_counter() > deadline:
             return
-        # Each goes first in turn, so that none is always the first of a round.
-        first = done % len(contenders)
-        for contender in contenders[first:] + contenders[:first]:
+        # In a fixed order, each would always inherit the cache that the same other one left.
+        for contender in generator.sample(contenders, len(contenders)):
             contender.time_once()
 
 

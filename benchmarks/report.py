@@ -94,7 +94,7 @@ def describe(result: Result) -> list[str]:
         return [f"{result['name']}: skipped, as it needs a package or a system that is not here"]
     if "figures" in result:
         return [result["name"]] + [
-            "  {:<58} {:>16}  {}".format(figure["label"], *show_figure(figure))
+            "  {:<64} {:>16}  {}".format(figure["label"], *show_figure(figure))
             for figure in result["figures"]
         ]
 

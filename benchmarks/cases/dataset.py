@@ -1,6 +1,5 @@
 """Whole jobs through `DataSet`: from a table, a corpus or SQuAD to a model's arrays."""
 
-import collections
 import functools
 import gc
 import random
@@ -8,20 +7,16 @@ import random
 import numpy as np
 
 import fastbatch as fb
-from benchmarks.case import Figure, Peer, Race, Setting, case, equal
+from benchmarks.case import Figure, Peer, Race, Setting, case, equal, exhaust
 from benchmarks.cases.classic import BATCH_SIZE, squad_text
 from benchmarks.cases.corpus import median_ms, write_corpus
-from benchmarks.cases.padding import pad_by_windows
+from benchmarks.cases.loader import WORST_GOAL, WORST_TARGET, NumPyBatches
 from benchmarks.lengths import wikipedia
 from benchmarks.memory import with_peak
 from examples import squad
 from tests.reference import classic
 
 SECTION = "Whole jobs"
-
-
-def exhaust(batches):
-    collections.deque(batches, maxlen=0)
 
 
 def wikipedia_table(setting: Setting):
@@ -37,7 +32,7 @@ def wikipedia_table(setting: Setting):
     return datasets.Dataset(pa.Table.from_batches(table.to_batches(1000))), described
 
 
-@case("loader", SECTION, target=50, goal=120)
+@case("loader", SECTION, target=WORST_TARGET, goal=WORST_GOAL, equal_threads=True)
 def loader(setting: Setting):
     try:
         table, described = wikipedia_table(setting)
@@ -76,36 +71,31 @@ def loader(setting: Setting):
         return torch.utils.data.DataLoader(table, batch_sampler=plan, collate_fn=collate)
 
     def by_numpy():
-        column, labels = table.data["input_ids"].combine_chunks(), table.data["label"].to_numpy()
-        rows = fb.Ragged.from_arrow(column)
-        pad = pad_by_windows(rows, np.int64)  # the dtype that every other contender gives
-        lengths, batches = rows.lengths, list(map(np.array, plan))
-        masks = np.tri(lengths.max() + 1, lengths.max(), -1, bool)
+        peer = NumPyBatches(table.data.table)
+        masks, batches = peer.masks.astype(bool), list(map(np.array, plan))
 
         class Batches:
             def __iter__(self):
-                for batch in batches:
-                    ids = pad(batch)
-                    mask = masks[lengths[batch], : ids.shape[1]]
-                    yield {"input_ids": ids, "attention_mask": mask, "labels": labels[batch]}
+                for batch in map(peer.padded, batches):
+                    ids = batch["input_ids"]
+                    mask = masks[batch["input_ids_lengths"], : ids.shape[1]]
+                    yield {"input_ids": ids, "attention_mask": mask, "labels": batch["label"]}
 
         return Batches()
 
-    def peer(name, batches, package, shown_only):
+    def peer(name, batches, package):
         names = {"input_ids": "input_ids", "input_ids_mask": "attention_mask", "label": "labels"}
 
         def agrees(*_):
             pairs = zip(ours(), batches(), strict=True)
             return all(equal(a[own], b[its]) for a, b in pairs for own, its in names.items())
 
-        return Peer(
-            name, lambda: functools.partial(exhaust, batches()), package, agrees, shown_only
-        )
+        return Peer(name, lambda: functools.partial(exhaust, batches()), package, agrees)
 
     peers = [
-        peer("DataLoader in NumPy format, pad_sequence", by_pad_sequence, "torch", False),
-        peer("DataLoader, DataCollatorWithPadding", by_collator, "transformers", True),
-        peer("NumPy indexing, on a copy of the column made beforehand", by_numpy, "numpy", True),
+        peer("DataLoader in NumPy format, pad_sequence", by_pad_sequence, "torch"),
+        peer("DataLoader, DataCollatorWithPadding", by_collator, "transformers"),
+        peer("NumPy indexing, on a copy of the column made beforehand", by_numpy, "numpy"),
     ]
     return Race(f"{described} in a datasets table, batches of 64", lambda: exhaust(ours()), peers)
 

@@ -10,7 +10,7 @@ import time
 import numpy as np
 
 import fastbatch as fb
-from benchmarks.case import Figure, Peer, Race, Setting, case
+from benchmarks.case import Figure, Setting, case
 from benchmarks.measure import version_of
 
 VOCABULARY = 2048
@@ -144,56 +144,3 @@ def balanced_training(setting: Setting):
         figures.append(Figure(f"{label}, mean of {seeds} seeds", mean, "nats", packages=packages))
         figures.append(Figure("  most less least", max(losses) - min(losses), "nats"))
     return figures
-
-
-@case("Collator", "Moving data")
-def collator(setting: Setting):
-    if not all(map(version_of, ("torch", "transformers"))):
-        return []
-    from fastbatch.integrations.transformers import Collator
-
-    rows, name = paragraphs(setting)
-    rows = rows[: setting.size(len(rows))]
-    batches, ours = fb.group(len(rows), 64).tolist(), Collator(rows, packed=True)
-    ours([0])  # imports PyTorch, whose memory is not the collator's
-
-    def flattening():
-        from transformers import DataCollatorWithFlattening
-
-        collate = DataCollatorWithFlattening(return_flash_attn_kwargs=True)
-        items = [{"input_ids": row} for row in rows.tolist()]
-        return lambda: [collate([items[row] for row in batch]) for batch in batches]
-
-    def by_numpy():
-        import torch
-
-        arrays = list(rows)
-
-        def collate(batch):
-            chosen = [arrays[row] for row in batch]
-            lengths = np.fromiter(map(len, chosen), np.int64, len(chosen))
-            bounds = np.concatenate([[0], lengths.cumsum()])
-            ids = np.concatenate(chosen, dtype=np.int64)
-            labels = ids.copy()
-            labels[bounds[:-1]] = -100
-            return {
-                "input_ids": torch.from_numpy(ids[None]),
-                "labels": torch.from_numpy(labels[None]),
-                "position_ids": torch.from_numpy(
-                    (np.arange(len(ids)) - bounds[:-1].repeat(lengths))[None]
-                ),
-                "cu_seq_lens_q": torch.from_numpy(bounds.astype(np.int32)),
-                "max_length_q": int(lengths.max()),
-            }
-
-        return lambda: list(map(collate, batches))
-
-    def agrees(ours, theirs):
-        return all(np.array_equal(a[key], b[key]) for a, b in zip(ours, theirs) for key in b)
-
-    peers = [
-        Peer("transformers DataCollatorWithFlattening", flattening, "transformers", agrees),
-        Peer("NumPy concatenate and repeat, without any check", by_numpy, "numpy", agrees),
-    ]
-    described = f"{len(rows):,} paragraphs of {name}, packed by 64, with labels"
-    return Race(described, lambda: list(map(ours, batches)), peers)
