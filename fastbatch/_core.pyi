@@ -8,6 +8,14 @@ from numpy.typing import NDArray
 
 _Int64: TypeAlias = NDArray[np.int64]
 
+# _core/status.pxi
+
+class RowError(ValueError):
+    fault: str
+    row: Any  # an int, but a classic DataSet may have other keys for its rows
+    label: str
+    def __init__(self, fault: str, row: object = None, label: str = "row {}") -> None: ...
+
 # _core/cpus.pxi
 
 def usable_cpus(root: str = "") -> int: ...

@@ -120,10 +120,8 @@ def unpad_by_lengths(cnp.ndarray padded not None, cnp.ndarray lengths not None, 
         raise ValueError(f"lengths has {len(lengths)} entries, but padded has {job.count} rows")
     cdef fb_status status = fb_keep_lengths(data, job.count, padded.shape[1], left, job.kept)
     if status.code != FB_OK:
-        raise ValueError(
-            f"lengths must be from 0 to the width of padded, {padded.shape[1]}, "
-            f"but row {status.at} has length {data[status.at]}"
-        )
+        rule = f"lengths must be from 0 to the width of padded, {padded.shape[1]}"
+        raise RowError(f"has length {data[status.at]}", status.at, rule + ", but row {}")
     return job.copy_kept(NULL)
 
 

@@ -147,10 +147,9 @@ cdef fb_ints ints_of(cnp.ndarray array) except *:
 cdef int check_lengths(fb_status status, cnp.ndarray lengths) except -1:
     """Raises for the fault of a kernel that read `lengths`."""
     if status.code == FB_NEGATIVE_LENGTH:
-        raise ValueError(
-            f"lengths must be from 0 to 2**63 - 1, but row {status.at} has length "
-            f"{lengths.flat[status.at]}"
-        )
+        columns = cnp.PyArray_SIZE(lengths) // len(lengths)
+        label = "lengths must be from 0 to 2**63 - 1, but row {}"
+        raise RowError(f"has length {lengths.flat[status.at]}", status.at // columns, label)
     return check(status)
 
 

@@ -115,10 +115,17 @@ cdef class Walk:
                 raise RuntimeError(f"the list changed size while {self.place(0)} was being read")
         return 0
 
+    cdef str label_at(self, int level):
+        """The row's label, with the path to the item that is being read on `level`."""
+        steps = "".join([f"[{self.path[i]}]" for i in range(level)])
+        return f"{self.label}, at {steps}," if steps else self.label
+
     cdef str place(self, int level):
         """Names the item that is being read on `level`."""
-        steps = "".join([f"[{self.path[i]}]" for i in range(level)])
-        return self.label.format(self.row) + (f", at {steps}," if steps else "")
+        return self.label_at(level).format(self.row)
+
+    cdef object row_error(self, int level, str fault):
+        return RowError(fault, self.row, self.label_at(level))
 
     cdef int read(self, item, int level) except -1:
         self.items_read += 1
@@ -140,8 +147,10 @@ cdef class Walk:
         try:
             array = as_int64(item, "it") if isinstance(item, range) else array_of(item)
         except (TypeError, ValueError, RuntimeError) as error:
-            kind = ValueError if isinstance(error, ValueError) else TypeError
-            raise kind(f"{self.place(level)} cannot be read as an array: {error}") from error
+            fault = f"cannot be read as an array: {error}"
+            if isinstance(error, ValueError):
+                raise self.row_error(level, fault) from error
+            raise TypeError(f"{self.place(level)} {fault}") from error
         if array is not None:
             return self.read_array(array, level)
         if PyIndex_Check(item):
@@ -205,7 +214,7 @@ cdef class Walk:
             )
         self.close(level, level)
         if not self.values.add_number(item):
-            raise ValueError(f"{self.place(level)} is an integer that does not fit in 64 bits")
+            raise self.row_error(level, "is an integer that does not fit in 64 bits")
         return 0
 
     cdef int read_array(self, cnp.ndarray array, int level) except -1:
@@ -242,16 +251,18 @@ cdef class Walk:
                 self.feature_sizes[axis] = lists.cells[1]
                 for i in range(2, lists.size):
                     if lists.cells[i] - lists.cells[i - 1] != lists.cells[1]:
-                        raise ValueError(
-                            f"{self.place(level)} is an array of shape {(<object>array).shape}, "
+                        raise self.row_error(
+                            level,
+                            f"is an array of shape {(<object>array).shape}, "
                             "whose trailing axes are features, but the inner lists before it "
                             "differ in length; pass it as lists to pad every level"
                         )
             self.first_feature = level + 1
         for axis in range(1, array.ndim):
             if level + axis < self.depth and array.shape[axis] != self.feature_sizes[level + axis]:
-                raise ValueError(
-                    f"{self.place(level)} is an array of shape {(<object>array).shape}, but the "
+                raise self.row_error(
+                    level,
+                    f"is an array of shape {(<object>array).shape}, but the "
                     f"steps before it have {self.feature_sizes[level + axis]} features on axis "
                     f"{axis}; only the first axis may differ"
                 )
@@ -269,12 +280,13 @@ cdef class Walk:
                 self.refuse_features(level, length)
             return 0
         if length > MAX_TOTAL - lists.cells[lists.size - 1]:
-            raise ValueError(f"the total length passes 2**62 at {self.label.format(self.row)}")
+            raise RowError("", self.row, f"the total length passes 2**62 at {self.label}")
         return vector_push(lists, lists.cells[lists.size - 1] + length)
 
     cdef int refuse_features(self, int level, int64_t length) except -1:
-        raise ValueError(
-            f"{self.place(level)} has {length} features, but the steps before it have "
+        raise self.row_error(
+            level,
+            f"has {length} features, but the steps before it have "
             f"{self.feature_sizes[level]}; only pad() takes inner lists of different lengths"
         )
 
@@ -282,9 +294,7 @@ cdef class Walk:
         if self.closed:
             self.refuse_depth(level + 1, level)
         if level >= MAX_LEVELS:
-            raise ValueError(
-                f"{self.place(0)} is nested more than {MAX_LEVELS} deep, or contains itself"
-            )
+            raise self.row_error(0, f"is nested more than {MAX_LEVELS} deep, or contains itself")
         self.depth = level + 1
         return vector_push(&self.levels[level], 0)
 
@@ -296,10 +306,11 @@ cdef class Walk:
         return 0
 
     cdef int refuse_depth(self, int depth, int level) except -1:
-        raise ValueError(
-            f"mixed nesting: {self.place(level)} is nested {depth} deep, but what comes before "
-            f"it is nested {self.depth} deep; every value must lie at the same depth"
+        fault = (
+            f"is nested {depth} deep, but what comes before it is nested {self.depth} deep; "
+            "every value must lie at the same depth"
         )
+        raise RowError(fault, self.row, f"mixed nesting: {self.label_at(level)}")
 
     cdef int conclude(self) except -1:
         cdef Py_ssize_t i, filled = 0

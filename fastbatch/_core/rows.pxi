@@ -245,7 +245,7 @@ cdef class RowTable:
         cdef int64_t row = indices[status.at] if indices != NULL else status.at
         if status.code == FB_BAD_INDEX:
             raise IndexError(f"row {row} is out of range for {self.rows.count} rows")
-        raise ValueError(f"the offsets of row {row} go backwards or lie outside its values")
+        raise RowError("go backwards or lie outside its values", row, "the offsets of row {}")
 
     cdef cnp.ndarray new_steps(self, int ndim, const cnp.npy_intp *shape, cnp.dtype dtype=None):
         """A fresh array of `(*shape, *step_shape)`, for `ndim` up to 4."""

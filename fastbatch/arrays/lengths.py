@@ -2,13 +2,13 @@
 
 import itertools
 import math
-import re
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from fastbatch._core import RowError
 from fastbatch.arrays.arguments import as_int, as_integers, check_choice
 from fastbatch.arrays.types import Array, Int64Array, Oversize
 
@@ -43,10 +43,9 @@ def is_sequence(item: object) -> bool:
 def _uneven(lengths: Any) -> ValueError:
     width = len(lengths[0])
     row = next(i for i, item in enumerate(lengths) if not is_sequence(item) or len(item) != width)
-    return ValueError(
-        f"lengths must hold one integer for each row, or the same number of them, but row 0 has "
-        f"{width} and row {row} does not; for rows of data, pass their lengths"
-    )
+    rule = "lengths must hold one integer for each row, or the same number of them"
+    fault = f"does not have {width}, as the rows before it do; for rows of data, pass their lengths"
+    return RowError(fault, row, rule + ", but row {}")
 
 
 def row_holding(offsets: Array, positions: Any) -> Any:
@@ -92,12 +91,9 @@ def how_many_do(count: int, item: str = "row") -> str:
 
 def with_row_numbers(error: ValueError, rows: Int64Array) -> ValueError:
     """An error about some `rows`, which calls them 0, 1, ..., under the numbers that users know."""
-
-    def renumber(match: re.Match[str]) -> str:
-        return f"row {rows[int(match[1])]}" if int(match[1]) < len(rows) else match[0]
-
-    if type(error) is ValueError:
-        error.args = (re.sub(r"\brow (\d+)", renumber, str(error)),)
+    if isinstance(error, RowError) and type(error.row) is int and 0 <= error.row < len(rows):
+        renumbered = RowError(error.fault, rows[error.row], error.label)
+        return renumbered.with_traceback(error.__traceback__)
     return error
 
 
@@ -113,7 +109,6 @@ def oversize_error(
     With `numbers`, the user knows row `i` as `numbers[i]`.
     """
     first = int(np.min(rows))
-    return ValueError(
-        f"row {first if numbers is None else numbers[first]} has {lengths[first].tolist()} tokens, "
-        f"more than {limit} ({how_many_do(len(rows))}); {way_out}"
-    )
+    count = how_many_do(len(rows))
+    fault = f"has {lengths[first].tolist()} tokens, more than {limit} ({count}); {way_out}"
+    return RowError(fault, first if numbers is None else numbers[first])

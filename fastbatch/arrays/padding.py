@@ -8,6 +8,7 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from fastbatch._core import (
+    RowError,
     RowTable,
     TooLong,
     Walk,
@@ -201,8 +202,8 @@ def _too_long(
     else:
         fault, kind = f"{found} items, more than length={limit}", "row"
     count = how_many_do(len(long), kind)
-    return ValueError(
-        f"row {row} has {fault} ({count}); raise length, or pass truncate=True to keep the start"
+    return RowError(
+        f"has {fault} ({count}); raise length, or pass truncate=True to keep the start", row
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbatch._core import measure_batches
+from fastbatch._core import RowError, measure_batches
 from fastbatch.arrays.arguments import check_number
 from fastbatch.arrays.types import Array, Int64Array
 
@@ -31,7 +31,7 @@ def as_costs(costs: Any, name: str) -> Array:
         and not 0 <= numbers.item(numbers.argmin()) <= numbers.item(numbers.argmax()) < 2**63
     ):
         row = np.flatnonzero(~((numbers >= 0) & (numbers < 2**63)))[0]
-        raise ValueError(f"{name} must be from 0 to 2**63 - 1, but row {row} has {array[row]}")
+        raise RowError(f"has {array[row]}", row, name + " must be from 0 to 2**63 - 1, but row {}")
     return numbers
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbatch._core import RowTable, as_int64, check_offsets, offsets_from_lengths
+from fastbatch._core import RowError, RowTable, as_int64, check_offsets, offsets_from_lengths
 from fastbatch.arrays.arguments import counted_from_start
 from fastbatch.arrays.lengths import row_holding
 from fastbatch.arrays.ragged.nest import Nest, NestTable, outer_row_holding
@@ -26,14 +26,16 @@ class _Chunk(NamedTuple):
     null_rows: Int64Array  # those that are null or hold a null
 
 
-class _UnevenLists(ValueError):
-    """Inner lists of row `args[0]` differ in length, so they cannot be features."""
+class _UnevenLists(RowError):
+    """Inner lists of a row differ in length, so they cannot be features."""
 
-    def __str__(self) -> str:
-        return (
-            f"row {self.args[0]} has an inner list that is null or of another length than the "
-            "first; inner lists are features, and only pad() takes them in different lengths"
-        )
+
+def _uneven_lists(row: int) -> _UnevenLists:
+    fault = (
+        "has an inner list that is null or of another length than the first; "
+        "inner lists are features, and only pad() takes them in different lengths"
+    )
+    return _UnevenLists(fault, row)
 
 
 def is_arrow(rows: object) -> bool:
@@ -161,7 +163,7 @@ def _read_nest(pa: Any, lists: Any, depth: int, numbers: Int64Array) -> Nest:
     try:
         last = _read_chunk(pa, lists, 0)
     except _UnevenLists as error:
-        raise _UnevenLists(outer_row_holding(offsets, error.args[0], numbers)) from None
+        raise _uneven_lists(outer_row_holding(offsets, error.row, numbers)) from None
     refuse(last.null_rows)
     return Nest([*offsets, last.offsets], last.values)
 
@@ -204,7 +206,7 @@ def _read(pa: Any, column: Any, order: Int64Array | None) -> RowTable:
     blocks, first_row = [], 0
     for values, offsets, _ in chunks:
         if len(values) and values.shape[1:] != example.shape[1:]:
-            raise _UnevenLists(first_row + row_holding(offsets, 0))
+            raise _uneven_lists(first_row + row_holding(offsets, 0))
         blocks.append(values if len(values) else example[:0])
         first_row += len(offsets) - 1
     table = RowTable(blocks, [chunk.offsets for chunk in chunks], example.dtype, example.shape[1:])
@@ -231,7 +233,7 @@ def _read_chunk(pa: Any, array: Any, first_row: int) -> _Chunk:
             sizes = np.diff(bounds)
             shape = (int(sizes[0]) if len(sizes) else 0,)
             if len(odd := np.flatnonzero(sizes != shape[0])):
-                raise _UnevenLists(first_row + row_holding(offsets, odd[0] // per_step))
+                raise _uneven_lists(first_row + row_holding(offsets, odd[0] // per_step))
         step_shape += shape
     values = _as_numpy(pa, level).reshape(steps, *step_shape)
     values.flags.writeable = False
@@ -301,8 +303,8 @@ def _refuse_nulls(null_rows: Int64Array, order: Int64Array | None) -> None:
         null_rows = np.flatnonzero(np.isin(order, null_rows))
     if len(null_rows):
         others = f" ({len(null_rows):,} rows do)" if len(null_rows) > 1 else ""
-        raise ValueError(
-            f"row {null_rows[0]} is null or holds a null{others}; fill or filter out nulls first"
+        raise RowError(
+            f"is null or holds a null{others}; fill or filter out nulls first", null_rows[0]
         )
 
 

@@ -5,11 +5,11 @@ A float may be rounded to a narrower float. Every other value must come through 
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbatch._core import cast_array
+from fastbatch._core import RowError, cast_array
 from fastbatch.arrays.types import Array, DTypeLike
 
 NUMBER_KINDS = "biufc"
@@ -57,7 +57,17 @@ def common_dtype(dtypes: Sequence[np.dtype[Any]], pieces: Sequence[Array]) -> np
     return dtype
 
 
-def cast(values: Array, dtype: np.dtype[Any], name_row: Callable[[int], str]) -> Array:
+class RowName(NamedTuple):
+    """A name for `cast` that keeps the row's number apart, so that its error is a `RowError`."""
+
+    label: str
+    row: int
+
+    def __str__(self) -> str:
+        return self.label.format(self.row)
+
+
+def cast(values: Array, dtype: np.dtype[Any], name_row: Callable[[int], str | RowName]) -> Array:
     """`values` as `dtype`. An error calls the row at flat position `i` `name_row(i)`."""
     if values.dtype == dtype:
         return values
@@ -78,10 +88,14 @@ def cast(values: Array, dtype: np.dtype[Any], name_row: Callable[[int], str]) ->
         result, lost = _converted(values, dtype)
     if lost.any():
         position = int(lost.argmax())
-        raise ValueError(
-            f"{name_row(position)} has the value {values.flat[position]}, which {dtype} cannot "
-            "hold; pass a dtype that can, or convert the values first"
+        name = name_row(position)
+        fault = (
+            f"has the value {values.flat[position]}, which {dtype} cannot hold; "
+            "pass a dtype that can, or convert the values first"
         )
+        if isinstance(name, RowName):
+            raise RowError(fault, name.row, name.label)
+        raise ValueError(f"{name} {fault}")
     return result
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from fastbatch._core import RowTable, Walk, array_of
-from fastbatch.arrays.ragged.casting import cast, common_dtype, native
+from fastbatch._core import RowError, RowTable, Walk, array_of
+from fastbatch.arrays.ragged.casting import RowName, cast, common_dtype, native
 from fastbatch.arrays.ragged.nest import Nest, outer_row_holding
 from fastbatch.arrays.types import Array, Int64Array
 
@@ -156,7 +156,10 @@ def as_array(values: Any, name: str) -> Array:
         return values
     array = None if isinstance(values, str) else _array_of(values, name)
     if array is None and not isinstance(values, str) and np.iterable(values):
-        return values_of(Walk((values,), None, False, name), None, None, name)
+        try:
+            return values_of(Walk((values,), None, False, name), None, None, name)
+        except RowError as error:  # the walk took the whole argument for a row
+            raise ValueError(str(error)) from error.__cause__
     if array is None or not array.ndim:
         raise TypeError(f"{name} must be an array or a sequence, not {type(values).__name__}")
     return array
@@ -168,10 +171,10 @@ def _row_namer(
     numbers: Int64Array | None,
     label: str,
     start: int = 0,
-) -> Callable[[int], str]:
+) -> Callable[[int], RowName]:
     """Gives `cast` the label of the row that holds flat position `start + i`."""
-    return lambda i: label.format(
-        outer_row_holding(offsets, (start + i) // math.prod(step_shape), numbers)
+    return lambda i: RowName(
+        label, outer_row_holding(offsets, (start + i) // math.prod(step_shape), numbers)
     )
 
 
