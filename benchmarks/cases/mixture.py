@@ -12,7 +12,7 @@ import numpy as np
 import fastbatch as fb
 from benchmarks.case import Figure, Peer, Race, Setting, case, plain_copy
 from benchmarks.memory import status_bytes, with_peak
-from fastbatch.store.formats.manifest import (
+from fastbatch.store.manifest import (
     MANIFEST,
     SHARDS,
     Column,
@@ -21,7 +21,7 @@ from fastbatch.store.formats.manifest import (
     StoredFile,
     encode_manifest,
 )
-from fastbatch.store.formats.npy import OFFSETS, ArrayWriter, npy_header
+from fastbatch.store.shard_files import OFFSETS, ArrayWriter, npy_header
 
 CONTEXT, BATCH_SIZE = 2048, 32
 WEIGHTS = [0.5, 0.3, 0.2]

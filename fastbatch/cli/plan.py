@@ -20,7 +20,7 @@ from fastbatch.cli.plot import check_plot_file, save_plot
 from fastbatch.cli.strategies import USUAL_QUADRATIC, Outcome, compare
 from fastbatch.cli.text import counted, delimiter, integer_from, table
 from fastbatch.store.corpus import Corpus
-from fastbatch.store.formats.manifest import MANIFEST
+from fastbatch.store.manifest import MANIFEST
 from fastbatch.system.files import as_path
 
 

@@ -13,12 +13,14 @@ from fastbatch.arrays.arguments import as_flag, as_position, check_choice
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.ragged.views import underlying
 from fastbatch.arrays.types import Array, Int64Array, Integers
-from fastbatch.store.formats.folder import CorpusFolder
-from fastbatch.store.formats.manifest import MANIFEST
-from fastbatch.store.formats.megatron import MegatronPair, megatron_files, write_megatron
-from fastbatch.store.formats.vocabulary import TokenColumn, check_compatible
+from fastbatch.store.folder import CorpusFolder
+from fastbatch.store.manifest import MANIFEST
+from fastbatch.store.megatron import MegatronPair, megatron_files, write_megatron
+from fastbatch.store.vocabulary import TokenColumn, check_compatible
 from fastbatch.system.files import PathLike, as_path
 from fastbatch.system.terminal import printable
+
+CorpusFiles = CorpusFolder | MegatronPair
 
 _VALUES_AT_ONCE = 4096
 
@@ -35,7 +37,7 @@ class Corpus:
     """
 
     columns: dict[str, Any]
-    _files: CorpusFolder | MegatronPair
+    _files: CorpusFiles
 
     def __init__(self, path: PathLike, *, follow_links: bool = False) -> None:
         self._attach(_open_files(as_path(path, "path"), as_flag(follow_links, "follow_links")))
@@ -47,14 +49,13 @@ class Corpus:
         A missing file is a `FileNotFoundError`, and a damaged one a `ValueError`. So is a shard
         that is a symbolic link, as in the Hugging Face Hub's cache, unless `follow_links`.
         """
-        # A subclass's own `__init__` need not know the option.
-        return cls(path) if follow_links is False else cls(path, follow_links=follow_links)
+        return cls(path, follow_links=follow_links)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (str(self.path), self._files.fingerprint, self._files.follow_links)
+        return _reopen, _reference(self._files)
 
     def __repr__(self) -> str:
         columns = ", ".join(f"{name}: {type_name(rows)}" for name, rows in self.columns.items())
@@ -137,7 +138,7 @@ class Corpus:
         path, overwrite = as_path(prefix, "prefix"), as_flag(overwrite, "overwrite")
         write_megatron(StoredRows(self._files, column), column, self.documents, path, overwrite)
 
-    def _attach(self, files: CorpusFolder | MegatronPair) -> None:
+    def _attach(self, files: CorpusFiles) -> None:
         self._files = files
         self.columns = {
             name: (StoredRows if holds == "rows" else StoredValues)(files, name)
@@ -150,7 +151,7 @@ class _CorpusRows(Ragged):
 
     __slots__ = ("_column", "_files")
     _column: str
-    _files: CorpusFolder | MegatronPair
+    _files: CorpusFiles
 
     def split(self, *arguments: Any, **options: Any) -> tuple[Ragged, Int64Array]:
         # These pieces stand directly on the memory maps, so no view leads back to the corpus.
@@ -169,17 +170,11 @@ class StoredRows(_CorpusRows):
 
     __slots__ = ()
 
-    def __init__(self, files: CorpusFolder | MegatronPair, column: str) -> None:
+    def __init__(self, files: CorpusFiles, column: str) -> None:
         self._table, self._files, self._column = files.tables[column], files, column
 
     def __reduce__(self) -> tuple[Any, ...]:
-        files = self._files
-        return _reopen_column, (
-            str(files.path),
-            files.fingerprint,
-            self._column,
-            files.follow_links,
-        )
+        return _reopen_column, (self._column, *_reference(self._files))
 
 
 class StoredValues:
@@ -190,7 +185,7 @@ class StoredValues:
         rows: The column as it is stored: rows of one number, or of UTF-8 bytes.
     """
 
-    def __init__(self, files: CorpusFolder | MegatronPair, column: str) -> None:
+    def __init__(self, files: CorpusFiles, column: str) -> None:
         self.rows, self._is_text = StoredRows(files, column), files.holds[column] == "text"
         self.dtype = np.dtype(object) if self._is_text else self.rows.dtype
 
@@ -198,7 +193,7 @@ class StoredValues:
         return len(self.rows)
 
     def __getitem__(self, row: int | slice) -> Any:
-        """One value as Python's own, or for a slice what `take` gives."""
+        """One value as a Python object, or for a slice what `take` gives."""
         if isinstance(row, slice):
             return self.take(range(len(self))[row])
         stored = self.rows[as_position(row, len(self), "row")]
@@ -231,12 +226,12 @@ class StoredValues:
         return taken.values
 
     def tolist(self) -> list[Any]:
-        """All values, as Python's own."""
+        """All values, as Python objects."""
         return list(self)
 
 
 class StoredColumn(NamedTuple):
-    files: CorpusFolder | MegatronPair
+    files: CorpusFiles
     name: str
 
 
@@ -269,7 +264,7 @@ def type_name(column: Ragged | StoredValues) -> str:
     return "str" if column.dtype == object else column.dtype.name
 
 
-def _open_files(path: Path, follow_links: bool) -> CorpusFolder | MegatronPair:
+def _open_files(path: Path, follow_links: bool) -> CorpusFiles:
     if path.name == MANIFEST:
         path = path.parent
     pair = megatron_files(path)
@@ -286,11 +281,16 @@ def _open_files(path: Path, follow_links: bool) -> CorpusFolder | MegatronPair:
 
 
 # Columns that are unpickled together share one set of maps.
-_unpickled: weakref.WeakValueDictionary[tuple[str, str, bool], CorpusFolder | MegatronPair]
+_unpickled: weakref.WeakValueDictionary[tuple[str, str, bool], CorpusFiles]
 _unpickled = weakref.WeakValueDictionary()
 
 
-def _reopen(path: str, fingerprint: str, follow_links: bool = False) -> Corpus:
+def _reference(files: CorpusFiles) -> tuple[str, str, bool]:
+    """What a pickle holds in place of the rows: the arguments of `_reopen`."""
+    return str(files.path), files.fingerprint, files.follow_links
+
+
+def _reopen(path: str, fingerprint: str, follow_links: bool) -> Corpus:
     key = (path, fingerprint, follow_links)
     files = _unpickled.get(key) or _open_files(Path(path), follow_links)
     if files.fingerprint != fingerprint:
@@ -301,5 +301,5 @@ def _reopen(path: str, fingerprint: str, follow_links: bool = False) -> Corpus:
     return corpus
 
 
-def _reopen_column(path: str, fingerprint: str, column: str, follow_links: bool = False) -> Any:
-    return _reopen(path, fingerprint, follow_links).columns[column]
+def _reopen_column(column: str, *reference: Any) -> Any:
+    return _reopen(*reference).columns[column]

@@ -11,10 +11,10 @@ import numpy as np
 from fastbatch.arrays.arguments import as_int
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import DTypeLike
-from fastbatch.store.drafts.draft import Draft
-from fastbatch.store.drafts.shards import ShardWriter, as_columns, check_step_shape
-from fastbatch.store.formats.manifest import DEFAULT_COLUMN
-from fastbatch.store.formats.npy import OFFSETS
+from fastbatch.store.draft import Draft
+from fastbatch.store.manifest import DEFAULT_COLUMN
+from fastbatch.store.shard_files import OFFSETS
+from fastbatch.store.shards import ShardWriter, as_columns, check_step_shape
 from fastbatch.system.files import PathLike
 
 
@@ -85,7 +85,7 @@ class CorpusWriter:
             lengths, shape = column.lengths, column.step_shape
             if lengths.any():
                 check_step_shape(name, shapes.setdefault(name, shape), shape)
-            # An open dtype counts as two bytes, so that shards do not depend on when it widens.
+            # An unset dtype counts as two bytes, so that shards do not depend on when it widens.
             sizes += lengths * (math.prod(shape) * (2 if dtype is None else dtype.itemsize))
         self._step_shapes = shapes
         try:

@@ -13,7 +13,7 @@ _MOUNTS = Path("/proc/self/mountinfo")
 # The types and the options of shared mounts on which a lock succeeds, but binds one machine only.
 _LOCAL_LOCKS = {
     *("fuse.gcsfuse", "fuse.rclone", "fuse.s3fs", "fuse.sshfs"),
-    *("nolock", "local_lock=all", "local_lock=posix", "localflock", "nobrl"),
+    *("nolock", "local_lock=all", "local_lock=flock", "localflock", "nobrl"),
 }
 
 

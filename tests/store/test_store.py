@@ -15,9 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastbatch as fb
-from fastbatch.store.formats import folder as folder_module
-from fastbatch.store.formats import npy
-from fastbatch.store.formats.manifest import DTYPES, encode_manifest, read_manifest
+from fastbatch.store import folder as folder_module
+from fastbatch.store import shard_files
+from fastbatch.store.manifest import DTYPES, encode_manifest, read_manifest
 from tests.store.stores import FIXTURES, ROWS, replace, skip_fsync, snapshot, write
 
 
@@ -60,7 +60,9 @@ def test_strided_and_byte_swapped_rows_with_features_are_stored_plainly(tmp_path
 
 
 def test_rows_larger_than_a_chunk_are_whole(tmp_path):
-    lengths = [3, npy.CHUNK_BYTES // 8 + 5, 0, 70_000] + [1] * (npy.CHUNK_BYTES // 8)
+    lengths = [3, shard_files.CHUNK_BYTES // 8 + 5, 0, 70_000] + [1] * (
+        shard_files.CHUNK_BYTES // 8
+    )
     rows = fb.Ragged.from_lengths(np.arange(sum(lengths)), lengths)
     corpus = write(tmp_path, rows, None)
     assert corpus.lengths.tolist() == lengths
@@ -287,7 +289,7 @@ def test_byte_offsets_pass_32_bits(tmp_path):
     manifest, length = read_manifest(tmp_path), 600_000_000
     (shard,) = manifest.shards
     (values,), (offsets,) = shard.values, shard.offsets
-    header = npy.npy_header(4 * length, np.dtype("uint16"), ())
+    header = shard_files.npy_header(4 * length, np.dtype("uint16"), ())
     with open(tmp_path / "shards" / values.file, "wb") as file:
         file.write(header)
         file.seek(len(header) + 2_400_000_000)

@@ -65,8 +65,9 @@ def test_a_mount_without_memory_maps_is_refused_before_the_first_row(tmp_path, m
     assert snapshot(tmp_path) == {}
 
 
-def test_a_mount_without_locks_gets_a_warning_at_the_users_line(tmp_path, monkeypatch):
-    monkeypatch.setattr(fcntl, "lockf", failing(errno.ENOLCK))
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS])
+def test_a_mount_without_locks_gets_a_warning_at_the_users_line(tmp_path, monkeypatch, code):
+    monkeypatch.setattr(fcntl, "flock", failing(code))
     with pytest.warns(UserWarning, match="has no locks, so a second writer") as caught:
         writer = fb.CorpusWriter(tmp_path / "out", None)
     writer.close()

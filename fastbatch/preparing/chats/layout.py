@@ -14,7 +14,7 @@ from fastbatch.preparing.chats.messages import (
     with_parsed_arguments,
 )
 from fastbatch.preparing.chats.template import Template
-from fastbatch.store.formats.vocabulary import MARKER
+from fastbatch.store.vocabulary import MARKER
 
 _FIRST_MARKER = re.compile(rf"\s*(?:{MARKER.pattern})\n*")
 _UNFINISHED = re.compile(r"(?:<[^<>\s]{0,64}|\[[^\[\]\s]{0,64}|\w{1,64})\Z")

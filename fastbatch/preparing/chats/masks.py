@@ -16,7 +16,7 @@ from fastbatch.preparing.tokenizers.base import Tokenizer
 from fastbatch.preparing.tokenizers.eos import Eos, end_rows, eos_id
 from fastbatch.preparing.tokenizers.spans import Spans
 from fastbatch.preparing.tokenizers.texts import as_texts
-from fastbatch.store.formats.dtypes import smallest_dtype
+from fastbatch.store.dtypes import smallest_dtype
 
 IDS, MASK = "input_ids", "loss_mask"
 

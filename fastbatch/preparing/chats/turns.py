@@ -14,7 +14,7 @@ from fastbatch.preparing.chats.layout import Layout, shared_length
 from fastbatch.preparing.chats.marks import Found, Mark, find_marks, mark
 from fastbatch.preparing.chats.messages import BadRecord, Message, Tools
 from fastbatch.preparing.chats.template import Span
-from fastbatch.store.formats.vocabulary import MARKER
+from fastbatch.store.vocabulary import MARKER
 
 Positions = tuple[int, ...]  # of messages in a chat
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from fastbatch.preparing.jobs.identity import compared
 from fastbatch.preparing.readers.sources import Source, place_of
-from fastbatch.store.formats.folder import CorpusFolder
-from fastbatch.store.formats.history import History, Input
+from fastbatch.store.folder import CorpusFolder
+from fastbatch.store.sidecars import History, Input
 
 _WAY_OUT = "prepare the new inputs into another folder, or all inputs afresh"
 

@@ -26,11 +26,11 @@ from fastbatch.preparing.tokenizers.eos import eos_id
 from fastbatch.preparing.tokenizers.function import FunctionTokenizer
 from fastbatch.preparing.tokenizers.guards import WrongIds
 from fastbatch.preparing.tokenizers.warnings import token_warnings
-from fastbatch.store.drafts.draft import Draft
-from fastbatch.store.formats.folder import CorpusFolder
-from fastbatch.store.formats.history import History, Input, encode_history
-from fastbatch.store.formats.manifest import MANIFEST, read_manifest
-from fastbatch.store.formats.vocabulary import encode_vocabulary, tokenized_columns
+from fastbatch.store.draft import Draft
+from fastbatch.store.folder import CorpusFolder
+from fastbatch.store.manifest import MANIFEST, read_manifest
+from fastbatch.store.sidecars import History, Input, encode_history
+from fastbatch.store.vocabulary import encode_vocabulary, tokenized_columns
 from fastbatch.system.extras import require
 from fastbatch.system.files import write_whole
 from fastbatch.system.notices import collecting, notify, show
@@ -119,7 +119,7 @@ class Job:
         self._check_tokenizer(sources, old, history)
         new = appending.new_sources(old, history, sources)
         if not new:
-            Draft.tidy(self._out)
+            Draft.remove_leftovers(self._out)
             self._add_missing_vocabulary(old, history)
             return
         sample = self._sample(new)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from fastbatch.preparing.readers import conversion, dispatch
 from fastbatch.preparing.readers.records import Records
 from fastbatch.preparing.readers.sources import Request, Source, Span
-from fastbatch.store.drafts.shards import Workspace
+from fastbatch.store.shards import Workspace
 from fastbatch.system.notices import collecting
 
 # A file that cannot be entered in the middle is left to one worker if it is at most this share

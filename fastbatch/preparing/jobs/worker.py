@@ -11,8 +11,8 @@ from fastbatch.preparing.readers.records import Fault, Records
 from fastbatch.preparing.readers.sources import Request, Source
 from fastbatch.preparing.tokenizers.base import Tokenizer
 from fastbatch.preparing.tokenizers.eos import Eos
-from fastbatch.store.drafts.shards import ShardWriter, Workspace
-from fastbatch.store.formats.lines import read_lines
+from fastbatch.store.shard_files import read_lines
+from fastbatch.store.shards import ShardWriter, Workspace
 from fastbatch.system.notices import collecting
 
 
@@ -66,8 +66,9 @@ def run_task(attempt: Attempt, task: Task) -> Any:
 def read_skipped(workspace: Workspace, task: Task) -> Iterator[tuple[Source, Fault]]:
     """The records that a finished task left out."""
     shard = workspace.finished(task.name)
-    for number, place, reason in read_lines(workspace.shards, shard and shard.skipped):
-        yield task.sources[number], Fault(place, reason)
+    if shard and shard.skipped:
+        for number, place, reason in read_lines(workspace.shards, shard.skipped):
+            yield task.sources[number], Fault(place, reason)
 
 
 def _check_marker(attempt: Attempt) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.preparing.tokenizers.spans import Spans, Tokenized, locate_by_beginnings
 from fastbatch.preparing.tokenizers.texts import as_texts, utf8_rows
-from fastbatch.store.formats.vocabulary import BYTES, Tokens
+from fastbatch.store.vocabulary import BYTES, Tokens
 
 
 class Markers(NamedTuple):

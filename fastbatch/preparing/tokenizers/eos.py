@@ -8,7 +8,7 @@ import numpy as np
 from fastbatch.arrays.arguments import as_int, check_choice
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.preparing.tokenizers.base import Tokenizer
-from fastbatch.store.formats.dtypes import smallest_dtype
+from fastbatch.store.dtypes import smallest_dtype
 
 
 class Once(TypedDict):

@@ -43,8 +43,8 @@ from fastbatch.preparing.tokenizers.spans import (
     locate_by_sizes,
 )
 from fastbatch.preparing.tokenizers.texts import not_in_nfc, utf8_rows
-from fastbatch.store.formats.dtypes import smallest_dtype
-from fastbatch.store.formats.vocabulary import Tokens
+from fastbatch.store.dtypes import smallest_dtype
+from fastbatch.store.vocabulary import Tokens
 from fastbatch.system.files import write_whole
 
 

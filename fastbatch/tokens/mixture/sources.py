@@ -16,7 +16,7 @@ from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.ragged.conversion import table_from_rows
 from fastbatch.loading.blending import as_weight, as_weights
 from fastbatch.store.corpus import Corpus, StoredRows
-from fastbatch.store.formats.folder import CorpusFolder
+from fastbatch.store.folder import CorpusFolder
 from fastbatch.system.stamped import checksum_of, short_checksum_of
 from fastbatch.tokens.blocks_sampler import stream_fingerprint
 

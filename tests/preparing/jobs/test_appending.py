@@ -7,8 +7,8 @@ import pytest
 
 import fastbatch as fb
 from tests.preparing.preparing import files_of, jsonl, texts_of
-from tests.store.drafts.test_draft import killed_at, rows_or_none
 from tests.store.stores import snapshot, write
+from tests.store.test_draft import killed_at, rows_or_none
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastbatch as fb
-from fastbatch.store.formats.megatron import write_megatron
+from fastbatch.store.megatron import write_megatron
 from tests.loading.sampler.test_sampler import take
 from tests.reference import mixture as reference
 

@@ -11,7 +11,7 @@ from fastbatch.preparing.readers.records import NOT_TEXT, Unreadable, is_encodab
 from fastbatch.preparing.tokenizers.base import Tokenizer
 from fastbatch.preparing.tokenizers.eos import Eos, eos_id
 from fastbatch.preparing.tokenizers.texts import as_texts
-from fastbatch.store.formats.dtypes import smallest_dtype
+from fastbatch.store.dtypes import smallest_dtype
 
 LIST_TYPES = (
     pa.ListType,

@@ -5,23 +5,19 @@ older corpus in the folder. Nothing refers to them until one rename puts the man
 """
 
 import contextlib
+import errno
 import json
 import os
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from fastbatch.arrays.arguments import as_flag
 from fastbatch.arrays.threads import get_num_threads
-from fastbatch.store.drafts.locking import locked
-from fastbatch.store.drafts.shards import FINISHED, FinishedShard, Workspace
-from fastbatch.store.drafts.widening import common_columns, widen
-from fastbatch.store.formats import npy
-from fastbatch.store.formats.dtypes import as_column_dtype
-from fastbatch.store.formats.lines import LinesWriter
-from fastbatch.store.formats.manifest import (
+from fastbatch.store.dtypes import as_column_dtype
+from fastbatch.store.manifest import (
     DEFAULT_COLUMN,
     FILE_NAME,
     MANIFEST,
@@ -33,14 +29,16 @@ from fastbatch.store.formats.manifest import (
     encode_manifest,
     read_manifest,
 )
-from fastbatch.store.formats.sidecars import SIDECAR_VERSIONS, sidecar_name
+from fastbatch.store.shard_files import OFFSETS, LinesWriter, link_error, map_array
+from fastbatch.store.shards import FINISHED, FinishedShard, Workspace, common_columns, widen
+from fastbatch.store.sidecars import SIDECAR_VERSIONS, sidecar_name
 from fastbatch.system.files import PathLike, as_path, sync_file, sync_folder, write_whole
-from fastbatch.system.mounts import check_writable
+from fastbatch.system.mounts import check_writable, has_local_locks
 from fastbatch.system.notices import notify
 from fastbatch.system.stamped import checksum_of
 
-_JOB = "job.json"  # what the shards of a scratch folder depend on; without it they are not kept
-_BASE = "corpus to append to"  # a key of the job
+_JOB = "job.json"  # what a scratch folder's shards depend on; without this file they are discarded
+_BASE = "corpus to append to"  # the key of the job that holds the checksum of that corpus
 # A file system commits its journal once for all the files that wait for it together.
 _SYNCS_AT_ONCE = 16
 _PUBLISHED = "published"  # a copy of the manifest, made just before the real one
@@ -79,7 +77,7 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
             raise NotADirectoryError(f"{self.path} is a file, and a corpus is a folder")
         for folder in (self.path / SHARDS, self.path / UNFINISHED):
             if folder.is_symlink():
-                raise npy.link_error(folder)
+                raise link_error(folder)
 
         columns = [(name, str(dtype)) for name, dtype in checked.items()]
         if base is not None and job is not None:
@@ -91,9 +89,9 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
         with contextlib.ExitStack() as stack:
             if not self.path.exists():
                 stack.callback(_remove_if_empty, self.path)
-            stack.enter_context(locked(scratch.parent))
+            stack.enter_context(_locked(scratch.parent))
             self._begin(overwrite)
-            stack.callback(self._clear_if_no_work)
+            stack.callback(self._discard_if_no_work)
             self._on_close = stack.pop_all()
 
     def __exit__(self, *_: object) -> None:
@@ -126,7 +124,7 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
         write_whole(self.workspace.scratch / _PUBLISHED, data, self.workspace.scratch)
         write_whole(self.path / MANIFEST, data, self.workspace.scratch)
         sync_folder(self.path)
-        self._clear()
+        self.discard()
 
     def store_sidecars(self, sidecars: Mapping[str, bytes], manifest: Manifest) -> None:
         """Writes the content of each kind of sidecar, for the corpus that has this `manifest`."""
@@ -134,12 +132,8 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
             path = self.workspace.shards / sidecar_name(kind, manifest)
             write_whole(path, data, self.workspace.scratch)
 
-    def discard(self) -> None:
-        """Removes the finished shards too."""
-        self._clear()
-
     @staticmethod
-    def tidy(path: Path) -> None:
+    def remove_leftovers(path: Path) -> None:
         """Removes what a writer left beside a whole corpus, if it was killed after publishing."""
         if (path / UNFINISHED).exists():
             with contextlib.suppress(FileExistsError):
@@ -149,9 +143,9 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
         """Unlocks the folder. A job's finished shards stay, for the next draft."""
         self._on_close.close()
 
-    def _clear_if_no_work(self) -> None:
+    def _discard_if_no_work(self) -> None:
         if self.workspace.scratch.exists() and not _has_work(self.workspace.scratch):
-            self._clear()
+            self.discard()
 
     def _begin(self, overwrite: bool) -> None:
         scratch, manifest = self.workspace.scratch, self.path / MANIFEST
@@ -160,12 +154,12 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
             with contextlib.suppress(FileNotFoundError):
                 if (folder / _PUBLISHED).read_bytes() == manifest.read_bytes():
                     self.complete = folder == scratch and self._job is not None
-                    self._clear()
+                    self.discard()
         if self.complete:
             return
         resumable = [folder for folder in self._scratch_folders() if _has_work(folder)]
         if self._scratch_folders() and not resumable:
-            self._clear()
+            self.discard()
         if self._base is not None:
             if read_manifest(self.path).checksum != self._base.checksum:
                 raise BlockingIOError(f"another writer has just changed {self.path}; try again")
@@ -176,8 +170,8 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
             )
         if resumable and scratch not in resumable:
             if not overwrite:
-                self._check_dispensable(resumable[0])
-            self._clear()
+                self._check_may_discard(resumable[0])
+            self.discard()
         try:
             self.workspace.shards.mkdir(exist_ok=True)
             scratch.mkdir(exist_ok=True)
@@ -191,10 +185,10 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
                 list(threads.map(self.workspace.forget_if_damaged, names))
         except BaseException:
             if not _has_work(scratch):
-                self._clear()
+                self.discard()
             raise
 
-    def _check_dispensable(self, folder: Path) -> None:
+    def _check_may_discard(self, folder: Path) -> None:
         """Refuses to drop another job's unfinished work, unless one append follows another.
 
         `overwrite` cannot be the way out of an append, since it would replace the old rows too.
@@ -219,7 +213,7 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
     def _scratch_folders(self) -> list[Path]:
         return sorted(path for path in self.workspace.scratch.parent.iterdir() if path.is_dir())
 
-    def _clear(self) -> None:
+    def discard(self) -> None:
         """Removes all unfinished work, and every shard that the manifest does not name."""
         for folder in self._scratch_folders():
             # First, so that a killed attempt's workers can move no more files among the shards.
@@ -249,8 +243,8 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
                 f"shard {name} of {self.path} is missing or cut short; run the job again"
             )
         for column, values, offsets in zip(part.columns, part.shard.values, part.shard.offsets):
-            npy.map_array(self.workspace.shards, values, column.dtype, column.step_shape)
-            npy.map_array(self.workspace.shards, offsets, npy.OFFSETS)
+            map_array(self.workspace.shards, values, column.dtype, column.step_shape)
+            map_array(self.workspace.shards, offsets, OFFSETS)
         return part
 
     def _store_skipped(self, skipped: Iterable[Mapping[str, Any]]) -> StoredFile | None:
@@ -261,6 +255,44 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
             return lines.commit(self.workspace.shards, "skipped")
         finally:
             lines.discard()
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Creates `folder` and holds a lock file in it. Removes both if nothing else is left."""
+    import filelock  # reading a corpus does not need it
+
+    owner, path = os.getpid(), folder / "lock"
+    # A writer may be closed on another thread. The fallback, a mere file, could outlive a crash.
+    lock = filelock.FileLock(path, blocking=False, thread_local=False, fallback_to_soft=False)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock.acquire()
+    except (filelock.Timeout, FileNotFoundError):  # the second if the other has just ended
+        raise BlockingIOError(
+            f"another writer is at work in {folder.parent}; wait for it to end"
+        ) from None
+    except OSError as error:  # some cluster file systems have no locks
+        if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP):
+            raise
+        _warn_of_locks(folder, "has no locks")
+    try:
+        if has_local_locks(folder):
+            _warn_of_locks(folder, "has no locks across machines")
+        yield
+    finally:
+        if os.getpid() == owner:  # not in a forked child
+            # Before the release, so that no other writer holds a file that is then removed.
+            path.unlink(missing_ok=True)
+            lock.release()
+            _remove_if_empty(folder)
+
+
+def _warn_of_locks(folder: Path, problem: str) -> None:
+    notify(
+        f"the file system of {folder.parent} {problem}, so a second writer there would go "
+        "unnoticed and could spoil the corpus; make sure that only one runs at a time"
+    )
 
 
 def _has_work(scratch: Path) -> bool:

@@ -17,8 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbatch.arrays.ragged import Ragged
-from fastbatch.store.formats.history import History
-from fastbatch.store.formats.sidecars import encode_sidecar, read_sidecar, reading_sidecar
+from fastbatch.store.sidecars import History, encode_sidecar, read_sidecar, reading_sidecar
 from fastbatch.system.notices import notify
 
 # The text of each id. None stands for an id that the tokenizer does not have.

@@ -11,8 +11,8 @@ from fastbatch.arrays.lengths import row_holding
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.ragged.casting import as_dtype, cast
 from fastbatch.arrays.types import Array, Int64Array
-from fastbatch.store.formats.manifest import DTYPES
-from fastbatch.store.formats.npy import CHUNK_BYTES
+from fastbatch.store.manifest import DTYPES
+from fastbatch.store.shard_files import CHUNK_BYTES
 
 # int32 comes before uint32, which Megatron and most of PyTorch cannot read.
 _BY_SIZE = ("uint8", "int8", "uint16", "int16", "int32", "uint32", "int64", "uint64")
@@ -39,6 +39,14 @@ def check_exact_as_float(column: str, integers: list[int]) -> None:
             f'column "{column}" holds fractions and also the integer {largest}, which a float '
             "would round; make all its values integers, or text"
         )
+
+
+def dtype_holding(column: str, integers: list[int], has_floats: bool) -> np.dtype[Any]:
+    """The dtype of a column with these extreme `integers`, and perhaps with floats."""
+    if not has_floats:
+        return smallest_dtype(min(integers), max(integers))
+    check_exact_as_float(column, integers)
+    return np.dtype(np.float64)
 
 
 def as_column_dtype(dtype: Any, column: str) -> np.dtype[Any] | None:

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastbatch as fb
-from fastbatch.store.formats.manifest import MAX_BYTES, decode_manifest
+from fastbatch.store.manifest import MAX_BYTES, decode_manifest
 from tests.store.stores import FIXTURES, corrupted, replace, signed
 
 DATA = (FIXTURES / "corpus_v1" / "manifest.json").read_bytes()

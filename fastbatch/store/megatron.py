@@ -17,9 +17,9 @@ from fastbatch._core import RowTable, offsets_from_lengths
 from fastbatch.arrays.arguments import check_offsets
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array, Int64Array
-from fastbatch.store.formats.dtypes import check_fit, row_chunks
-from fastbatch.store.formats.manifest import DEFAULT_COLUMN
-from fastbatch.store.formats.npy import chunks
+from fastbatch.store.dtypes import check_fit, row_chunks
+from fastbatch.store.manifest import DEFAULT_COLUMN
+from fastbatch.store.shard_files import chunks
 from fastbatch.system.files import NewFile, sync_folder
 from fastbatch.system.maps import map_bytes
 from fastbatch.system.mounts import check_writable
@@ -29,7 +29,7 @@ _HEADER = struct.Struct("<9sQBQQ")  # magic, version, dtype code, rows, document
 _NAMES = ("uint8", "int8", "int16", "int32", "int64", "float64", "float32", "uint16")
 _DTYPES = {code: np.dtype(name) for code, name in enumerate(_NAMES, 1)}
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
-_STAND_INS = {"bool": "uint8", "uint32": "int64", "uint64": "int64", "float16": "float32"}
+_WRITTEN_AS = {"bool": "uint8", "uint32": "int64", "uint64": "int64", "float16": "float32"}
 _MAX_LENGTH = 2**31 - 1
 
 
@@ -48,7 +48,7 @@ class MegatronPair:
     shard_count = 1
     left_out = 0
     vocabulary = None
-    follow_links = True  # the user names both files, so neither can lead anywhere unasked
+    follow_links = True  # the user names both files, so a link is the user's own choice
 
     def __init__(self, index_path: Path, data_path: Path) -> None:
         self.path, self._data_path = index_path, data_path
@@ -143,7 +143,7 @@ def write_megatron(
             f"row {lengths.argmax()} has {lengths.max():,} tokens, and Megatron holds at most "
             f"{_MAX_LENGTH:,} in a row; split the rows first"
         )
-    dtype = np.dtype(_STAND_INS.get(rows.dtype.name, rows.dtype))
+    dtype = np.dtype(_WRITTEN_AS.get(rows.dtype.name, rows.dtype))
     check_fit(rows, dtype, column, 0)
     if documents is None:
         documents = np.arange(len(rows) + 1, dtype=np.int64)
@@ -162,7 +162,7 @@ def write_megatron(
         index.write(documents)
         index.sync()
         data.sync()
-        # Two files cannot appear at once, but an index never stands beside another's data.
+        # Two files cannot appear at once. In this order, an index never describes other data.
         index_path.unlink(missing_ok=True)
         data.commit(data_path)
         index.commit(index_path)

@@ -109,7 +109,7 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def decode_manifest(data: bytes) -> Manifest:
-    """As `read_manifest`. The `ValueError` is a sentence that lacks the file's name."""
+    """A checked manifest. The message of a `ValueError` is meant to follow the file's name."""
     try:
         content = json.loads(data)
     except (ValueError, RecursionError) as error:

@@ -1,17 +1,19 @@
 """A corpus appears whole or not at all, wherever its writer stops."""
 
 import contextlib
+import fcntl
 import itertools
 import os
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import fastbatch as fb
-from fastbatch.store.drafts.draft import Draft
-from fastbatch.store.drafts.shards import ShardWriter
+from fastbatch.store.draft import Draft
+from fastbatch.store.shards import ShardWriter
 from tests.store.stores import ROWS, replace, skip_fsync, snapshot, write
 
 PARTS = {"a": [[1], [2, 3]], "b": [], "c": [[300]]}
@@ -194,3 +196,38 @@ def test_a_second_writer_is_refused_in_this_process_and_in_another(tmp_path):
         other = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True)
         assert b"another writer" in other.stderr
     assert rows_or_none(tmp_path) == ROWS
+
+
+def test_a_killed_writers_forked_worker_does_not_keep_the_lock(tmp_path):
+    script = """if True:
+        import os, sys, fastbatch
+        writer = fastbatch.CorpusWriter(sys.argv[1], None)
+        if os.fork():
+            os._exit(9)
+        print("the worker runs", flush=True)
+        sys.stdin.read()
+        os._exit(0)
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script, tmp_path], **pipes) as writer:
+        assert writer.stdout.readline() and writer.wait() == 9
+        assert write(tmp_path).rows.tolist() == ROWS
+
+
+def test_a_writer_may_be_closed_on_another_thread(tmp_path):
+    writer = fb.CorpusWriter(tmp_path, None)
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(writer.close).result()
+    assert write(tmp_path, overwrite=True).rows.tolist() == ROWS
+
+
+def test_a_lock_file_that_its_last_holder_has_removed_is_no_lock(tmp_path, monkeypatch):
+    flock = fcntl.flock
+
+    def after_the_file_is_removed(*arguments):
+        (tmp_path / ".unfinished/lock").unlink(missing_ok=True)
+        flock(*arguments)
+
+    monkeypatch.setattr(fcntl, "flock", after_the_file_is_removed)
+    with pytest.raises(BlockingIOError, match="another writer"):
+        write(tmp_path)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 
 import fastbatch as fb
-from fastbatch.store.formats.megatron import decode_index, write_megatron
+from fastbatch.store.megatron import decode_index, write_megatron
 from tests.store.stores import FIXTURES, ROWS, corrupted, replace, snapshot, write
 
 # megatron-core wrote the fixture: three sequences in two documents.

@@ -1,22 +1,28 @@
-"""The `.npy` files of a corpus: written as a stream, named for their content, read in place."""
+"""The files in a corpus's folder of shards: `.npy` arrays, and `.jsonl` lists of skipped records.
 
+Each is written as a stream, named for its content, and read through a memory map.
+"""
+
+import contextlib
 import errno
 import hashlib
+import json
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fastbatch.arrays.arguments import check_offsets
 from fastbatch.arrays.types import Array
-from fastbatch.store.formats.manifest import StoredFile
+from fastbatch.store.manifest import Column, Shard, StoredFile
 from fastbatch.system.files import NewFile
 from fastbatch.system.maps import map_bytes, map_with_head
 
 OFFSETS = np.dtype(np.int64)
-CHUNK_BYTES = 4 << 20  # the work between two chances for Ctrl-C, and the size of a temporary copy
+CHUNK_BYTES = 4 << 20  # bounds a temporary copy, and the work between two checks for Ctrl-C
 
 
 def npy_header(count: int, dtype: np.dtype[Any], step_shape: tuple[int, ...]) -> bytes:
@@ -80,7 +86,7 @@ class ArrayWriter:
         return npy_header(self.count, self.dtype, self.step_shape)
 
 
-def map_stored(
+def _map_stored(
     folder: Path, stored: StoredFile, head_bytes: int = 0, *, follow_links: bool = False
 ) -> tuple[Array, bytes]:
     """`map_with_head` of a file among the shards."""
@@ -113,7 +119,7 @@ def map_array(
 ) -> Array:
     """The array in a file among the shards. Reads only its header."""
     header = npy_header(stored.count, dtype, step_shape)
-    data, head = map_stored(folder, stored, len(header), follow_links=follow_links)
+    data, head = _map_stored(folder, stored, len(header), follow_links=follow_links)
     size = len(header) + stored.count * dtype.itemsize * math.prod(step_shape)
     if len(data) != size:
         raise ValueError(
@@ -135,3 +141,61 @@ def check_content(folder: Path, stored: StoredFile, array: Array) -> None:
         digest.update(chunk.data)
     if digest.hexdigest() != stored.sha256:
         raise ValueError(f"{folder / stored.file} is damaged: its checksum does not match")
+
+
+def check_shard(
+    folder: Path, shard: Shard, columns: Sequence[Column], *, follow_links: bool = False
+) -> None:
+    """Reads a shard's files. A `ValueError` names the first that is damaged."""
+    for column, values, offsets in zip(columns, shard.values, shard.offsets):
+        steps = map_array(
+            folder, values, column.dtype, column.step_shape, follow_links=follow_links
+        )
+        bounds = map_array(folder, offsets, OFFSETS, follow_links=follow_links)
+        check_content(folder, values, steps)
+        check_content(folder, offsets, bounds)
+        try:
+            check_offsets(bounds, len(steps), "row", "values")
+            if bounds[0] != 0 or bounds[-1] != len(steps):
+                raise ValueError(f"offsets must run from 0 to {len(steps)}")
+        except ValueError as error:
+            raise ValueError(f"{folder / offsets.file} is damaged: {error}") from None
+
+
+class LinesWriter:
+    """JSON values, one on each line. Their temporary file in `scratch` is made on first use."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch, self._hash, self.count = scratch, hashlib.sha256(), 0
+        self._file: NewFile | None = None
+
+    def append(self, value: Any) -> None:
+        line = json.dumps(value).encode() + b"\n"
+        self._file = self._file or NewFile(self._scratch)
+        self._hash.update(line)
+        self._file.write(line)
+        self.count += 1
+
+    def commit(self, folder: Path, label: str) -> StoredFile | None:
+        if self._file is None:
+            return None
+        name = stored_name(label, self._hash.digest(), "jsonl")
+        self._file.commit(folder / name)
+        return StoredFile(name, self.count, self._hash.hexdigest())
+
+    def discard(self) -> None:
+        if self._file is not None:
+            self._file.discard()
+
+
+def read_lines(folder: Path, stored: StoredFile, *, follow_links: bool = False) -> list[Any]:
+    """The values that a `LinesWriter` stored, after a check of the file."""
+    data, _ = _map_stored(folder, stored, follow_links=follow_links)
+    check_content(folder, stored, data)
+    with contextlib.suppress(ValueError, RecursionError):
+        values = list(map(json.loads, data.tobytes().splitlines()))
+        if len(values) == stored.count:
+            return values
+    raise ValueError(
+        f"{folder / stored.file} is damaged: it does not hold {stored.count:,} records"
+    )

@@ -1,7 +1,10 @@
-"""Writing one shard. Any process that sees the corpus's folder may, as often as it likes."""
+"""Writing shards, and giving the finished ones a common dtype.
+
+Any process that sees the corpus's folder may write a shard, and may write the same one again.
+"""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,30 +13,45 @@ import numpy as np
 
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array
-from fastbatch.store.formats import manifest
-from fastbatch.store.formats.dtypes import (
-    check_exact_as_float,
+from fastbatch.store.dtypes import (
     check_fit,
+    dtype_holding,
     row_chunks,
     smallest_dtype,
 )
-from fastbatch.store.formats.lines import LinesWriter
-from fastbatch.store.formats.manifest import MAX_STEP_AXES, Column, Manifest, Shard, StoredFile
-from fastbatch.store.formats.npy import OFFSETS, ArrayWriter, check_content, map_array, map_stored
+from fastbatch.store.manifest import (
+    MAX_STEP_AXES,
+    Column,
+    Manifest,
+    Shard,
+    StoredFile,
+    decode_manifest,
+    encode_manifest,
+)
+from fastbatch.store.shard_files import (
+    OFFSETS,
+    ArrayWriter,
+    LinesWriter,
+    check_content,
+    check_shard,
+    chunks,
+    map_array,
+    read_lines,
+)
 from fastbatch.system.files import write_whole
 
 _SHARD_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
-# The suffix of a finished shard's own manifest. Every release looks for it, so it cannot change.
+# The suffix of a finished shard's own manifest, by which any release sees that work is unfinished.
 FINISHED = ".receipt"
 
 
 class FinishedShard(NamedTuple):
-    """A shard whose files are all written, with what its task wants to remember in `notes`."""
+    """A shard whose files are all written, with any JSON that its task stored in `notes`."""
 
     shard: Shard
     columns: tuple[Column, ...]  # as this shard has them, which may be narrower than the corpus
-    skipped: StoredFile | None  # what its task said of each record that it left out
-    ranges: list[list[int]]  # the least and most integer of each column whose dtype is still open
+    skipped: StoredFile | None  # the list of the records that its task skipped
+    ranges: list[list[int]]  # the lowest and highest integer of each column that has no set dtype
     notes: Any
 
 
@@ -48,25 +66,21 @@ class Workspace(NamedTuple):
     def finished(self, name: str) -> FinishedShard | None:
         """The shard `name`, if its manifest is whole. `forget_if_damaged` checks its files."""
         try:
-            own = manifest.decode_manifest(self.manifest_path(name).read_bytes())
+            own = decode_manifest(self.manifest_path(name).read_bytes())
             (shard,) = own.shards
         except (FileNotFoundError, ValueError):
             return None
         return FinishedShard(shard, own.columns, own.skipped, **own.options)
 
     def forget_if_damaged(self, name: str) -> None:
-        """Reads every file of a finished shard, and has it made again unless all are right."""
-        part, folder = self.finished(name), self.shards
+        """Marks a shard as unfinished if one of its files is damaged, so it is written again."""
+        part = self.finished(name)
         if part is None:
             return
         try:
-            for column, values, offsets in zip(part.columns, part.shard.values, part.shard.offsets):
-                steps = map_array(folder, values, column.dtype, column.step_shape)
-                check_content(folder, values, steps)
-                check_content(folder, offsets, map_array(folder, offsets, OFFSETS))
+            check_shard(self.shards, part.shard, part.columns)
             if part.skipped:
-                data, _ = map_stored(folder, part.skipped)
-                check_content(folder, part.skipped, data)
+                read_lines(self.shards, part.skipped)
         except (FileNotFoundError, ValueError):
             self.manifest_path(name).unlink()
 
@@ -102,9 +116,9 @@ class ShardWriter(AbstractContextManager["ShardWriter"]):
     def append(self, rows: Any) -> None:
         """Adds rows: a dict of them by column, or for a single column the rows themselves.
 
-        Unlike in a `CorpusWriter`, a column with an open dtype takes floats, and becomes float64.
+        Unlike in a `CorpusWriter`, a column without a set dtype takes floats, and becomes float64.
         """
-        columns = as_columns(rows, self._workspace.dtypes, self.rows, open_to_floats=True)
+        columns = as_columns(rows, self._workspace.dtypes, self.rows, allow_floats=True)
         self.write(columns, 0, len(columns[0]))
 
     def write(self, columns: list[Ragged], start: int, stop: int) -> None:
@@ -117,27 +131,25 @@ class ShardWriter(AbstractContextManager["ShardWriter"]):
                     continue
                 if file.count:
                     check_step_shape(name, file.step_shape, values.shape[1:])
-                wanted = self._open_dtype(number, values) if dtype is None else dtype
+                wanted = self._dtype_so_far(number, values) if dtype is None else dtype
                 if (wanted, values.shape[1:]) != (file.dtype, file.step_shape):
                     file.recast(wanted, values.shape[1:])
                 file.append(values)
         self.rows += stop - start
 
-    def _open_dtype(self, number: int, values: Array) -> np.dtype[Any]:
+    def _dtype_so_far(self, number: int, values: Array) -> np.dtype[Any]:
         """The smallest dtype for what a column holds so far, and `values`."""
         if values.dtype.kind != "f":
             bounds = [*self._ranges[number], int(values.min()), int(values.max())]
             self._ranges[number] = [min(bounds), max(bounds)]
-        if "f" not in (values.dtype.kind, self._values[number].dtype.kind):
-            return smallest_dtype(*self._ranges[number])
-        check_exact_as_float(list(self._workspace.dtypes)[number], self._ranges[number])
-        return np.dtype(np.float64)
+        has_floats = "f" in (values.dtype.kind, self._values[number].dtype.kind)
+        return dtype_holding(list(self._workspace.dtypes)[number], self._ranges[number], has_floats)
 
     def finish(self, notes: Any = None, *, sync: bool = True) -> None:
         """Gives the files their names, and then writes a manifest of them. `notes` is any JSON.
 
-        Only on the machine that publishes may `sync` be left to `Draft.publish`. A shard that a
-        power cut spoils before then fails its checksums, and is made again.
+        On the machine that publishes, `sync=False` leaves the wait for the disk to `Draft.publish`.
+        A shard that a power cut damages before then fails its checksums, and is written again.
         """
         workspace, folder, name = self._workspace, self._workspace.shards, self._name
         values, offsets = (
@@ -153,7 +165,7 @@ class ShardWriter(AbstractContextManager["ShardWriter"]):
         skipped = self.skipped.commit(folder, f"{name}-skipped")
         options = {"ranges": self._ranges, "notes": notes}
         own = Manifest(columns, (Shard(self.rows, values, offsets),), options, skipped)
-        data = manifest.encode_manifest(own, indent=None)
+        data = encode_manifest(own, indent=None)
         write_whole(self._manifest_path, data, workspace.scratch, sync=False)
 
     def discard(self) -> None:
@@ -167,7 +179,7 @@ def as_columns(
     dtypes: Mapping[str, np.dtype[Any] | None],
     first_row: int,
     *,
-    open_to_floats: bool = False,
+    allow_floats: bool = False,
 ) -> list[Ragged]:
     """One `Ragged` for each column, all of one size and all fitting their dtypes."""
     if not isinstance(rows, Mapping):
@@ -188,7 +200,7 @@ def as_columns(
                 f'column "{name}" has steps of shape {column.step_shape}, but a corpus holds '
                 f"at most {MAX_STEP_AXES} feature axes, none of them empty"
             )
-        if not (open_to_floats and dtype is None and column.dtype.kind == "f"):
+        if not (allow_floats and dtype is None and column.dtype.kind == "f"):
             check_fit(column, dtype, name, first_row)
     return columns
 
@@ -198,3 +210,60 @@ def check_step_shape(column: str, before: tuple[int, ...], now: tuple[int, ...])
         raise ValueError(
             f'column "{column}" has steps of shape {before}, but these rows have shape {now}'
         )
+
+
+def common_columns(
+    workspace: Workspace, parts: Sequence[FinishedShard], base: Manifest | None
+) -> tuple[Column, ...]:
+    """The columns that hold the new `parts`, and the rows of `base`, which they are added to."""
+    if base is not None and not any(part.shard.rows for part in parts):
+        return base.columns  # without a record, the workspace's columns are guesses
+    columns = []
+    for number, (name, dtype) in enumerate(workspace.dtypes.items()):
+        filled = [part.columns[number] for part in parts if part.shard.values[number].count]
+        for column in filled:
+            check_step_shape(name, filled[0].step_shape, column.step_shape)
+        bounds = [0, *(bound for part in parts for bound in part.ranges[number])]
+        floats = any(column.dtype.kind == "f" for column in filled)
+        if dtype is None and base is not None:
+            dtype = _dtype_for_append(workspace, base, number, bounds, floats)
+        elif dtype is None:
+            dtype = dtype_holding(name, bounds, floats)
+        shape = filled[0].step_shape if filled else ()
+        columns.append(Column(name, dtype, shape, workspace.holds.get(name, "rows")))
+    return tuple(columns)
+
+
+def _dtype_for_append(
+    workspace: Workspace, base: Manifest, number: int, bounds: list[int], floats: bool
+) -> np.dtype[Any]:
+    """The dtype for the old values and the new. Reads the old only if their dtype is too small."""
+    name, old, _, _ = base.columns[number]
+    if old.kind == "f":
+        return dtype_holding(name, bounds, True)
+    if not floats and np.iinfo(old).min <= min(bounds) and max(bounds) <= np.iinfo(old).max:
+        return old
+    for shard in base.shards:
+        for chunk in chunks(map_array(workspace.shards, shard.values[number], old)):
+            bounds = [min(*bounds, int(chunk.min())), max(*bounds, int(chunk.max()))]
+    return dtype_holding(name, bounds, floats)
+
+
+def widen(
+    workspace: Workspace, shard: Shard, own: Sequence[Column], wanted: Sequence[Column]
+) -> Shard:
+    """The shard in the `wanted` dtypes. A column in another dtype is written to a new file."""
+    folder, values = workspace.shards, list(shard.values)
+    for number, (old, new) in enumerate(zip(own, wanted)):
+        if (old.dtype, old.step_shape) == (new.dtype, new.step_shape):
+            continue
+        steps = map_array(folder, values[number], old.dtype, old.step_shape)
+        check_content(folder, values[number], steps)
+        file = ArrayWriter(workspace.scratch, new.dtype, new.step_shape)
+        try:
+            file.append(steps)
+            label, _, _ = values[number].file.partition(".")
+            values[number] = file.commit(folder, label)
+        finally:
+            file.discard()
+    return shard._replace(values=tuple(values))

@@ -10,9 +10,9 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from fastbatch.store.formats.manifest import Manifest
+from fastbatch.store.manifest import Manifest
 from fastbatch.system.maps import map_bytes
 from fastbatch.system.stamped import SHA256
 
@@ -55,3 +55,52 @@ def reading_sidecar(path: Path) -> Iterator[None]:
         raise ValueError(
             f"{path} is damaged; restore it from a copy, or remove it: it holds no rows"
         ) from None
+
+
+class Input(NamedTuple):
+    """An input as it was when it was read."""
+
+    path: str
+    format: str
+    size: int
+    modified: int
+
+
+class History(NamedTuple):
+    """The inputs that `prepare` made a corpus from, and the engines that it used."""
+
+    inputs: list[Input]
+    engines: list[str]
+    kinds: dict[str, str]  # what each field held, such as text; empty while there is no record
+    tokenizer: str  # its fingerprint; that of a function includes its ids for the first records
+    definition: str  # the tokenizer's fingerprint without any records
+
+
+def encode_history(history: History) -> bytes:
+    inputs = [entry._asdict() for entry in history.inputs]
+    return encode_sidecar("history", history._asdict() | {"inputs": inputs})
+
+
+def read_history(path: Path) -> History | None:
+    """The history in a sidecar file, or None if there is no such file."""
+    stored = read_sidecar(path, "history")
+    if stored is None:
+        return None
+    content, rest = stored
+    with reading_sidecar(path):
+        if bytes(rest).strip():
+            raise ValueError("a history has only one line")
+        content["inputs"] = [Input(**entry) for entry in content["inputs"]]
+        return _checked_history(History(**content))
+
+
+def _checked_history(history: History) -> History:
+    inputs, engines, kinds, *fingerprints = history
+    fits = (
+        {tuple(map(type, entry)) for entry in inputs} == {(str, str, int, int)}
+        and (type(engines), type(kinds)) == (list, dict)
+        and all(type(text) is str for text in (*engines, *kinds.values(), *fingerprints))
+    )
+    if not fits:
+        raise TypeError("a value is not of its key's type")
+    return history

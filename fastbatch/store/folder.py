@@ -1,17 +1,14 @@
 """Reading a corpus in fastbatch's own format."""
 
-import json
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from fastbatch._core import RowTable
-from fastbatch.arrays.arguments import check_offsets
-from fastbatch.store.formats.history import History, read_history
-from fastbatch.store.formats.manifest import MANIFEST, SHARDS, UNFINISHED, read_manifest
-from fastbatch.store.formats.npy import OFFSETS, check_content, link_error, map_array, map_stored
-from fastbatch.store.formats.sidecars import sidecar_name
-from fastbatch.store.formats.vocabulary import Vocabulary, read_vocabulary, vocabulary_from_history
+from fastbatch.store.manifest import MANIFEST, SHARDS, UNFINISHED, read_manifest
+from fastbatch.store.shard_files import OFFSETS, check_shard, link_error, map_array, read_lines
+from fastbatch.store.sidecars import History, read_history, sidecar_name
+from fastbatch.store.vocabulary import Vocabulary, read_vocabulary, vocabulary_from_history
 
 
 class CorpusFolder:
@@ -62,31 +59,14 @@ class CorpusFolder:
         stored = self.manifest.skipped
         if stored is None:
             return []
-        data, _ = map_stored(self._shards, stored, follow_links=self.follow_links)
-        check_content(self._shards, stored, data)
-        try:
-            records = list(map(json.loads, data.tobytes().splitlines()))
-            if len(records) == stored.count and all(isinstance(r, dict) for r in records):
-                return records
-        except (ValueError, RecursionError):
-            pass
-        raise ValueError(
-            f"{self._shards / stored.file} is damaged: it does not hold {stored.count:,} records"
-        )
+        records = read_lines(self._shards, stored, follow_links=self.follow_links)
+        if not all(isinstance(record, dict) for record in records):
+            raise ValueError(f"{self._shards / stored.file} is damaged: a line is not a record")
+        return records
 
     def verify(self) -> None:
         for shard in self.manifest.shards:
-            for column, values, offsets in zip(self.manifest.columns, shard.values, shard.offsets):
-                steps = self._map(values, column.dtype, column.step_shape)
-                bounds = self._map(offsets, OFFSETS)
-                check_content(self._shards, values, steps)
-                check_content(self._shards, offsets, bounds)
-                try:
-                    check_offsets(bounds, len(steps), "row", "values")
-                    if bounds[0] != 0 or bounds[-1] != len(steps):
-                        raise ValueError(f"offsets must run from 0 to {len(steps)}")
-                except ValueError as error:
-                    raise ValueError(f"{self._shards / offsets.file} is damaged: {error}") from None
+            check_shard(self._shards, shard, self.manifest.columns, follow_links=self.follow_links)
         self.skipped()
         self.history()
         vocabulary = read_vocabulary(self.sidecar_path("vocabulary"))

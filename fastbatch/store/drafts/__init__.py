@@ -1,1 +1,0 @@
-"""A corpus under construction: its lock, its shards, and the step that makes it appear."""
