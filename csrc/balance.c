@@ -58,8 +58,8 @@ static void open_parts(heap *open, int64_t *parts, int64_t count, int64_t max_to
 }
 
 /* The parts that may take more rows stand in a ring, cheapest first. One that has taken a row is
- * mostly among the dearest, so its new place is looked for from the back. */
-static fb_status deal_to_few(fb_costed_rows rows, int64_t count, int64_t *part_of) {
+ * mostly among the costliest, so its new place is looked for from the back. */
+static fb_status assign_to_few(fb_costed_rows rows, int64_t count, int64_t *part_of) {
     part parts[FEW_PARTS], *ring[FEW_PARTS];
     uint64_t front = 0, back = (uint64_t)count, at;
     for (int64_t p = 0; p < count; p++) {
@@ -90,9 +90,10 @@ static fb_status deal_to_few(fb_costed_rows rows, int64_t count, int64_t *part_o
     return fb_ok();
 }
 
-fb_status fb_deal_to_cheapest(fb_costed_rows rows, int64_t *parts, int64_t more, int64_t *part_of) {
+fb_status fb_assign_to_cheapest(fb_costed_rows rows, int64_t *parts, int64_t more,
+                                int64_t *part_of) {
     if (*parts <= FEW_PARTS && !more)
-        return deal_to_few(rows, *parts, part_of);
+        return assign_to_few(rows, *parts, part_of);
     /* Parts are added only when none is empty, so there are never more than this. */
     size_t most = (size_t)fb_max(*parts, more ? rows.count + more : 0);
     /* A part that had no room for a row is set aside until a row comes that fits it. */
@@ -169,16 +170,16 @@ static void move_row(lists *s, int64_t row, int64_t number) {
 
 /* Makes the exchange that brings two parts closest in cost, if any brings them closer. Both lists
  * fall in cost, so one pass over them meets the best pair; NONE, at the end, stands for a move. */
-static bool exchange(lists *s, const part *dear, const part *cheap) {
-    const double half = (dear->cost - cheap->cost) / 2, *costs = s->rows.costs;
-    const bool may_move = dear->rows > 1 && cheap->rows < s->rows.max_rows;
+static bool exchange(lists *s, const part *costly, const part *cheap) {
+    const double half = (costly->cost - cheap->cost) / 2, *costs = s->rows.costs;
+    const bool may_move = costly->rows > 1 && cheap->rows < s->rows.max_rows;
     double best = half;
     int64_t give = NONE, take = NONE, steps = 0;
-    for (int64_t a = s->first[dear->number], b = s->first[cheap->number]; a != NONE; steps++) {
+    for (int64_t a = s->first[costly->number], b = s->first[cheap->number]; a != NONE; steps++) {
         double moved = costs[a] - (b == NONE ? 0 : costs[b]);
         if (FB_UNLIKELY(fabs(moved - half) < best)) {
             int64_t tokens = s->rows.lengths[a] - (b == NONE ? 0 : s->rows.lengths[b]);
-            if (tokens <= cheap->room && -tokens <= dear->room && (b != NONE || may_move))
+            if (tokens <= cheap->room && -tokens <= costly->room && (b != NONE || may_move))
                 best = fabs(moved - half), give = a, take = b;
         }
         if (moved > half || b == NONE)
@@ -190,20 +191,20 @@ static bool exchange(lists *s, const part *dear, const part *cheap) {
     if (give != NONE)
         move_row(s, give, cheap->number);
     if (take != NONE)
-        move_row(s, take, dear->number);
+        move_row(s, take, costly->number);
     return give != NONE;
 }
 
-static bool lower_the_dearest(lists *s, int64_t count) {
-    const part *dearest = s->parts, *cheapest = s->parts;
+static bool lower_the_costliest(lists *s, int64_t count) {
+    const part *costliest = s->parts, *cheapest = s->parts;
     for (const part *p = s->parts; p < s->parts + count; p++) {
-        dearest = p->cost > dearest->cost ? p : dearest;
+        costliest = p->cost > costliest->cost ? p : costliest;
         cheapest = p->cost < cheapest->cost ? p : cheapest;
     }
     s->work -= count;
     for (int64_t i = 0; i < count && s->work > 0; i++) {
         const part *other = &s->parts[(cheapest->number + i) % count];
-        if (other->cost < dearest->cost && exchange(s, dearest, other))
+        if (other->cost < costliest->cost && exchange(s, costliest, other))
             return true;
     }
     return false;
@@ -222,7 +223,7 @@ fb_status fb_even_out(fb_costed_rows rows, int64_t parts, int64_t *part_of) {
         }
         for (int64_t i = rows.count - 1; i >= 0; i--)
             add_row(&s, i, part_of[i]);
-        while (lower_the_dearest(&s, parts))
+        while (lower_the_costliest(&s, parts))
             ;
     }
     free(s.parts);

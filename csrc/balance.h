@@ -1,4 +1,4 @@
-/* Rows dealt into parts of like cost. The rows come dearest first. */
+/* Rows assigned to parts of similar cost. The rows come in order of falling cost. */
 #pragma once
 
 #include "status.h"
@@ -13,9 +13,10 @@ typedef struct {
 /* Gives each row to the cheapest of `*parts` > 0 parts that has room for it: of equals, the one
  * with fewest rows, then the first. An empty part has room for any row. Where none has, `more`
  * parts are added, or with none to add the fault is FB_TOO_LONG. Also FB_NO_MEMORY. */
-fb_status fb_deal_to_cheapest(fb_costed_rows rows, int64_t *parts, int64_t more, int64_t *part_of);
+fb_status fb_assign_to_cheapest(fb_costed_rows rows, int64_t *parts, int64_t more,
+                                int64_t *part_of);
 
-/* Lowers the cost of the dearest part, again and again, by moving one of its rows to another part
+/* Lowers the cost of the costliest part, again and again, by moving one of its rows to another part
  * or swapping it for a cheaper one. The work is linear in the rows. FB_NO_MEMORY. */
 fb_status fb_even_out(fb_costed_rows rows, int64_t parts, int64_t *part_of);
 

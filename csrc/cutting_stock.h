@@ -1,4 +1,4 @@
-/* The steps of optimal packing that come before and after the linear programme. */
+/* The steps of optimal packing that come before and after the linear program. */
 #pragma once
 
 #include "patterns.h"

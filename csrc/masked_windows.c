@@ -47,7 +47,7 @@ FB_AVX2 FB_INLINE __m256i as_bools(__m256i a, __m256i b, __m256i c, __m256i d) {
     return _mm256_abs_epi8(bytes);
 }
 
-/* copy_floats32 for `count` >= 8, which prefetches `ahead` bytes past each line that it reads. */
+/* copy_floats32 for `count` >= 8, which prefetches `ahead` bytes past each cache line read. */
 FB_AVX2 static void copy_floats32_avx2(char *to, char *mask, const char *from, int64_t count,
                                        const char *item, uintptr_t ahead) {
     float filler;

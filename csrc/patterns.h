@@ -1,5 +1,5 @@
 /* Packing on the length histogram. A pattern lists the lengths in a pack and says how many packs
- * are like it, so the work depends on the number of distinct lengths until the rows are dealt. */
+ * are like it, so the work depends on the number of distinct lengths until rows are assigned. */
 #pragma once
 
 #include "partition.h"
@@ -44,7 +44,7 @@ typedef struct {
     int64_t rows, packs;
 } fb_packs;
 
-/* Deals out `order`, the row numbers sorted by length, to packs of `tokens` tokens, which are
+/* Assigns `order`, the row numbers sorted by length, to packs of `tokens` tokens, which are
  * shuffled if there is a `key`. FB_CHANGED unless the patterns hold just the histogram's rows. */
-fb_status fb_deal_rows(fb_histogram histogram, fb_patterns patterns, int64_t tokens, fb_items order,
-                       const uint64_t *key, fb_packs out, fb_threads threads);
+fb_status fb_expand_patterns(fb_histogram histogram, fb_patterns patterns, int64_t tokens,
+                             fb_items order, const uint64_t *key, fb_packs out, fb_threads threads);

@@ -31,9 +31,9 @@ static void solve_for_any_rows(knapsack *k) {
 }
 
 static void solve_by_rows(knapsack *k) {
-    for (int64_t bin = 0, dearest = 0; bin < k->priced.bins; bin++)
-        if (k->priced.counts[bin] > dearest) {
-            dearest = k->priced.counts[bin];
+    for (int64_t bin = 0, highest = 0; bin < k->priced.bins; bin++)
+        if (k->priced.counts[bin] > highest) {
+            highest = k->priced.counts[bin];
             k->useful[k->useful_count++] = bin;
         }
     for (int64_t rows = 1; rows <= k->capacity.rows; rows++) {

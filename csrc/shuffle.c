@@ -49,7 +49,7 @@ static void shuffle_in_place(fb_items items, int64_t count, uint64_t key) {
 }
 
 typedef struct {
-    fb_items dealt, target;
+    fb_items scattered, target;
     uint64_t key;
     int64_t starts[MAX_BUCKETS + 1];
 } bucket_job;
@@ -59,8 +59,9 @@ static fb_status shuffle_bucket(void *context, int64_t bucket) {
     int64_t start = job->starts[bucket], count = job->starts[bucket + 1] - start;
     uint64_t key = fb_subkey(job->key, (uint64_t)bucket);
     fb_items items = fb_items_from(job->target, start);
-    if (job->dealt.data != job->target.data)
-        memcpy(items.data, fb_items_from(job->dealt, start).data, (size_t)(count * items.width));
+    if (job->scattered.data != job->target.data)
+        memcpy(items.data, fb_items_from(job->scattered, start).data,
+               (size_t)(count * items.width));
     shuffle_in_place(items, count, key);
     return fb_ok();
 }
@@ -71,7 +72,7 @@ static fb_status shuffle_in_buckets(fb_items items, int64_t count, uint64_t key,
     bucket_job job = {{spare ? spare : items.data, items.width}, items, key, {0}};
     fb_partition_spec spec = {.label = FB_BY_CHANCE, .count = count, .buckets = 2, .key = key};
     spec.source = spare ? items.data : NULL;
-    spec.target = job.dealt;
+    spec.target = job.scattered;
     while (spec.buckets < MAX_BUCKETS && spec.buckets * BUCKET_ITEMS < count)
         spec.buckets *= 2;
     FB_TRY(fb_partition(&spec, job.starts + 1, threads));

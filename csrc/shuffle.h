@@ -3,8 +3,8 @@
 
 #include "partition.h"
 
-/* Up to this many items are shuffled in place; more are first dealt into random buckets that fit
- * the second-level cache, which is uniform too (Rao 1961, Sandelius 1962). */
+/* Up to this many items are shuffled in place; more are first scattered into random buckets that
+ * fit the second-level cache, which is uniform too (Rao 1961, Sandelius 1962). */
 #define FB_SHUFFLE_IN_PLACE (1 << 17)
 
 /* 0..count-1 in the order that `key` gives. */

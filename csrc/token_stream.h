@@ -1,4 +1,4 @@
-/* Rows end to end as one line of tokens, in which any token is found, even without an index. */
+/* Rows end to end as one stream of tokens, in which any token is found, even without an index. */
 #pragma once
 
 #include "guide.h"

@@ -6,7 +6,7 @@
 /* A window this large also has its page looked up early, a few windows before its prefetches. */
 #define WIDE_BYTES 1024
 #define WIDE_AHEAD 3
-/* Past this, lines prefetched a whole piece ahead would crowd the first-level cache. */
+/* Past this, data prefetched a whole piece ahead would crowd the first-level cache. */
 #define LONG_PIECE 8192
 
 fb_status fb_find_origins(const fb_windows *windows, fb_window_source *source, const fb_rows *rows,
@@ -47,7 +47,7 @@ FB_INLINE void copy_line(char *to, const char *from) {
     ((half_line *)to)[1] = ((const half_line *)from)[1];
 }
 
-/* Copies a piece, and prefetches a line of the piece at `ahead` for each line that it copies. */
+/* Copies a piece. For each cache line that it copies, it prefetches one of the piece at `ahead`. */
 FB_INLINE void copy_piece(char *to, const char *from, const char *ahead, int64_t bytes) {
     __builtin_prefetch(ahead);
     if (bytes > LONG_PIECE) {

@@ -222,7 +222,7 @@ def price_patterns(
     lengths: _Int64, prices: _Int64, capacity: _Capacity, threshold: int
 ) -> tuple[int, _Patterns]: ...
 def least_packs(lengths: _Int64, counts: _Int64, capacity: _Capacity) -> int: ...
-def deal_rows(
+def expand_patterns(
     lengths: _Int64,
     counts: _Int64,
     patterns: _Patterns,
@@ -236,7 +236,7 @@ def next_fit(
 
 # _core/balance.pxi
 
-def deal_to_cheapest(
+def assign_to_cheapest(
     costs: NDArray[np.float64],
     lengths: _Int64,
     capacity: tuple[int, int],
@@ -250,7 +250,7 @@ def even_out(
     parts: int,
     part_of: _Int64,
 ) -> None: ...
-def dearest_first(
+def costliest_first(
     costs: NDArray[Any], lengths: _Int64 | None
 ) -> tuple[_Int64, NDArray[np.float64], _Int64]: ...
 def as_batches(rows: _Int64, part_of: _Int64, parts: int) -> tuple[_Int64, _Int64]: ...

@@ -1,4 +1,4 @@
-# Binds the kernels that deal rows into parts of like cost. The arrays are the caller's own.
+# Binds the kernels that assign rows to parts of similar cost. The arrays are the caller's own.
 
 
 cdef extern from "balance.h" nogil:
@@ -9,7 +9,7 @@ cdef extern from "balance.h" nogil:
         int64_t max_tokens
         int64_t max_rows
 
-    fb_status fb_deal_to_cheapest(
+    fb_status fb_assign_to_cheapest(
         fb_costed_rows rows, int64_t *parts, int64_t more, int64_t *part_of
     )
     fb_status fb_even_out(fb_costed_rows rows, int64_t parts, int64_t *part_of)
@@ -31,7 +31,7 @@ cdef fb_costed_rows costed_rows_of(cnp.ndarray costs, cnp.ndarray lengths, tuple
     )
 
 
-def dearest_first(cnp.ndarray costs not None, cnp.ndarray lengths):
+def costliest_first(cnp.ndarray costs not None, cnp.ndarray lengths):
     """The rows' order, and in it their costs as floats and their lengths, or zeros for None."""
     cdef bint is_float = cnp.PyArray_TYPE(costs) == cnp.NPY_DOUBLE
     # Floats that are not negative sort as their bits do, once -0.0 is 0.0.
@@ -65,7 +65,7 @@ cdef int64_t *part_numbers(cnp.ndarray part_of, int64_t rows, int64_t parts) exc
     return numbers
 
 
-def deal_to_cheapest(
+def assign_to_cheapest(
     cnp.ndarray costs not None, cnp.ndarray lengths not None, tuple capacity not None,
     int64_t parts, int64_t more,
 ):
@@ -75,7 +75,7 @@ def deal_to_cheapest(
         raise ValueError("expected at least one part")
     cdef cnp.ndarray part_of = new_int64(rows.count)
     thread_state = release_gil_if_large(rows.count * 64)
-    status = fb_deal_to_cheapest(rows, &parts, more, data_of(part_of))
+    status = fb_assign_to_cheapest(rows, &parts, more, data_of(part_of))
     reacquire_gil(thread_state)
     if status.code == FB_TOO_LONG:
         return None
@@ -87,7 +87,7 @@ def even_out(
     cnp.ndarray costs not None, cnp.ndarray lengths not None, tuple capacity not None,
     int64_t parts, cnp.ndarray part_of not None,
 ):
-    """Changes `part_of`, each row's part, so that the dearest part is cheaper."""
+    """Changes `part_of`, each row's part, so that the costliest part is cheaper."""
     cdef fb_costed_rows rows = costed_rows_of(costs, lengths, capacity)
     cdef int64_t *numbers = part_numbers(part_of, rows.count, parts)
     thread_state = release_gil_if_large(rows.count * 64)

@@ -27,7 +27,7 @@ cdef extern from "patterns.h" nogil:
     void fb_free_patterns(fb_patterns *patterns)
     fb_status fb_best_fit(fb_histogram, fb_capacity, fb_patterns start, fb_patterns *out)
     int64_t fb_least_packs(fb_histogram, fb_capacity)
-    fb_status fb_deal_rows(
+    fb_status fb_expand_patterns(
         fb_histogram, fb_patterns, int64_t tokens, fb_items order, const uint64_t *key, fb_packs,
         fb_threads,
     )
@@ -157,13 +157,13 @@ def least_packs(lengths, counts, capacity):
     return fb_least_packs(histogram_of(lengths, counts), capacity_of(capacity))
 
 
-def deal_rows(lengths, counts, patterns, int64_t tokens, cnp.ndarray order not None, key):
+def expand_patterns(lengths, counts, patterns, int64_t tokens, cnp.ndarray order not None, key):
     """`(indices, offsets, widths, costs)` of the packs, shuffled unless `key` is None."""
     cdef fb_histogram histogram = histogram_of(lengths, counts)
-    cdef fb_patterns dealt = patterns_of(patterns, histogram.bins)
+    cdef fb_patterns layout = patterns_of(patterns, histogram.bins)
     cdef int64_t i, packs = 0, rows = len(order)
-    for i in range(dealt.count):
-        packs += dealt.repeats[i]
+    for i in range(layout.count):
+        packs += layout.repeats[i]
     indices, offsets = new_int64(rows), new_int64(packs + 1)
     widths, costs = new_int64(packs), new_int64(packs)
     cdef fb_packs out = fb_packs(
@@ -174,7 +174,7 @@ def deal_rows(lengths, counts, patterns, int64_t tokens, cnp.ndarray order not N
     cdef const uint64_t *given = NULL if key is None else &bits
     cdef fb_threads threads = threads_for(rows * 16)
     thread_state = release_gil_if_large(rows * 16)
-    status = fb_deal_rows(histogram, dealt, tokens, items, given, out, threads)
+    status = fb_expand_patterns(histogram, layout, tokens, items, given, out, threads)
     reacquire_gil(thread_state)
     if status.code == FB_CHANGED:
         raise ValueError("expected patterns that hold every row once")

@@ -66,7 +66,7 @@ cdef extern from "masked_windows.h" nogil:
     )
 
 
-# Finding a window and waiting for its first line take about as long as copying this many bytes.
+# Finding a window and waiting for its first cache line take as long as copying this many bytes.
 cdef int64_t WINDOW_COST = 128
 
 

@@ -83,7 +83,7 @@ def cluster(
     seed: int | None = None,
     epoch: int = 0,
 ) -> Plan:
-    """Batches rows of like length: sorts them, shortest first, and cuts greedily.
+    """Batches rows of similar length: sorts them, shortest first, and cuts greedily.
 
     Args:
         lengths: One for each row, or `(n, k)` for rows of several parts. Those sort by their

@@ -72,7 +72,7 @@ def compare(
         yield run("pack balanced", pack, {**packs, "quadratic": quadratic, "ranks": ranks})
     try:
         require("highspy", "optimal")
-        importlib.import_module("fastbatch.arrays.packing.cutting_stock")  # so that it is not timed
+        importlib.import_module("fastbatch.arrays.cutting_stock")  # so that it is not timed
     except ModuleNotFoundError as error:
         warnings.warn(f"optimal packing is left out; {error}", stacklevel=1)
     else:

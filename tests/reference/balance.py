@@ -1,7 +1,7 @@
-"""Dealing rows to the cheapest part with room, on lists."""
+"""Assigning rows to the cheapest part with room, on lists."""
 
 
-def deal_to_cheapest(costs, lengths, max_tokens, max_rows, count, more):
+def assign_to_cheapest(costs, lengths, max_tokens, max_rows, count, more):
     """Each row's part and the number of parts, or None if they do not fit."""
     parts, part_of = [[] for _ in range(count)], []
 

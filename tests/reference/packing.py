@@ -73,7 +73,7 @@ def least_slots_by_trial(lengths, count):
 
 
 def least_slots_by_table(lengths):
-    """The least slots with 1, 2, ... buckets, by the cubic programme."""
+    """The least slots with 1, 2, ... buckets, by the cubic dynamic program."""
     distinct = sorted(set(lengths))
     rows = [sum(length <= bound for length in lengths) for bound in distinct]
     slots = [bound * count for bound, count in zip(distinct, rows)]

@@ -1,14 +1,16 @@
-"""What rows and batches cost in time, which `shard` and `balance` even out among the ranks."""
+"""What rows and batches cost: in time, which `shard` and `balance` even out, and in padding."""
 
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
 
-from fastbatch._core import RowError, measure_batches
+from fastbatch._core import RowError, length_range, measure_batches
 from fastbatch.arrays.arguments import check_number
+from fastbatch.arrays.lengths import as_columns
 from fastbatch.arrays.types import Array, Int64Array
 
 # A plan's costs are integers. Fractions are scaled up to at least this many bits before rounding.
@@ -25,7 +27,7 @@ def as_costs(costs: Any, name: str) -> Array:
     if array.ndim != 1 or array.dtype.kind not in "iuf" or is_masked:
         raise TypeError(f"{name} must be a sequence of numbers, one for each row")
     numbers = np.ascontiguousarray(array, np.float64 if array.dtype.kind == "f" else np.int64)
-    # NaN is taken for the least and for the most.
+    # `argmin` and `argmax` both find a NaN, which then fails the comparison.
     if (
         len(array)
         and not 0 <= numbers.item(numbers.argmin()) <= numbers.item(numbers.argmax()) < 2**63
@@ -69,3 +71,24 @@ def batch_costs(row_costs: Array, indices: Int64Array, offsets: Int64Array) -> I
     if most < 2**_LEAST_BITS and (whole != sums).any():
         whole = np.rint(np.ldexp(sums, _LEAST_BITS + 1 - math.frexp(most)[1]))
     return whole.astype(np.int64)
+
+
+def count_slots(
+    lengths: Any, indices: Int64Array, offsets: Int64Array, widths: Int64Array | None, packed: bool
+) -> tuple[int, int]:
+    """The tokens and the slots of a plan with these arrays."""
+    ones = np.ones(len(offsets) - 1, np.int64)
+    tokens = slots = 0
+    for column in as_columns(lengths):
+        length_range(column)
+        sums, longest = measure_batches(column, indices, offsets)
+        width = widths if widths is not None else sums if packed else longest
+        tokens += _exact_dot(ones, sums)
+        slots += _exact_dot(ones if packed else offsets[1:] - offsets[:-1], width)
+    return tokens, slots
+
+
+def _exact_dot(counts: Int64Array, sizes: Int64Array) -> int:
+    if int(counts.sum()) * int(sizes.max(initial=0)) < 1 << 63:
+        return int(counts @ sizes)
+    return int(sum(map(operator.mul, counts.tolist(), sizes.tolist())))

@@ -12,8 +12,8 @@ import numpy as np
 
 from fastbatch._core import RowTable, as_int, as_int64, check_offsets, seed_key, shuffled_range
 from fastbatch.arrays.arguments import as_flag, as_position, check_choice
-from fastbatch.arrays.plan.costs import as_costs, batch_costs
-from fastbatch.arrays.plan.results import count_slots, restore_order
+from fastbatch.arrays.plan.costs import as_costs, batch_costs, count_slots
+from fastbatch.arrays.plan.restore import restore_order
 from fastbatch.arrays.plan.sharding import TAILS, Spans, Tail, as_rank, as_world_size, deal
 from fastbatch.arrays.types import Array, Int64Array, Integers
 
@@ -45,7 +45,7 @@ class Plan:
         lower_bound: For a plan from `pack`, a proven least number of packs, else None.
         costs: Each batch's cost, usually its size in tokens, else None. `shard` reads it.
         shuffled: Whether the batches are in random order, which leaves `shard` free to bring
-            those of like cost into the same step.
+            those of similar cost into the same step.
 
     Plans are equal if their batches, `widths`, `packed` and `dropped` are.
 
@@ -179,7 +179,7 @@ class Plan:
         they do, `"drop"` leaves batches out and lists their rows in `dropped`, and `"repeat"`
         repeats some. Only `"uneven"`, for evaluation, leaves the last ranks one batch short. In an
         unshuffled plan, rank `r` takes batches `r, r + world_size, ...`; in a shuffled one, batches
-        of like cost are brought into the same step.
+        of similar cost are brought into the same step.
 
         >>> plan = Plan([0, 1, 2, 3], [0, 2, 3, 4])
         >>> [plan.shard(rank, 2).tolist() for rank in (0, 1)]
@@ -203,7 +203,7 @@ class Plan:
     def with_costs(self, row_costs: Sequence[float] | Array) -> Plan:
         """The same batches, each costing the sum of its rows' `row_costs`.
 
-        `shard` brings a shuffled plan's batches of like cost into one step. Costs are kept as
+        `shard` brings a shuffled plan's batches of similar cost into one step. Costs are kept as
         integers: small fractional ones are all scaled up by a power of two first.
 
         >>> Plan([2, 0, 1], [0, 2, 3]).with_costs([1, 4, 9]).costs.tolist()

@@ -12,10 +12,9 @@ from hypothesis import strategies as st
 
 import fastbatch as fb
 from fastbatch import _core
-from fastbatch.arrays.packing import cutting_stock
-from fastbatch.arrays.packing.patterns import Capacity
-from fastbatch.arrays.packing.programme import PatternProgramme
-from tests.arrays.packing.test_packing import LARGEST, check_plan
+from fastbatch.arrays import cutting_stock
+from fastbatch.arrays.cutting_stock import Capacity, PatternProgram
+from tests.arrays.test_packing import LARGEST, check_plan
 from tests.reference import packing as reference
 
 histograms = st.dictionaries(st.integers(0, 24), st.integers(0, 9), min_size=1, max_size=8)
@@ -64,11 +63,11 @@ def test_a_bound_from_rounded_lengths_is_not_taken_as_proof(monkeypatch):
 
 def test_wrong_duals_cannot_make_the_bound_wrong():
     lengths, counts = np.unique(triplets(1000, 200), return_counts=True)
-    programme = PatternProgramme(lengths, Capacity(200, LARGEST), 0)
+    program = PatternProgram(lengths, Capacity(200, LARGEST), 0)
     generator, exact = np.random.default_rng(0), lengths / 200
     for noise in (0, 1e-12, 1e-7, 1e-3, 1, 1e9, np.nan):
         duals = exact * (1 + noise * generator.random(len(exact)))
-        bound, _ = programme._price(duals, counts * 10**9)
+        bound, _ = program._price(duals, counts * 10**9)
         assert bound <= 10**12
         assert bound > 0.999 * 10**12 or not noise < 1e-3
 
@@ -81,7 +80,7 @@ def test_many_rows_of_three_to_a_pack_come_within_two_packs_of_perfect():
     assert plan == fb.pack(lengths, 400, method="optimal", seed=1)
 
 
-def test_empty_and_oversize_rows_do_not_disturb_the_programme():
+def test_empty_and_oversize_rows_do_not_disturb_the_program():
     lengths = np.r_[triplets(500, 200), [0] * 700, [201, 2**60]]
     plan = fb.pack(lengths, 200, method="optimal", max_rows=5, oversize="alone")
     check_plan(plan, lengths, 200, 5)
@@ -108,15 +107,15 @@ def test_running_out_of_work_still_gives_a_packing(monkeypatch, work, max_tokens
 
 def test_ctrl_c_ends_a_long_solve(monkeypatch):
     monkeypatch.setattr(cutting_stock, "_WORK", 10**15)
-    pivot, main = PatternProgramme._pivot, threading.main_thread().ident
+    pivot, main = PatternProgram._pivot, threading.main_thread().ident
     timer = threading.Timer(0.05, signal.pthread_kill, (main, signal.SIGINT))
 
-    def interrupted_pivot(programme):
+    def interrupted_pivot(program):
         if timer.ident is None:
             timer.start()
-        return pivot(programme)
+        return pivot(program)
 
-    monkeypatch.setattr(PatternProgramme, "_pivot", interrupted_pivot)
+    monkeypatch.setattr(PatternProgram, "_pivot", interrupted_pivot)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
@@ -227,22 +226,20 @@ def test_patterns_that_would_lose_or_repeat_a_row_are_not_dealt(runs):
     lengths, counts = columns({2: 2, 3: 1})
     patterns = (np.array([0, len(runs)]), np.array(runs), np.array([1]))
     with pytest.raises(ValueError, match="every row once"):
-        _core.deal_rows(lengths, counts, patterns, 10, np.arange(3), None)
+        _core.expand_patterns(lengths, counts, patterns, 10, np.arange(3), None)
 
 
 @pytest.mark.parametrize("order", ["ours(); theirs()", "theirs(); ours(); theirs()"])
 def test_a_users_own_model_may_use_any_number_of_threads(order):
     code = f"""
 import highspy, numpy as np, fastbatch as fb
-from fastbatch.arrays.packing.patterns import Capacity
-from fastbatch.arrays.packing.programme import PatternProgramme
-from fastbatch.arrays.packing.cutting_stock import _heuristics
+from fastbatch.arrays.cutting_stock import Capacity, PatternProgram, _heuristics
 
 def ours():
     lengths, counts, capacity = np.array([3, 5]), np.array([7, 7]), Capacity(9, 9)
-    programme = PatternProgramme(lengths, capacity, 10**9)
-    programme.add(next(_heuristics(lengths, counts, capacity, 10)))
-    assert programme.solve(counts, 0, 0)[1] == 7
+    program = PatternProgram(lengths, capacity, 10**9)
+    program.add(next(_heuristics(lengths, counts, capacity, 10)))
+    assert program.solve(counts, 0, 0)[1] == 7
 
 def theirs():
     model = highspy.Highs()

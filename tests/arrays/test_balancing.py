@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastbatch as fb
-from fastbatch._core import deal_to_cheapest
+from fastbatch._core import assign_to_cheapest
 from tests.reference import balance as reference
 
 LENGTHS = np.minimum(np.arange(4000) ** 2 % 1_000_003 * 2_654_435 % 997, 900) ** 2 // 810 + 1
@@ -23,9 +23,9 @@ def sums(plan, values):
 @given(PAIRS, st.integers(1, 30), st.integers(1, 9), PARTS, st.integers(0, 3))
 def test_each_row_goes_to_the_cheapest_part_with_room(rows, max_tokens, max_rows, parts, more):
     costs, lengths = np.array(rows, np.int64).reshape(-1, 2).T.copy()
-    dealt = deal_to_cheapest(costs.astype(float), lengths, (max_tokens, max_rows), parts, more)
-    expected = reference.deal_to_cheapest(costs, lengths, max_tokens, max_rows, parts, more)
-    assert (dealt and (dealt[0].tolist(), dealt[1])) == expected
+    assigned = assign_to_cheapest(costs.astype(float), lengths, (max_tokens, max_rows), parts, more)
+    expected = reference.assign_to_cheapest(costs, lengths, max_tokens, max_rows, parts, more)
+    assert (assigned and (assigned[0].tolist(), assigned[1])) == expected
 
 
 @settings(max_examples=200)
@@ -48,14 +48,14 @@ def test_a_split_has_every_row_once_within_its_limits(rows, parts, max_tokens, e
 
 
 @given(st.lists(st.integers(0, 1000), min_size=4, max_size=24), st.integers(2, 4), st.booleans())
-def test_no_move_or_swap_makes_the_dearest_part_cheaper(costs, parts, equal_rows):
+def test_no_move_or_swap_makes_the_costliest_part_cheaper(costs, parts, equal_rows):
     costs = costs[: len(costs) - len(costs) % parts]
     plan = fb.balance(costs, parts, equal_rows=equal_rows)
     batches = [[costs[row] for row in batch] for batch in plan.tolist()]
-    dearest = max(batches, key=sum)
-    for other, given_away in itertools.product(batches, dearest):
+    costliest = max(batches, key=sum)
+    for other, given_away in itertools.product(batches, costliest):
         for taken in other if equal_rows else [*other, 0]:
-            assert not 0 < given_away - taken < sum(dearest) - sum(other)
+            assert not 0 < given_away - taken < sum(costliest) - sum(other)
 
 
 def test_a_tight_budget_falls_back_on_packing():
@@ -120,13 +120,13 @@ def slowest_over_mean(plan, ranks=8):
 
 @pytest.mark.parametrize("seed", [None, 0])
 def test_attention_costs_and_then_ranks_each_cut_the_waiting(seed):
-    plain, costed, dealt = (
+    plain, costed, ranked = (
         fb.pack(LENGTHS, 8192, seed=seed, **options)
         for options in ({}, {"quadratic": 256}, {"quadratic": 256, "ranks": 8})
     )
     assert sorted(costed.tolist()) == sorted(plain.tolist())
-    assert slowest_over_mean(dealt) < 1.001 < slowest_over_mean(costed) <= slowest_over_mean(plain)
-    assert len(dealt) < len(plain) + 8
+    assert slowest_over_mean(ranked) < 1.001 < slowest_over_mean(costed) <= slowest_over_mean(plain)
+    assert len(ranked) < len(plain) + 8
 
 
 def test_a_seed_gives_the_released_packs():

@@ -1,43 +1,20 @@
-"""What a plan makes of per-row data: the slots that lengths fill, and results back in row order."""
+"""`Plan.restore`: results that came in a plan's order, put back in row order."""
 
 from __future__ import annotations
 
-import operator
 import sys
 from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
 
-from fastbatch._core import length_range, measure_batches, sorted_order
+from fastbatch._core import sorted_order
 from fastbatch.arrays.arguments import as_int
-from fastbatch.arrays.lengths import as_columns
 from fastbatch.arrays.order import MAX_ROWS
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.ragged.casting import fill_item, native
 from fastbatch.arrays.ragged.conversion import table_from_rows
 from fastbatch.arrays.types import Int64Array
-
-
-def count_slots(
-    lengths: Any, indices: Int64Array, offsets: Int64Array, widths: Int64Array | None, packed: bool
-) -> tuple[int, int]:
-    """The tokens and the slots of a plan with these arrays."""
-    ones = np.ones(len(offsets) - 1, np.int64)
-    tokens = slots = 0
-    for column in as_columns(lengths):
-        length_range(column)
-        sums, longest = measure_batches(column, indices, offsets)
-        width = widths if widths is not None else sums if packed else longest
-        tokens += _exact_dot(ones, sums)
-        slots += _exact_dot(ones if packed else offsets[1:] - offsets[:-1], width)
-    return tokens, slots
-
-
-def _exact_dot(counts: Int64Array, sizes: Int64Array) -> int:
-    if int(counts.sum()) * int(sizes.max(initial=0)) < 1 << 63:
-        return int(counts @ sizes)
-    return int(sum(map(operator.mul, counts.tolist(), sizes.tolist())))
 
 
 def restore_order(
