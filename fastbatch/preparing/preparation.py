@@ -105,7 +105,7 @@ def prepare(
     """
     # These need pyarrow, which opening a corpus does not.
     from fastbatch.preparing.chats import arguments as chats
-    from fastbatch.preparing.jobs.run import Job, Running, take_sample
+    from fastbatch.preparing.jobs.run import Job, RunOptions, take_sample
     from fastbatch.preparing.readers.dispatch import FILE_FORMATS
     from fastbatch.preparing.readers.finding import find_sources
     from fastbatch.preparing.readers.text import UNITS
@@ -114,8 +114,8 @@ def prepare(
 
     folder, fields = as_path(out, "out"), _as_names(field, "field")
     kept = _as_names(keep, "keep")
-    masking = chats.as_masking(chat, prompt, completion, chat_template, train_on)
-    if masking:
+    mask_options = chats.as_mask_options(chat, prompt, completion, chat_template, train_on)
+    if mask_options:
         chats.check_other_columns(fields, kept)
         fields = []
     elif not fields:
@@ -133,7 +133,7 @@ def prepare(
         check_choice(format, "format", FILE_FORMATS)
     if delimiter is not None:
         check_delimiter(delimiter)
-    running = Running(
+    running = RunOptions(
         _as_executor(executor),
         None if workers is None else as_int(workers, "workers", 1, _MAX_WORKERS),
         None if progress is None else as_flag(progress, "progress"),
@@ -161,9 +161,9 @@ def prepare(
     if delimiter and not any(source.format in ("csv", "tsv") for source in sources):
         raise ValueError('delimiter is given, but no input is CSV or TSV; pass format="csv"')
     load = partial(load_tokenizer, tokenizer, options["add_special_tokens"], engine, revision)
-    if masking:
+    if mask_options:
         sample = partial(take_sample, sources, options)
-        kind, loaded, settled = chats.load(masking, sample, load, eos)
+        kind, loaded, settled = chats.load(mask_options, sample, load, eos)
     else:
         kind, loaded = None, load()
         settled = {"eos": resolve_eos(eos, fields, loaded)}

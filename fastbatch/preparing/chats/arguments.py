@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 from fastbatch.arrays.arguments import check_choice
 from fastbatch.preparing.chats.conversations import DEFAULT, TOOL_USE, ChatKind
-from fastbatch.preparing.chats.masks import IDS, MASK, MaskedKind
-from fastbatch.preparing.chats.pairs import PairKind
+from fastbatch.preparing.chats.masks import IDS, MASK, MaskedKind, PairKind
 from fastbatch.preparing.readers.kinds import RecordKind
 from fastbatch.preparing.readers.objects import describe
 from fastbatch.preparing.tokenizers.base import Tokenizer
@@ -19,7 +18,7 @@ from fastbatch.system.stamped import checksum_of
 TRAIN_ON = ("assistant", "last", "all")
 
 
-class Masking(NamedTuple):
+class MaskOptions(NamedTuple):
     fields: tuple[str, ...]  # a chat's, or a prompt's and a completion's
     template: str | None
     train_on: str
@@ -31,9 +30,9 @@ class Loaded(NamedTuple):
     options: dict[str, Any]  # for the corpus to record
 
 
-def as_masking(
+def as_mask_options(
     chat: object, prompt: object, completion: object, template: object, train_on: str
-) -> Masking | None:
+) -> MaskOptions | None:
     """None if the call asks for no mask."""
     check_choice(train_on, "train_on", TRAIN_ON)
     fields = []
@@ -47,7 +46,7 @@ def as_masking(
     if (prompt is None) != (completion is None) or (prompt is not None and prompt == completion):
         raise ValueError("prompt and completion go together, and name two different fields")
     if fields:
-        return Masking(tuple(fields), _as_template(template), train_on)
+        return MaskOptions(tuple(fields), _as_template(template), train_on)
     if template is not None or train_on != "assistant":
         raise ValueError("chat_template and train_on need chat, or prompt and completion")
     return None
@@ -80,14 +79,14 @@ def _as_template(value: object) -> str | None:
 
 
 def load(
-    masking: Masking,
+    mask_options: MaskOptions,
     sample: Callable[[RecordKind], object],
     load_tokenizer: Callable[..., Tokenizer],
     eos: Any,
 ) -> Loaded:
-    """`sample` shows a kind the first records. `load_tokenizer` has its other arguments."""
-    fields, template, train_on = masking
-    is_chat = len(fields) == 1 or _holds_messages(masking, sample)
+    """Loads the tokenizer for chats or for plain pairs. `sample` gives a kind the first records."""
+    fields, template, train_on = mask_options
+    is_chat = len(fields) == 1 or _holds_messages(mask_options, sample)
     loaded = load_tokenizer(as_transformers=is_chat)
     named = ("chat",) if len(fields) == 1 else ("prompt", "completion")
     options: dict[str, Any] = dict(zip(named, fields), train_on=train_on)
@@ -102,18 +101,18 @@ def load(
     return Loaded(ChatKind(fields, train_on, end, sources, special_tokens), loaded, options)
 
 
-def _holds_messages(masking: Masking, sample: Callable[[RecordKind], object]) -> bool:
-    first = _FirstPair(masking.fields)
+def _holds_messages(mask_options: MaskOptions, sample: Callable[[RecordKind], object]) -> bool:
+    first = _PromptProbe(mask_options.fields)
     sample(first)
-    if masking.template is not None and first.is_text:
+    if mask_options.template is not None and first.is_text:
         raise ValueError(
             "chat_template is given, but prompt and completion hold text, not messages; leave it "
             "out, or make messages of them with transform="
         )
-    return masking.template is not None if first.is_text is None else not first.is_text
+    return mask_options.template is not None if first.is_text is None else not first.is_text
 
 
-class _FirstPair(PairKind):
+class _PromptProbe(PairKind):
     """Notes whether the first prompt is text or messages."""
 
     optional = ChatKind.optional  # records from memory are read only once, for both kinds

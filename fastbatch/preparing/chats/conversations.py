@@ -1,4 +1,4 @@
-"""A chat in one field, or in two of which the first is only a prompt."""
+"""Chats as records: the messages are in one field, or in a prompt's and a completion's."""
 
 import functools
 import json
@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from fastbatch.arrays.ragged import Ragged
-from fastbatch.preparing.chats.layout import ANY_TOOLS, Layout
 from fastbatch.preparing.chats.masks import Example, MaskedKind
 from fastbatch.preparing.chats.messages import (
     BadRecord,
@@ -26,14 +25,14 @@ from fastbatch.preparing.chats.messages import (
     reasoning_of,
 )
 from fastbatch.preparing.chats.outlines import outline
-from fastbatch.preparing.chats.template import Rendering, Template
+from fastbatch.preparing.chats.template import ANY_TOOLS, Rendering, Template, TemplateTraits
 from fastbatch.preparing.chats.turns import Positions, Turns
 from fastbatch.preparing.tokenizers.eos import Eos, end_rows, eos_id
 from fastbatch.system.files import write_whole
 from fastbatch.system.notices import notify
 
 DEFAULT, TOOL_USE = "default", "tool_use"  # as transformers names a tokenizer's templates
-_BEGUN = "begun"  # a file with the time of a job's first attempt
+_START_TIME = "begun"  # a file with the time of a job's first attempt
 _HOLDS_MARKER = (
     "chat(s) hold a marker of the chat template, such as its end of turn, inside a message. The "
     "mask is right, but the model sees a real marker there; transform= can remove them"
@@ -75,20 +74,20 @@ class ChatKind(MaskedKind):
         self._sources, self._special_tokens = sources, special_tokens
         self._usual, self._now = json.dumps(special_tokens), datetime.now()
         markers = {token for token in special_tokens.values() if isinstance(token, str)}
-        markers.update(*(self._layout(name).markers for name in sources))
+        markers.update(*(self._traits(name).markers for name in sources))
         listed = "|".join(re.escape(marker) for marker in sorted(markers) if marker.strip())
         self._markers = re.compile(listed) if listed else None
 
-    def _layout(self, name: str, variables: dict[str, Any] | None = None) -> Layout:
+    def _traits(self, name: str, variables: dict[str, Any] | None = None) -> TemplateTraits:
         as_json = json.dumps(self._special_tokens | variables, default=str) if variables else None
-        return _study(self._sources[name], as_json or self._usual, self._now, name == TOOL_USE)
+        return _probe(self._sources[name], as_json or self._usual, self._now, name == TOOL_USE)
 
     def begin(self, scratch: Path) -> None:
         """A template that prints the date prints that of the first attempt in every row."""
-        if not (scratch / _BEGUN).exists():
-            write_whole(scratch / _BEGUN, datetime.now().isoformat().encode(), scratch)
-        self._now = datetime.fromisoformat((scratch / _BEGUN).read_text())
-        if not (self._layout(DEFAULT).ends_answers or self._eos is not None):
+        if not (scratch / _START_TIME).exists():
+            write_whole(scratch / _START_TIME, datetime.now().isoformat().encode(), scratch)
+        self._now = datetime.fromisoformat((scratch / _START_TIME).read_text())
+        if not (self._traits(DEFAULT).ends_answers or self._eos is not None):
             notify(
                 "the chat template puts no end marker after the last answer, so a model cannot "
                 "learn from these rows when to stop; pass eos="
@@ -104,16 +103,16 @@ class ChatKind(MaskedKind):
         trained = self._trained(messages, roles, first)
         try:
             name = TOOL_USE if tools and TOOL_USE in self._sources else DEFAULT
-            layout = self._layout(name, read_variables(record["chat_template_kwargs"]))
+            traits = self._traits(name, read_variables(record["chat_template_kwargs"]))
         except ValueError as error:
             raise BadRecord(f"with its chat_template_kwargs, {error}") from None
         if not tools and all(map(is_plain, messages)):
             contents = list(map(_CONTENT, messages))
-            quick = _render_plain(layout, messages, roles, contents, trained)
-            text, spans = quick or self._render(layout, messages, None, trained)
+            quick = _render_plain(traits, messages, roles, contents, trained)
+            text, spans = quick or self._render(traits, messages, None, trained)
             said = "".join(contents)
         else:
-            text, spans = self._render(layout, messages, tools, trained)
+            text, spans = self._render(traits, messages, tools, trained)
             said = str(messages)
         if self._markers and self._markers.search(said):
             notify(_HOLDS_MARKER, count=1)
@@ -124,8 +123,8 @@ class ChatKind(MaskedKind):
         return Example(text, spans, trained[-1] == len(messages) - 1)
 
     def _trained(self, messages: list[Message], roles: tuple[str, ...], first: int) -> Positions:
-        """The positions of the answers to place. `first` starts the last field."""
-        # Without its weight, a message may be plain.
+        """The positions of the answers to train on. The last field starts at message `first`."""
+        # Removing the weight lets a message take the fast path for plain ones.
         weights = [message.pop("weight", 1) for message in messages]
         if self._train_on == "all":
             return ()
@@ -139,14 +138,14 @@ class ChatKind(MaskedKind):
         )
 
     def _render(
-        self, layout: Layout, messages: list[Message], tools: Tools, trained: Positions
+        self, traits: TemplateTraits, messages: list[Message], tools: Tools, trained: Positions
     ) -> Rendering:
         """Any chat's text, and the spans of its `trained` answers."""
-        adapted = list(map(layout.adapt, messages))
-        text = layout.template.render(adapted, tools).text
-        turns = Turns(layout, adapted, tools, text)
+        adapted = list(map(traits.adapt, messages))
+        text = traits.template.render(adapted, tools).text
+        turns = Turns(traits, adapted, tools, text)
         spans = turns.spans(trained) if trained else []
-        if turns.drops_text or (tools and not layout.prints_tools):
+        if turns.drops_text or (tools and not traits.prints_tools):
             notify(_DROPS_TEXT, count=1)
         calls = [function_of(call) for each in adapted for call in each.get("tool_calls") or ()]
         if holds_null([tools, *(call.get("arguments") for call in calls)]):
@@ -157,7 +156,7 @@ class ChatKind(MaskedKind):
         return Rendering(text, spans)
 
     def _end_rows(self, ids: Ragged, eos: Eos) -> Ragged:
-        """Many templates put a line end after their end token, and that row has its end too."""
+        """A row counts as ended if one token, as the line end of many templates, follows `eos`."""
         if isinstance(eos, int):
             return end_rows(ids, eos)
         ended = end_rows(ids, eos)
@@ -168,25 +167,27 @@ class ChatKind(MaskedKind):
 
 
 @functools.lru_cache(maxsize=64)
-def _study(source: str, variables: str, now: datetime, needs_tools: bool) -> Layout:
+def _probe(source: str, variables: str, now: datetime, needs_tools: bool) -> TemplateTraits:
     """`variables` is JSON, so that it can be a key of the cache."""
-    return Layout(Template(source, json.loads(variables), now), ANY_TOOLS if needs_tools else None)
+    return TemplateTraits(
+        Template(source, json.loads(variables), now), ANY_TOOLS if needs_tools else None
+    )
 
 
 def _render_plain(
-    layout: Layout,
+    traits: TemplateTraits,
     messages: list[Message],
     roles: tuple[str, ...],
     contents: list[str],
     trained: Positions,
 ) -> Rendering | None:
     """None unless the chat follows the outline of its roles."""
-    known = outline(layout, roles, trained)
-    # Unlike the outline's, an answer with the prefill may follow the generation prompt.
-    if known is None or (layout.prefill and layout.prefill in "".join(contents)):
+    known = outline(traits, roles, trained)
+    # An answer that holds the prefill may start at another place than the outline's does.
+    if known is None or (traits.prefill and traits.prefill in "".join(contents)):
         return None
     if predicted := known.predict(contents):
         return predicted
-    rendering = layout.template.render(list(map(layout.adapt, messages)), None)
+    rendering = traits.template.render(list(map(traits.adapt, messages)), None)
     spans = known.fit(contents, rendering)
     return None if spans is None else Rendering(rendering.text, spans)

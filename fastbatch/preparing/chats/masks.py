@@ -1,4 +1,4 @@
-"""Texts with spans to train on, into `input_ids` and `loss_mask`."""
+"""From texts with spans to train on, to `input_ids` and `loss_mask`."""
 
 import itertools
 from abc import abstractmethod
@@ -9,13 +9,13 @@ import numpy as np
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array
 from fastbatch.preparing.chats.messages import BadRecord
-from fastbatch.preparing.chats.template import Span
+from fastbatch.preparing.chats.template import CharRange
 from fastbatch.preparing.readers.kinds import RecordKind, Rendered
+from fastbatch.preparing.readers.objects import describe
 from fastbatch.preparing.readers.records import is_encodable
 from fastbatch.preparing.tokenizers.base import Tokenizer
 from fastbatch.preparing.tokenizers.eos import Eos, end_rows, eos_id
-from fastbatch.preparing.tokenizers.spans import Spans
-from fastbatch.preparing.tokenizers.texts import as_texts
+from fastbatch.preparing.tokenizers.texts import RowSpans, as_texts
 from fastbatch.store.dtypes import smallest_dtype
 
 IDS, MASK = "input_ids", "loss_mask"
@@ -23,7 +23,7 @@ IDS, MASK = "input_ids", "loss_mask"
 
 class Example(NamedTuple):
     text: str
-    trained: list[Span]
+    trained: list[CharRange]
     trains_end: bool = True  # whether an `eos` after the text is trained on
 
 
@@ -40,7 +40,7 @@ class MaskedKind(RecordKind):
 
     @abstractmethod
     def example(self, record: dict[str, Any]) -> Example:
-        """Raises `BadRecord` for a record that has none."""
+        """The record's text and the spans to train on. Raises `BadRecord` if it has none."""
 
     def fault(self, record: dict[str, Any]) -> str | None:
         try:
@@ -102,7 +102,7 @@ class MaskedKind(RecordKind):
         return end_rows(ids, eos)
 
 
-def _byte_spans(examples: list[Example]) -> Spans:
+def _byte_spans(examples: list[Example]) -> RowSpans:
     listed = []
     for row, (text, trained, _) in enumerate(examples):
         if not text.isascii():
@@ -110,4 +110,35 @@ def _byte_spans(examples: list[Example]) -> Spans:
             places = list(itertools.accumulate(len(text[a:b].encode()) for a, b in cuts))
             trained = list(zip(places[::2], places[1::2]))
         listed += [(row, start, stop) for start, stop in trained]
-    return Spans(*np.array(listed, np.int64).reshape(-1, 3).T)
+    return RowSpans(*np.array(listed, np.int64).reshape(-1, 3).T)
+
+
+class PairKind(MaskedKind):
+    """A prompt and its completion, both of them text."""
+
+    text_columns = (IDS,)
+
+    def example(self, record: dict[str, Any]) -> Example:
+        for field in self.fields:
+            if not isinstance(record[field], str):
+                raise BadRecord(f"the field {field!r} is {describe(record[field])}, not text")
+        prompt, completion = (record[field] for field in self.fields)
+        if not completion and self._train_on != "all":
+            raise BadRecord(
+                f"the field {self.fields[1]!r} is empty, so there is nothing to train on"
+            )
+        text = prompt + completion
+        return Example(text, [(0 if self._train_on == "all" else len(prompt), len(text))])
+
+    def _add_markers(self, masked: Masked, tokenizer: Tokenizer) -> Masked:
+        """What the tokenizer puts before a text counts as prompt, and the rest as completion."""
+        (ids, mask), (before, after) = masked, tokenizer.markers
+        if not (before or after):
+            return masked
+        counts, rows = [len(before), len(after)], len(ids)
+        row_ends = np.stack([ids.offsets[:-1], ids.offsets[1:]], axis=1)
+        places = np.repeat(row_ends, counts, axis=1).ravel()
+        values = np.insert(ids.values, places, np.tile(before + after, rows))
+        trained = np.tile(np.repeat([self._train_on == "all", True], counts), rows)
+        marked = Ragged.from_lengths(values, ids.lengths + sum(counts))
+        return Masked(marked, np.insert(mask, places, trained))

@@ -2,23 +2,29 @@
 
 A turn starts after its generation prompt, and stops where it would if it ended the chat. Both are
 read from short renderings around the turn, and compared with the real text from the nearest mark
-on. Whole beginnings of the chat would not do: templates render a turn differently once another
-follows it.
+on. Rendering each prefix of the chat would be wrong: templates render a turn differently once
+another follows it.
 """
 
 import bisect
 import contextlib
 import re
 
-from fastbatch.preparing.chats.layout import Layout, shared_length
-from fastbatch.preparing.chats.marks import Found, Mark, find_marks, mark
 from fastbatch.preparing.chats.messages import BadRecord, Message, Tools
-from fastbatch.preparing.chats.template import Span
+from fastbatch.preparing.chats.template import (
+    CharRange,
+    Located,
+    Mark,
+    TemplateTraits,
+    find_marks,
+    mark,
+    shared_length,
+)
 from fastbatch.store.vocabulary import MARKER
 
 Positions = tuple[int, ...]  # of messages in a chat
 
-_WAY_OUT = "pass a chat_template= that has {% generation %}"
+_ADVICE = "pass a chat_template= that has {% generation %}"
 
 
 class Turns:
@@ -28,8 +34,10 @@ class Turns:
         drops_text: Whether the template left out some text, though no answer.
     """
 
-    def __init__(self, layout: Layout, messages: list[Message], tools: Tools, text: str) -> None:
-        self._layout, self._tools, self._text = layout, tools, text
+    def __init__(
+        self, traits: TemplateTraits, messages: list[Message], tools: Tools, text: str
+    ) -> None:
+        self._traits, self._tools, self._text = traits, tools, text
         self._roles = [message["role"] for message in messages]
         self._answers = [n for n, role in enumerate(self._roles) if role == "assistant"]
         for at_edges in (True, False):
@@ -44,19 +52,19 @@ class Turns:
         for turn in self._answers:
             self._check_kept(turn)
 
-    def spans(self, trained: Positions) -> list[Span]:
+    def spans(self, trained: Positions) -> list[CharRange]:
         """Where those answers are in the text."""
         if self._found.text != self._text:
             raise BadRecord(
                 "its turns cannot be placed, because the chat template rewrites their text; pass "
                 "another chat_template="
             )
-        if self._layout.template.has_generation:
+        if self._traits.template.has_generation:
             return self._generated(trained)
         return list(map(self._span, trained))
 
-    def _find(self, messages: list[Message], prompt: bool = False) -> Found:
-        return find_marks(self._layout.template.render(messages, self._tools, prompt))
+    def _find(self, messages: list[Message], prompt: bool = False) -> Located:
+        return find_marks(self._traits.template.render(messages, self._tools, prompt))
 
     def _check_kept(self, turn: int) -> None:
         """Text beside tool calls may go: many templates take it for reasoning."""
@@ -72,8 +80,8 @@ class Turns:
         _, texts, calls = self._marked[turn]
         return [self._places[each] for each in texts + calls if each in self._places]
 
-    def _generated(self, trained: Positions) -> list[Span]:
-        spans: list[Span] = []
+    def _generated(self, trained: Positions) -> list[CharRange]:
+        spans: list[CharRange] = []
         answers = [place for turn in self._answers for place in self._own_places(turn)]
         for start, stop in self._found.generated:
             has_answer = any(start < place <= stop for place in answers)
@@ -93,20 +101,20 @@ class Turns:
                     )
         return spans
 
-    def _between_others(self, turn: int) -> Span:
+    def _between_others(self, turn: int) -> CharRange:
         """From the nearest mark before a turn's own to the nearest after them."""
         own = [n for n, each in enumerate(self._marks) if each.message == turn]
         places = [0, *self._sorted_places, len(self._text)]
         return places[own[0]], places[own[-1] + 2]
 
-    def _span(self, turn: int) -> Span:
+    def _span(self, turn: int) -> CharRange:
         own, start, stop = self._own_places(turn), self._start(turn), self._stop(turn)
         if own and start is not None and stop is not None and start <= min(own) <= max(own) <= stop:
             after_start = bisect.bisect_right(self._sorted_places, start)
             inside = self._marks[after_start : bisect.bisect_left(self._sorted_places, stop)]
             if all(each.message == turn for each in inside):
                 return start, stop
-        raise BadRecord(f"message {turn + 1} cannot be placed in the chat's text; {_WAY_OUT}")
+        raise BadRecord(f"message {turn + 1} cannot be placed in the chat's text; {_ADVICE}")
 
     def _start(self, turn: int) -> int | None:
         context = self._context(turn)
@@ -119,9 +127,9 @@ class Turns:
         # There is no generation prompt, or the turn does not follow it. So it starts where a plain
         # answer would.
         answer = Mark(turn, len(self._marks))
-        context.append(self._layout.stand_in("assistant", str(answer)))
+        context.append(self._traits.placeholder("assistant", str(answer)))
         if "user" in self._roles[turn:]:
-            context.append(self._layout.stand_in("user"))
+            context.append(self._traits.placeholder("user"))
         answered = self._find(context)
         if answer not in answered.places:
             return None
@@ -142,20 +150,20 @@ class Turns:
         return [self._messages[question - 1], *self._messages[max(question, answer - 1) : turn]]
 
     def _stop(self, turn: int) -> int | None:
-        layout = self._layout
-        ended = self._find([layout.stand_in("user"), self._messages[turn]])
-        place, closing = self._tail(ended, len(ended.text.removesuffix(layout.trailer)))
+        traits = self._traits
+        ended = self._find([traits.placeholder("user"), self._messages[turn]])
+        place, closing = self._tail(ended, len(ended.text.removesuffix(traits.trailer)))
         shared = shared_length(closing, self._text, place)
         if not _is_only_markers(closing[shared:]):
             return None
         stop = place + shared
-        if closing[shared:].strip() and self._text.startswith(layout.inner_end, stop):
-            stop += len(layout.inner_end)
-        elif layout.ends_at_header and (header := MARKER.match(self._text, stop)):
+        if closing[shared:].strip() and self._text.startswith(traits.inner_end, stop):
+            stop += len(traits.inner_end)
+        elif traits.ends_at_header and (header := MARKER.match(self._text, stop)):
             stop = header.end()
         return place + len(self._text[place:stop].rstrip(" "))
 
-    def _tail(self, short: Found, stop: int) -> tuple[int, str]:
+    def _tail(self, short: Located, stop: int) -> tuple[int, str]:
         """What follows the last mark of a short rendering, and that mark's place in the text."""
         for each, place in reversed(short.places.items()):
             if place <= stop and each in self._places:

@@ -1,1 +1,1 @@
-"""A job is what one call of `prepare` asks for. It takes one attempt, or several after crashes."""
+"""A job is the work that one call of `prepare` asks for. After a crash it takes another attempt."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import json
 import os
 import sys
 from collections.abc import Sequence
@@ -10,22 +9,17 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fastbatch.preparing.jobs import appending
-from fastbatch.preparing.jobs.executors import open_pool
-from fastbatch.preparing.jobs.identity import identity, name_transform, with_fingerprint
-from fastbatch.preparing.jobs.schedule import Schedule, new_marker
-from fastbatch.preparing.jobs.tasks import cut, default_shard_bytes
-from fastbatch.preparing.jobs.worker import Attempt
+from fastbatch.preparing.jobs import identity
+from fastbatch.preparing.jobs.schedule import TaskRunner, new_running_flag, open_pool
+from fastbatch.preparing.jobs.tasks import Attempt, default_shard_bytes, split_into_tasks
 from fastbatch.preparing.readers import conversion
 from fastbatch.preparing.readers.kinds import TEXT, RecordKind, pa
 from fastbatch.preparing.readers.sampling import Sample, settle
 from fastbatch.preparing.readers.sources import Request, Source
-from fastbatch.preparing.tokenizers.base import Tokenizer
+from fastbatch.preparing.tokenizers.base import FunctionTokenizer, Tokenizer
 from fastbatch.preparing.tokenizers.engines import serial_batches
-from fastbatch.preparing.tokenizers.eos import eos_id
-from fastbatch.preparing.tokenizers.function import FunctionTokenizer
-from fastbatch.preparing.tokenizers.guards import WrongIds
-from fastbatch.preparing.tokenizers.warnings import token_warnings
+from fastbatch.preparing.tokenizers.eos import eos_id, token_warnings
+from fastbatch.preparing.tokenizers.fast import WrongIds
 from fastbatch.store.draft import Draft
 from fastbatch.store.folder import CorpusFolder
 from fastbatch.store.manifest import MANIFEST, read_manifest
@@ -35,18 +29,10 @@ from fastbatch.system.extras import require
 from fastbatch.system.files import write_whole
 from fastbatch.system.notices import collecting, notify, show
 
-# The options that the first release lacks, with their defaults. At its default, such an option is
-# left out of all that is stored, so the same call still recognises a corpus from before it existed.
-_LATER_OPTIONS: dict[str, Any] = {
-    "delimiter": None,
-    "revision": None,
-    "keep": [],
-    "transform": None,
-}
-# Raise it when the cuts of the inputs or a shard's notes change, so that older work is refused.
+# Raise it when the split into tasks or a shard's notes change, so that older work is refused.
 _DRAFT_VERSION = 4
 # The input that is read at once. A function's fingerprint covers the first chunk, and a stream's
-# shards end with a chunk, so another size would disown stored corpora.
+# shards end with a chunk, so with another size stored corpora would no longer be recognised.
 _CHUNK_BYTES = 256 << 10
 # What a worker reads at once where no Python code sees each record. With GPT-2 on fastokens, a task
 # takes a quarter less time than in chunks of 256 KiB. 4 MiB would save another eighth, but costs
@@ -54,7 +40,7 @@ _CHUNK_BYTES = 256 << 10
 _BULK_BYTES = 1 << 20
 
 
-class Running(NamedTuple):
+class RunOptions(NamedTuple):
     """The arguments of `prepare` on which no row depends."""
 
     executor: str | Executor
@@ -72,16 +58,13 @@ class Job:
         out: Path,
         tokenizer: Tokenizer,
         options: dict[str, Any],
-        running: Running,
+        running: RunOptions,
         record_kind: RecordKind | None = None,
     ) -> None:
         self._record_kind = record_kind
         self._out, self._tokenizer, self._options, self._running = out, tokenizer, options, running
         self._skip = options["on_error"] == "skip"
-        stored = dict(option for option in options.items() if option not in _LATER_OPTIONS.items())
-        if "transform" in stored:
-            stored["transform"] = name_transform(stored["transform"])
-        self._stored = json.loads(json.dumps({"tokenizer": tokenizer.name, **stored}))
+        self._stored = identity.stored_options(options, tokenizer.name)
 
     def run(self, sources: Sequence[Source]) -> None:
         with serial_batches():
@@ -101,7 +84,7 @@ class Job:
                     f"{self._out} already holds a corpus, and records from memory cannot be "
                     "recognised in it; pass overwrite=True to replace it, or append=True to add"
                 ) from error
-            recorded = with_fingerprint(self._stored, sources, history.tokenizer)
+            recorded = identity.with_fingerprint(self._stored, sources, history.tokenizer)
             with contextlib.suppress(ValueError, OSError):
                 if read_manifest(self._out).options == recorded:
                     return
@@ -111,31 +94,31 @@ class Job:
                 self._finish(draft, sources, sample, history)
 
     def _append(self, sources: Sequence[Source], old: CorpusFolder) -> None:
-        appending.check_options(old, self._stored)
+        identity.check_options(old, self._stored)
         history = old.history()
         if history is None:
-            self._enter_inputs(sources, old)
+            self._restore_history(sources, old)
             return
         self._check_tokenizer(sources, old, history)
-        new = appending.new_sources(old, history, sources)
+        new = identity.new_sources(old, history, sources)
         if not new:
             Draft.remove_leftovers(self._out)
             self._add_missing_vocabulary(old, history)
             return
         sample = self._sample(new)
         added = self._history(new, sample)
-        appending.check_kinds(old, history, added.kinds)
+        identity.check_kinds(old, history, added.kinds)
         inputs, kinds = history.inputs + added.inputs, added.kinds | history.kinds
         with self._draft(new, sample, added, old) as draft:
             self._finish(draft, new, sample, history._replace(inputs=inputs, kinds=kinds), old)
 
-    def _enter_inputs(self, sources: Sequence[Source], old: CorpusFolder) -> None:
+    def _restore_history(self, sources: Sequence[Source], old: CorpusFolder) -> None:
         """Gives a history to a corpus without one, if its fingerprint says that these made it."""
         sample = self._sample(sources)
         history = self._history(sources, sample)
-        recorded = with_fingerprint(old.options, sources, history.tokenizer)
+        recorded = identity.with_fingerprint(old.options, sources, history.tokenizer)
         if sources[0].in_memory or recorded != old.options:
-            raise appending.lists_no_inputs(old)
+            raise identity.no_history_error(old)
         with self._draft(sources, sample, history, old) as draft:
             draft.store_sidecars(self._sidecars(history), old.manifest)
 
@@ -163,13 +146,13 @@ class Job:
         self, sources: Sequence[Source], old: CorpusFolder, history: History
     ) -> None:
         if self._tokenizer.fingerprint([]) != history.definition:
-            raise appending.other_tokenizer(old)
+            raise identity.other_tokenizer_error(old)
         # Two functions may have the same code, and differ only in the ids that they give.
-        first = history.tokenizer != history.definition and appending.first_source(history, sources)
+        first = history.tokenizer != history.definition and identity.first_source(history, sources)
         if first:
             sample = self._sample([first])
             if sample.texts and self._fingerprint(sample) != history.tokenizer:
-                raise appending.other_tokenizer(old)
+                raise identity.other_tokenizer_error(old)
 
     def _sample(self, sources: Sequence[Source]) -> Sample:
         return take_sample(sources, self._options, self._record_kind)
@@ -179,7 +162,7 @@ class Job:
             return self._tokenizer.fingerprint(sample.texts)
 
     def _history(self, sources: Sequence[Source], sample: Sample) -> History:
-        """That of a corpus of these sources alone, before any engine has worked on it."""
+        """The history of a corpus of only these sources, still without its engines."""
         request = sample.request
         kinds = {
             name: kind.plural for name, kind in zip(request.names, request.kinds) if sample.rows
@@ -196,7 +179,7 @@ class Job:
         added: History,
         old: CorpusFolder | None = None,
     ) -> Draft:
-        job = identity(added.inputs, added.tokenizer, self._stored)
+        job = identity.job_identity(added.inputs, added.tokenizer, self._stored)
         job |= {"version of fastbatch": _DRAFT_VERSION, "version of pyarrow": pa.__version__}
         return Draft(
             self._out,
@@ -224,28 +207,28 @@ class Job:
         for message in token_warnings(self._tokenizer, self._options["eos"], texts):
             notify(message)
         try:
-            schedule = self._run_tasks(draft, sources, request)
+            runner = self._run_tasks(draft, sources, request)
         except WrongIds:
-            draft.discard()  # only a sample of each finished shard was compared
+            draft.discard()  # the finished shards may be wrong too: only samples were compared
             raise
         for source in sources:
             source.check_unchanged()
         options = old.options if old else self._stored
         if self._skip:
             options = options | {"on_error": "skip"}
-        engines = sorted({*history.engines, *schedule.engines()})
+        engines = sorted({*history.engines, *runner.engines()})
         draft.publish(
-            [task.name for task in schedule.tasks],
-            options=with_fingerprint(options, history.inputs, history.tokenizer),
-            skipped=itertools.chain(old.skipped() if old else (), schedule.skipped()),
-            left_out=schedule.total("left_out") + (old.left_out if old else 0),
+            [task.name for task in runner.tasks],
+            options=identity.with_fingerprint(options, history.inputs, history.tokenizer),
+            skipped=itertools.chain(old.skipped() if old else (), runner.skipped()),
+            left_out=runner.total("left_out") + (old.left_out if old else 0),
             sidecars=self._sidecars(history._replace(engines=engines)),
         )
-        show(schedule.notices())
-        if skipped := schedule.total("skipped"):
+        show(runner.notices())
+        if skipped := runner.total("skipped"):
             notify(f"skipped {skipped:,} bad record(s); Corpus.skipped lists them")
 
-    def _run_tasks(self, draft: Draft, sources: Sequence[Source], request: Request) -> Schedule:
+    def _run_tasks(self, draft: Draft, sources: Sequence[Source], request: Request) -> TaskRunner:
         workspace, running, tokenizer = draft.workspace, self._running, self._tokenizer
         local, eos = running.executor == "local", self._options["eos"]
         in_bulk = not (request.whole or isinstance(tokenizer, FunctionTokenizer))
@@ -257,11 +240,11 @@ class Job:
         ):
             if not local:
                 tokenizer.share(workspace.scratch)
-            marker = new_marker(workspace.scratch)
-            attempt = Attempt(workspace, marker, for_workers, tokenizer, eos, self._skip, local)
-            schedule = Schedule(attempt, pool, bar)
-            schedule.run(cut(sources, request, size, workspace))
-        return schedule
+            flag = new_running_flag(workspace.scratch)
+            attempt = Attempt(workspace, flag, for_workers, tokenizer, eos, self._skip, local)
+            runner = TaskRunner(attempt, pool, bar)
+            runner.run(split_into_tasks(sources, request, size, workspace))
+        return runner
 
 
 def take_sample(

@@ -1,34 +1,148 @@
-"""Keeps the workers supplied with tasks, and reports on them in row order."""
+"""Runs a job's tasks on threads, on the user's executor or on Ray, with results in row order."""
 
 import os
+import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from queue import SimpleQueue
+from typing import Any, NamedTuple
 
-from fastbatch.preparing.jobs.executors import Pool
-from fastbatch.preparing.jobs.tasks import Task
-from fastbatch.preparing.jobs.worker import Attempt, read_skipped, run_task
+from fastbatch.arrays.threads import get_num_threads
+from fastbatch.preparing.jobs.tasks import Attempt, Task, read_skipped, run_task
 from fastbatch.preparing.readers.dispatch import FORMATS, Refused
+from fastbatch.system.extras import require
+
+
+class Pool(NamedTuple):
+    submit: Callable[..., Future[Any]]
+    max_pending: int  # the most tasks under way, which bounds the records held in memory
+
+
+@contextmanager
+def open_pool(executor: str | Executor, workers: int | None) -> Iterator[Pool]:
+    if isinstance(executor, Executor):
+        size = getattr(executor, "_max_workers", None) or get_num_threads()
+        yield Pool(executor.submit, workers or size + 1)
+    elif executor == "ray":
+        with _connect_to_ray() as ray:
+            # Tasks that wait are what makes an autoscaler add nodes.
+            cpus = int(ray.cluster_resources().get("CPU", 0))
+            yield _ray_pool(ray, workers or max(2 * cpus, 8))
+    else:
+        # Threads are enough: tokenizers, pyarrow, hashing and writing all release the GIL.
+        with _thread_pool(workers or get_num_threads()) as pool:
+            yield pool
+
+
+@contextmanager
+def _thread_pool(size: int) -> Iterator[Pool]:
+    """Daemon threads: Python's exit waits for a `ThreadPoolExecutor`'s, even for one that hangs."""
+    waiting: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+    threads: list[threading.Thread] = []
+
+    def work() -> None:
+        while run := waiting.get():
+            run()
+            del run  # and with it the task's records
+
+    def submit(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        result: Future[Any] = Future()
+        waiting.put(partial(_run_into, result, function, arguments))
+        if len(threads) < size:
+            threads.append(threading.Thread(target=work, name="fastbatch-prepare", daemon=True))
+            threads[-1].start()
+        return result
+
+    try:
+        yield Pool(submit, size + 1)
+    finally:
+        for _ in threads:
+            waiting.put(None)
+    for thread in threads:
+        thread.join()
+
+
+def _run_into(result: Future[Any], function: Callable[..., Any], arguments: Any) -> None:
+    if result.set_running_or_notify_cancel():
+        try:
+            result.set_result(function(*arguments))
+        except BaseException as error:
+            result.set_exception(error)
+
+
+@contextmanager
+def _connect_to_ray() -> Iterator[Any]:
+    """Joins a running cluster. Without an address, or with "local", Ray would start one."""
+    ray = require("ray", "ray")
+    if ray.is_initialized():
+        yield ray
+        return
+    address = os.environ.get("RAY_ADDRESS") or "auto"
+    advice = (
+        'executor="ray" joins a running cluster and never starts one: run `ray start --head`, '
+        "set RAY_ADDRESS to a cluster's address, or call ray.init() first"
+    )
+    if address == "local":
+        raise ConnectionError(f'RAY_ADDRESS is "local"; {advice}')
+    try:
+        ray.init(address=address, logging_level="warning")
+    except ConnectionError as error:
+        raise ConnectionError(f"no Ray cluster was found; {advice}") from error
+    try:
+        yield ray
+    finally:
+        ray.shutdown()
+
+
+def _ray_pool(ray: Any, max_pending: int) -> Pool:
+    remote = ray.remote(num_cpus=1)(_call)
+
+    def submit(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        result: Future[Any] = Future()
+
+        def settle(done: Future[Any]) -> None:
+            if not result.set_running_or_notify_cancel():
+                return
+            error = done.exception()
+            if error is None:
+                result.set_result(done.result())
+            elif isinstance(error, ray.exceptions.RayTaskError):
+                result.set_exception(error.cause)
+            else:
+                reason = f"Ray lost a task; run again to go on from the finished shards: {error}"
+                result.set_exception(ChildProcessError(reason))
+
+        remote.remote(function, *arguments).future().add_done_callback(settle)
+        return result
+
+    return Pool(submit, max_pending)
+
+
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
+
 
 # How long tasks get to reach the end of their chunk after Ctrl-C. One that hangs is left behind.
 _GRACE_SECONDS = 1.0
 
 
-def new_marker(scratch: Path) -> Path:
-    """A new `Attempt.marker`. That of a killed attempt is removed, which stops its workers."""
+def new_running_flag(scratch: Path) -> Path:
+    """A new `Attempt.running_flag`. Removing a killed attempt's flag stops its workers."""
     for old in scratch.glob("*.marker"):
         old.unlink()
-    marker = scratch / f"{os.urandom(8).hex()}.marker"
-    marker.touch()
-    return marker
+    flag = scratch / f"{os.urandom(8).hex()}.marker"
+    flag.touch()
+    return flag
 
 
-class Schedule:
+class TaskRunner:
     """Runs the tasks of a job that no earlier attempt finished.
 
-    Of several faults, the first in the input is the one raised, whichever was met first.
+    If several tasks fail, the error is that of the first in the input, whichever failed first.
     """
 
     def __init__(self, attempt: Attempt, pool: Pool, bar: Any) -> None:
@@ -39,7 +153,7 @@ class Schedule:
         self._failures: dict[int, BaseException] = {}
 
     def run(self, tasks: Iterable[Task]) -> None:
-        patience = None
+        timeout = None
         try:
             for number, task in enumerate(tasks):
                 self.tasks.append(task._replace(records=None))
@@ -47,29 +161,29 @@ class Schedule:
                 if shard is None:
                     self._running[self._pool.submit(run_task, self._attempt, task)] = number
                 else:
-                    self._adopt(number, shard.notes)
-                if len(self._running) >= self._pool.window:
+                    self._reuse(number, shard.notes)
+                if len(self._running) >= self._pool.max_pending:
                     self._collect()
                 if self._failures:
                     break
             while any(number < self._first_failure for number in self._running.values()):
                 self._collect()
         except (KeyboardInterrupt, SystemExit):
-            patience = _GRACE_SECONDS
+            timeout = _GRACE_SECONDS
             raise
         finally:  # stops the tasks that are left
-            self._attempt.marker.unlink(missing_ok=True)
-            wait([future for future in self._running if not future.cancel()], patience)
+            self._attempt.running_flag.unlink(missing_ok=True)
+            wait([future for future in self._running if not future.cancel()], timeout)
         if self._failures:
             error = self._failures[self._first_failure]
             if isinstance(error, Refused):
-                *_, start = self._starts(self._first_failure + 1)
+                *_, start = self._first_lines(self._first_failure + 1)
                 raise error.for_user(start)
             raise error
 
     def skipped(self) -> Iterator[dict[str, Any]]:
-        """The records that were left out, as the corpus lists them."""
-        for number, start in enumerate(self._starts(len(self.tasks))):
+        """The skipped records, as the corpus lists them."""
+        for number, start in enumerate(self._first_lines(len(self.tasks))):
             if self._notes[number]["skipped"]:
                 for source, bad in read_skipped(self._attempt.workspace, self.tasks[number]):
                     place = FORMATS[source.format].place
@@ -93,7 +207,7 @@ class Schedule:
     def _first_failure(self) -> int:
         return min(self._failures, default=len(self.tasks))
 
-    def _starts(self, count: int) -> Iterator[int]:
+    def _first_lines(self, count: int) -> Iterator[int]:
         """For each of the first `count` tasks, the lines or rows of its file before its span."""
         start = 0
         for number, task in enumerate(self.tasks[:count]):
@@ -110,7 +224,7 @@ class Schedule:
             else:
                 self._failures[number] = error
 
-    def _adopt(self, number: int, notes: Any) -> None:
+    def _reuse(self, number: int, notes: Any) -> None:
         """Takes over a task that an earlier attempt finished."""
         task, bar, self._notes[number] = self.tasks[number], self._bar, notes
         if notes["skipped"] and not self._attempt.skip:

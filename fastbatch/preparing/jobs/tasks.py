@@ -1,21 +1,26 @@
-"""The inputs cut into tasks, each of which writes one shard.
+"""Tasks: how the inputs are split into them, and how a worker turns one into a shard.
 
-The cuts depend only on the inputs and the options, so the shards are the same whoever runs the
+The split depends only on the inputs and the options, so the shards are the same whoever runs the
 tasks, in whatever order and however often.
 """
 
+import platform
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from fastbatch.preparing.readers import conversion, dispatch
-from fastbatch.preparing.readers.records import Records
+from fastbatch.preparing.readers.records import Fault, Records
 from fastbatch.preparing.readers.sources import Request, Source, Span
-from fastbatch.store.shards import Workspace
+from fastbatch.preparing.tokenizers.base import Tokenizer
+from fastbatch.preparing.tokenizers.eos import Eos
+from fastbatch.store.shard_files import read_lines
+from fastbatch.store.shards import ShardWriter, Workspace
 from fastbatch.system.notices import collecting
 
-# A file that cannot be entered in the middle is left to one worker if it is at most this share
-# of the input: other workers then have enough to do, and this process cannot read for them all.
+# A file that can only be read from its start goes to one worker if it is at most this share of the
+# input. The other workers then have enough to do, and this process could not read for them all.
 _WHOLE_FILE_SHARE = 1 / 256
 # Opening a file costs about as much as reading this many bytes.
 _FILE_COST = 2048
@@ -44,11 +49,11 @@ def default_shard_bytes(sources: Sequence[Source], in_bulk: bool) -> int:
     return max(256 << 10, min(total // (16 if in_bulk else 64), 4 << 20), total // 8192)
 
 
-def cut(
+def split_into_tasks(
     sources: Sequence[Source], request: Request, size: int, workspace: Workspace
 ) -> Iterator[Task]:
     """Tasks of about `size` bytes of text, in row order. Small files share one."""
-    if sources[0].in_memory:  # it is the only source, and out of the workers' reach
+    if sources[0].in_memory:  # it is the only source, and workers cannot read it
         yield from _stream(0, sources[0], request, size, workspace)
         return
     whole = max(size, _WHOLE_FILE_SHARE * sum(source.weight for source in sources))
@@ -113,3 +118,83 @@ def _stream(
         taken += conversion.size(records, request)
     rest = source.size - start
     yield Task(_name(number, part), rest, [source], records=batch, refused=refused, notices=notices)
+
+
+class Attempt(NamedTuple):
+    """What all tasks of one attempt at a job have in common.
+
+    The file `running_flag` exists while the attempt lasts. Removing it stops the workers of any
+    executor after their current chunk. A worker that never sees it is on another file system.
+    """
+
+    workspace: Workspace
+    running_flag: Path
+    request: Request
+    tokenizer: Tokenizer
+    eos: dict[str, Eos]  # by field
+    skip: bool
+    local: bool  # whether the workers are threads of the calling process
+
+
+def run_task(attempt: Attempt, task: Task) -> Any:
+    """Writes the task's shard, and returns the notes that are stored with it."""
+    _check_running(attempt)
+    tokenizer, places, left_out = attempt.tokenizer, 0, 0
+    with ShardWriter(attempt.workspace, task.name) as shard, collecting() as notices:
+        for number, source in enumerate(task.sources):
+            for records in _read(attempt, task, source):
+                _check_running(attempt)
+                rows = conversion.convert(source, records, attempt.request, tokenizer, attempt.eos)
+                if rows.bad and not attempt.skip:
+                    raise dispatch.Refused(source, rows.bad[0], skippable=True)
+                for bad in rows.bad:
+                    shard.skipped.append([number, *bad])
+                if rows.columns:
+                    shard.append(rows.columns)
+                places, left_out = records.places, left_out + rows.left_out
+        _check_running(attempt)
+        notices.update(task.notices or {})
+        notes = {
+            "size": task.size,
+            "last": task.last,
+            "places": places,
+            "skipped": shard.skipped.count,
+            "left_out": left_out,
+            "engine": tokenizer.engine,
+            "notices": list(notices.items()),
+        }
+        shard.finish(notes, sync=not attempt.local)
+    return notes
+
+
+def read_skipped(workspace: Workspace, task: Task) -> Iterator[tuple[Source, Fault]]:
+    """The records that a finished task skipped."""
+    shard = workspace.finished(task.name)
+    if shard and shard.skipped:
+        for number, place, reason in read_lines(workspace.shards, shard.skipped):
+            yield task.sources[number], Fault(place, reason)
+
+
+def _check_running(attempt: Attempt) -> None:
+    if not attempt.running_flag.exists():
+        raise _not_shared(attempt.workspace.shards.parent)
+
+
+def _not_shared(path: object) -> OSError:
+    return FileNotFoundError(
+        f"a worker on {platform.node()} does not see {path}; the inputs and out must stay in "
+        "place, on a file system that all workers share under the same paths"
+    )
+
+
+def _read(attempt: Attempt, task: Task, source: Source) -> Iterator[Records]:
+    if task.records is not None:
+        yield from task.records
+        if task.refused:
+            raise task.refused
+        return
+    try:
+        source.check_unchanged()
+        yield from dispatch.read(source, attempt.request, task.span)
+    except FileNotFoundError:
+        raise _not_shared(source.path) from None

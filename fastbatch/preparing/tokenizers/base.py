@@ -1,13 +1,23 @@
-"""What every tokenizer does, and the simplest one: a text's UTF-8 bytes."""
+"""What every tokenizer does, and the two simple ones: UTF-8 bytes, and the user's function."""
 
+import functools
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import CodeType, FunctionType, MethodType, NoneType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastbatch.arrays.ragged import Ragged
-from fastbatch.preparing.tokenizers.spans import Spans, Tokenized, locate_by_beginnings
-from fastbatch.preparing.tokenizers.texts import as_texts, utf8_rows
+from fastbatch.preparing.tokenizers.texts import (
+    RowSpans,
+    Tokenized,
+    as_texts,
+    locate_by_prefixes,
+    utf8_rows,
+)
 from fastbatch.store.vocabulary import BYTES, Tokens
 
 
@@ -22,7 +32,7 @@ class Tokenizer(ABC):
     """`texts` is always an Arrow array of large strings that has no nulls."""
 
     name: str
-    largest_id: int | None  # None where only the rows can tell
+    largest_id: int | None  # None if it is not known before the texts are tokenized
     engine: str | None = None  # the package that computes the ids, with its version
     markers = Markers()  # those that `encode` adds
     warnings: Sequence[str] = ()  # why this may not be the tokenizer that the user meant
@@ -35,10 +45,10 @@ class Tokenizer(ABC):
         """The ids of each text, without `markers`."""
         return self.encode(texts)
 
-    def locate(self, texts: Any, spans: Spans) -> Tokenized:
+    def locate(self, texts: Any, spans: RowSpans) -> Tokenized:
         """`encode_plain`, and for each span of bytes the tokens that hold any of it."""
         ids = self.encode_plain(texts)
-        return Tokenized(ids, locate_by_beginnings(self.encode_plain, texts, ids, spans))
+        return Tokenized(ids, locate_by_prefixes(self.encode_plain, texts, ids, spans))
 
     def token_id(self, token: str) -> int | None:
         """The id of the token with this text, if there is one."""
@@ -77,5 +87,53 @@ class ByteTokenizer(Tokenizer):
     def encode(self, texts: Any) -> Ragged:
         return utf8_rows(texts)
 
-    def locate(self, texts: Any, spans: Spans) -> Tokenized:
+    def locate(self, texts: Any, spans: RowSpans) -> Tokenized:
         return Tokenized(utf8_rows(texts), spans)
+
+
+class FunctionTokenizer(Tokenizer):
+    def __init__(self, function: Callable[[list[str]], Any]) -> None:
+        self.function, self.largest_id = function, None
+        self.name = getattr(function, "__qualname__", type(function).__qualname__)
+
+    def encode(self, texts: Any) -> Ragged:
+        result = self.function(texts.to_pylist())
+        wanted = "the tokenizer must return a list of integer ids for each text"
+        if isinstance(result, (Mapping, str, bytes)):
+            raise TypeError(f"{wanted}, not a {type(result).__name__}")
+        try:
+            rows = Ragged.from_rows(result)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise TypeError(f"{wanted}: {error}") from error
+        if len(rows) != len(texts):
+            raise ValueError(f"{wanted}, but gave {len(rows):,} lists for {len(texts):,} texts")
+        if not rows.lengths.any():
+            return Ragged.from_lengths(np.empty(0, np.uint8), rows.lengths)
+        if rows.dtype.kind not in "iu" or rows.step_shape:
+            raise TypeError(f"{wanted}, but gave {rows!r}")
+        return rows
+
+    def fingerprint(self, sample: list[Any]) -> str:
+        digest = hashlib.sha256(f"{self.name} {describe_code(self.function)}".encode())
+        for texts in sample:
+            rows = self.encode(texts)
+            digest.update(rows.lengths.tobytes() + rows.values.astype(np.int64).tobytes())
+        return digest.hexdigest()
+
+
+def describe_code(value: Any) -> str:
+    """A text for a function's code and its plain constants, which is the same in every process."""
+    if isinstance(value, functools.partial):
+        return describe_code((value.func, value.args, *sorted(value.keywords.items())))
+    if isinstance(value, (FunctionType, MethodType)):
+        keywords = sorted((getattr(value, "__kwdefaults__", None) or {}).items())
+        code, defaults = getattr(value, "__code__", None), getattr(value, "__defaults__", None)
+        return describe_code((code, defaults, *keywords))
+    if isinstance(value, CodeType):
+        return describe_code((value.co_code, value.co_names, value.co_consts))
+    if isinstance(value, frozenset):
+        return f"{{{', '.join(sorted(map(describe_code, value)))}}}"
+    if isinstance(value, tuple):
+        return f"({', '.join(map(describe_code, value))})"
+    # Any other object may change as the function runs, or have its address in its repr.
+    return repr(value) if isinstance(value, (int, float, str, bytes, slice, NoneType)) else "?"

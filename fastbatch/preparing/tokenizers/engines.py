@@ -1,4 +1,4 @@
-"""The two lines of the `tokenizers` package behind one interface. They define the right ids."""
+"""`tokenizers` 0.x and 1.x behind one interface. They define the right ids."""
 
 import contextlib
 import itertools
@@ -73,21 +73,21 @@ class _Tokenizers1(Reference):
         return Ragged.from_lengths(values, np.fromiter(map(len, encodings), np.int64))
 
 
-def is_line_0() -> bool:
+def is_tokenizers_0() -> bool:
     return not hasattr(require("tokenizers", "corpus").Tokenizer, "compile")
 
 
 def load_reference(definition: bytes, split_special_tokens: bool) -> Reference:
     package = require("tokenizers", "corpus")
     loaded = package.Tokenizer.from_str(definition.decode())
-    reference = (_Tokenizers0 if is_line_0() else _Tokenizers1)(loaded, split_special_tokens)
+    reference = (_Tokenizers0 if is_tokenizers_0() else _Tokenizers1)(loaded, split_special_tokens)
     reference.name = f"tokenizers {package.__version__}"
     return reference
 
 
 def check_installed() -> None:
     package = require("tokenizers", "corpus")
-    if is_line_0() and not hasattr(package.Tokenizer, "encode_batch_fast"):
+    if is_tokenizers_0() and not hasattr(package.Tokenizer, "encode_batch_fast"):
         raise ImportError(
             f"fastbatch cannot use tokenizers {package.__version__}: run "
             'pip install "tokenizers>=0.20", or pass a function as the tokenizer'
@@ -112,7 +112,7 @@ def serial_batches() -> Iterator[None]:
 
 
 def keep_batches_serial() -> None:
-    """The same for good, in a worker's own process."""
+    """As `serial_batches`, but for the rest of the process's life."""
     for name, value in _SERIAL.items():
         os.environ.setdefault(name, value)
     package = sys.modules.get("tokenizers")

@@ -1,4 +1,4 @@
-"""The id that ends each row of a field."""
+"""The id that ends each row of a field, and warnings about a row's start and end tokens."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
@@ -11,15 +11,15 @@ from fastbatch.preparing.tokenizers.base import Tokenizer
 from fastbatch.store.dtypes import smallest_dtype
 
 
-class Once(TypedDict):
-    """An id for the rows that do not end with it already."""
+class EosOnce(TypedDict):
+    """An end token that is added only to the rows that do not end with it already."""
 
     id: int
     once: bool
 
 
 # Plain JSON, since a corpus records it among its options.
-Eos = int | Once
+Eos = int | EosOnce
 
 
 def resolve_eos(eos: Any, fields: Sequence[str], tokenizer: Tokenizer) -> dict[str, Eos]:
@@ -34,7 +34,7 @@ def resolve_eos(eos: Any, fields: Sequence[str], tokenizer: Tokenizer) -> dict[s
 
 def _resolve(eos: Any, tokenizer: Tokenizer) -> Eos:
     if eos is True:
-        return Once(id=tokenizer.own_eos(), once=True)
+        return EosOnce(id=tokenizer.own_eos(), once=True)
     if not isinstance(eos, str):
         return as_int(eos, "eos", 0)
     found = tokenizer.token_id(eos)
@@ -60,3 +60,30 @@ def end_rows(rows: Ragged, eos: Eos) -> Ragged:
         filled = rows.lengths > 0
         wanted[filled] = values[offsets[1:][filled] - 1] != end
     return Ragged.from_lengths(np.insert(values, offsets[1:][wanted], end), rows.lengths + wanted)
+
+
+def token_warnings(
+    tokenizer: Tokenizer, eos: Mapping[str, Eos], text_fields: Sequence[str]
+) -> list[str]:
+    """The messages for a call. `text_fields` are the fields that are tokenized each on its own."""
+    name, markers = tokenizer.name, tokenizer.markers
+    messages = list(tokenizer.warnings)
+    for field, end in eos.items():
+        if tokenizer.lacks(eos_id(end)):
+            messages.append(
+                f"eos={eos_id(end)} is not in the vocabulary of the tokenizer {name!r}, so its "
+                "model may have no embedding for it; pass eos=True for the tokenizer's own"
+            )
+        elif field in text_fields and markers.after and markers.after[-1] == end:
+            messages.append(
+                f"the tokenizer {name!r} ends every text with {end} itself, so eos={end} gives "
+                "each row that id twice; leave eos out, or pass eos=True"
+            )
+    if len(text_fields) > 1 and markers.before:
+        messages.append(
+            f"the tokenizer {name!r} starts each of the fields {list(text_fields)} with "
+            f"{list(markers.before)}, so joining them puts a start marker inside the row. For a "
+            "prompt and its completion, pass prompt= and completion= in place of field=; to "
+            "have no markers, pass add_special_tokens=False"
+        )
+    return list(dict.fromkeys(messages))

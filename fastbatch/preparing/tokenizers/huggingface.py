@@ -15,34 +15,41 @@ import numpy as np
 
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Int64Array
-from fastbatch.preparing.tokenizers import guards
-from fastbatch.preparing.tokenizers.admission import admit
 from fastbatch.preparing.tokenizers.base import Markers, Tokenizer
 from fastbatch.preparing.tokenizers.engines import (
     Reference,
     check_installed,
-    is_line_0,
+    is_tokenizers_0,
     keep_batches_serial,
     load_reference,
     serial_batches,
 )
-from fastbatch.preparing.tokenizers.fast import Fastokens, load_fastokens
-from fastbatch.preparing.tokenizers.origin import Origin
-from fastbatch.preparing.tokenizers.settings import (
+from fastbatch.preparing.tokenizers.fast import (
+    Fastokens,
+    WrongIds,
+    check_sample,
+    load_fastokens,
+    passes_probe,
+    supported_features,
+)
+from fastbatch.preparing.tokenizers.origin import (
     CONFIG,
     SPECIAL_TOKENS,
+    Origin,
     components,
+    first_line,
     origin_warnings,
     token_text,
 )
-from fastbatch.preparing.tokenizers.spans import (
-    Spans,
+from fastbatch.preparing.tokenizers.texts import (
+    RowSpans,
     Tokenized,
-    locate_by_beginnings,
     locate_by_offsets,
+    locate_by_prefixes,
     locate_by_sizes,
+    not_in_nfc,
+    utf8_rows,
 )
-from fastbatch.preparing.tokenizers.texts import not_in_nfc, utf8_rows
 from fastbatch.store.dtypes import smallest_dtype
 from fastbatch.store.vocabulary import Tokens
 from fastbatch.system.files import write_whole
@@ -50,7 +57,7 @@ from fastbatch.system.files import write_whole
 
 class _Options(NamedTuple):
     fast: bool
-    split_special_tokens: bool  # a setting that the definition leaves out
+    split_special_tokens: bool  # a setting of a loaded tokenizer, which its JSON does not hold
 
 
 class _Engines:
@@ -62,26 +69,26 @@ class _Engines:
             definition["model"]["dropout"] = None
             source = json.dumps(definition).encode()
         may_be_fast = options.fast and not options.split_special_tokens
-        admitted = admit(definition, is_line_0()) if may_be_fast else None
+        features = supported_features(definition, is_tokenizers_0()) if may_be_fast else None
         # fastokens takes longer to load than all the rest, and does so without the GIL.
         with serial_batches(), ThreadPoolExecutor(1) as thread:
-            loading = admitted and thread.submit(load_fastokens, source, definition, admitted)
+            loading = features and thread.submit(load_fastokens, source, definition, features)
             self.reference = load_reference(source, options.split_special_tokens)
             self.digest = hashlib.sha256(self.reference.editable.to_str().encode()).hexdigest()
             self.tokens = _list_tokens(self.reference)
             fast = loading.result() if loading else None
             added = [token["content"] for token in definition.get("added_tokens", [])]
-            passes = fast and guards.passes_probe(fast, self.reference, added)
+            passes = fast and passes_probe(fast, self.reference, added)
         self.fast: Fastokens | None = fast if passes else None
         steps = components(definition.get("pre_tokenizer"))
         normalizers = {step.get("type") for step in components(definition.get("normalizer"))}
         is_byte_level = any(step.get("type") == "ByteLevel" for step in steps)
-        self._spells_texts = is_byte_level and normalizers <= {"NFC"}
+        self._tokens_are_bytes = is_byte_level and normalizers <= {"NFC"}
 
     @functools.cached_property
     def token_sizes(self) -> Int64Array | None:
         """The bytes of text that each id stands for, if the tokens are made of bytes."""
-        if not self._spells_texts:
+        if not self._tokens_are_bytes:
             return None
         # Such a vocabulary writes each byte as one character, except in the added tokens.
         sizes = np.array([1 if token is None else len(token) for token in self.tokens], np.int64)
@@ -106,10 +113,9 @@ class HuggingFaceTokenizer(Tokenizer):
             definition = json.loads(self._source)
             engines = _Engines(self._source, definition, self._options)
         except Exception as error:  # tokenizers raises nothing narrower
-            reason = str(error).strip().partition("\n")[0]
             raise ValueError(
                 f"the tokenizer {self.name!r} is not a tokenizer.json that the installed "
-                f"tokenizers can read ({reason})"
+                f"tokenizers can read ({first_line(error)})"
             ) from error
         self._loaded: _Engines | None = engines
         self._options = self._options._replace(fast=engines.fast is not None)
@@ -139,30 +145,25 @@ class HuggingFaceTokenizer(Tokenizer):
 
     def _encode(self, texts: Any, add_special_tokens: bool) -> Ragged:
         fast, reference, strings = self._engines.fast, self._engines.reference, texts.to_pylist()
-        with self._naming_failures():
+        try:
             if fast is None:
                 ids = reference.encode(strings, add_special_tokens)
             else:
                 ids = fast.encode_with(reference, texts, strings, add_special_tokens)
-                guards.check_sample(fast, reference, texts, strings, ids, add_special_tokens)
-        return Ragged(ids.values.astype(self._dtype), ids.offsets)
-
-    @contextlib.contextmanager
-    def _naming_failures(self) -> Iterator[None]:
-        try:
-            yield
-        except (guards.WrongIds, MemoryError):
+                check_sample(fast, reference, texts, strings, ids, add_special_tokens)
+        except (WrongIds, MemoryError):
             raise
         except Exception as error:  # tokenizers raises nothing narrower
             raise ValueError(f"the tokenizer {self.name} failed: {error}") from error
+        return Ragged(ids.values.astype(self._dtype), ids.offsets)
 
-    def locate(self, texts: Any, spans: Spans) -> Tokenized:
+    def locate(self, texts: Any, spans: RowSpans) -> Tokenized:
         ids, sizes = self.encode_plain(texts), self._engines.token_sizes
         if sizes is None:
             return Tokenized(ids, self._locate_slowly(texts, ids, spans))
         bounds = np.zeros(len(ids.values) + 1, np.int64)
         np.cumsum(sizes[ids.values], out=bounds[1:])
-        # The tokens do not spell a text in which something was added, dropped or replaced.
+        # The sizes do not hold for a text in which the tokenizer added, dropped or replaced bytes.
         changed = np.diff(bounds[ids.offsets]) != utf8_rows(texts).lengths
         if self._normalizes:
             changed |= not_in_nfc(texts.to_pylist())
@@ -171,12 +172,12 @@ class HuggingFaceTokenizer(Tokenizer):
         _, starts[~slow], stops[~slow] = locate_by_sizes(ids, bounds, spans.where(~slow))
         if slow.any():
             _, starts[slow], stops[slow] = self._locate_slowly(texts, ids, spans.where(slow))
-        return Tokenized(ids, Spans(spans.rows, starts, stops))
+        return Tokenized(ids, RowSpans(spans.rows, starts, stops))
 
-    def _locate_slowly(self, texts: Any, ids: Ragged, spans: Spans) -> Spans:
+    def _locate_slowly(self, texts: Any, ids: Ragged, spans: RowSpans) -> RowSpans:
         if offsets_of := self._engines.reference.offsets_of:
             return locate_by_offsets(offsets_of, texts, spans)
-        return locate_by_beginnings(self.encode_plain, texts, ids, spans)
+        return locate_by_prefixes(self.encode_plain, texts, ids, spans)
 
     def decode(self, ids: list[int]) -> str:
         """The text of these ids, special tokens included."""
@@ -203,11 +204,10 @@ class HuggingFaceTokenizer(Tokenizer):
                 return found
         added = self._engines.reference.added_tokens
         choices = ", ".join(repr(added[number].content) for number in sorted(added)[:8])
+        hint = f" (its added tokens include {choices})" if choices else ""
         raise ValueError(
             f"eos is True, but the tokenizer {self.name!r} does not say which token ends a text; "
-            "pass that token's text or id"
-            + f" (its added tokens include {choices})"
-            * bool(choices)
+            f"pass that token's text or id{hint}"
         )
 
     def _declared_eos(self) -> Iterator[Any]:
@@ -226,7 +226,7 @@ class HuggingFaceTokenizer(Tokenizer):
         return [*self._marker_ids, *(token_id for token_id in named if token_id is not None)]
 
     def fingerprint(self, sample: list[Any]) -> str:
-        return self._digest + " split" * self._options.split_special_tokens
+        return f"{self._digest} split" if self._options.split_special_tokens else self._digest
 
     def share(self, folder: Path) -> None:
         self._path = folder / f"tokenizer-{self._digest[:16]}.json"

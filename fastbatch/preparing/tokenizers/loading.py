@@ -4,11 +4,9 @@ import os
 from typing import Any
 
 from fastbatch.arrays.arguments import check_choice
-from fastbatch.preparing.tokenizers.base import ByteTokenizer, Tokenizer
-from fastbatch.preparing.tokenizers.function import FunctionTokenizer
+from fastbatch.preparing.tokenizers.base import ByteTokenizer, FunctionTokenizer, Tokenizer
 from fastbatch.preparing.tokenizers.huggingface import HuggingFaceTokenizer
-from fastbatch.preparing.tokenizers.origin import Origin, find, load_pretrained
-from fastbatch.preparing.tokenizers.settings import CONFIG
+from fastbatch.preparing.tokenizers.origin import CONFIG, Origin, find_origin, load_pretrained
 
 ENGINES = ("auto", "tokenizers")
 
@@ -20,7 +18,7 @@ def load_tokenizer(
     revision: str | None = None,
     as_transformers: bool = False,
 ) -> Tokenizer:
-    """`as_transformers` has a model's name or folder loaded by `AutoTokenizer`, as chats need."""
+    """With `as_transformers`, a name or folder is loaded by `AutoTokenizer`, as chats need."""
     check_choice(engine, "engine", ENGINES)
     if revision is not None and not isinstance(revision, str):
         raise TypeError(
@@ -49,9 +47,9 @@ def load_tokenizer(
 def _origin(value: Any, revision: str | None) -> Origin | None:
     """None unless `value` is a Hugging Face tokenizer, its path or its name."""
     if isinstance(value, (str, os.PathLike)):
-        return find(value, revision)
+        return find_origin(value, revision)
     given = getattr(value, "backend_tokenizer", value)
-    is_line_1 = hasattr(given, "compile") and hasattr(given, "to_str")
-    if not (is_line_1 or hasattr(given, "encode_batch_fast")):
+    is_tokenizers_1 = hasattr(given, "compile") and hasattr(given, "to_str")
+    if not (is_tokenizers_1 or hasattr(given, "encode_batch_fast")):
         return None
     return Origin(getattr(value, "name_or_path", "") or type(value).__name__, loaded=value)

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 
 import fastbatch as fb
 from tests.preparing.chats.chatting import chat, rows_of
-from tests.preparing.tokenizers.families import END, FAMILIES, LINE_0, START, VOCABULARY, save
+from tests.preparing.tokenizers.families import END, FAMILIES, START, TOKENIZERS_0, VOCABULARY, save
 
 PAIR = {"prompt": "q", "completion": "a"}
 
@@ -61,7 +61,7 @@ def test_a_function_may_be_the_tokenizer(columns):
     ]
 
 
-@pytest.mark.skipif(not LINE_0, reason="only tokenizers 0.x gives offsets")
+@pytest.mark.skipif(not TOKENIZERS_0, reason="only tokenizers 0.x gives offsets")
 @pytest.mark.parametrize("family", ["GPT-2", "SmolLM2", "Qwen2"])
 @settings(max_examples=2)
 @given(st.lists(st.tuples(*[st.text("a1 \né語!", min_size=1)] * 2), min_size=50, max_size=50))

@@ -5,15 +5,14 @@ from datetime import datetime
 
 import pytest
 
-from fastbatch.preparing.chats.layout import Layout
 from fastbatch.preparing.chats.outlines import outline
-from fastbatch.preparing.chats.template import Template
+from fastbatch.preparing.chats.template import Template, TemplateTraits
 from fastbatch.preparing.chats.turns import Turns
 from tests.preparing.chats.chatting import TEMPLATE, chat, shown, small_tokenizer, trl_templates
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore:.*chat")]
 
-# Each treats the content "odd" otherwise than it does a stand-in.
+# Each treats the content "odd" otherwise than it does a placeholder.
 LOOKS = [
     "'!' if 'od' in m.content",
     "'!' if m.content in 'odd one'",
@@ -55,7 +54,7 @@ MACRO = (
 
 
 def layout_of(source):
-    return Layout(Template(source, small_tokenizer().special_tokens_map, datetime.now()))
+    return TemplateTraits(Template(source, small_tokenizer().special_tokens_map, datetime.now()))
 
 
 @pytest.mark.parametrize("look", LOOKS)

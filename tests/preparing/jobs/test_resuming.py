@@ -247,7 +247,9 @@ def test_one_ctrl_c_ends_a_run_whose_tokenizer_hangs(source, tmp_path):
 def test_a_worker_on_another_file_system_says_so(source, tmp_path):
     class Elsewhere(ThreadPoolExecutor):
         def submit(self, function, attempt, task):
-            return super().submit(function, attempt._replace(marker=tmp_path / "unmounted"), task)
+            return super().submit(
+                function, attempt._replace(running_flag=tmp_path / "unmounted"), task
+            )
 
     with Elsewhere() as pool, pytest.raises(OSError, match=r"a worker on .* does not see .*out"):
         run(source, tmp_path / "out", Flaky(), executor=pool)

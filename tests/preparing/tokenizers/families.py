@@ -10,9 +10,9 @@ import sys
 
 import tokenizers
 
-from fastbatch.preparing.tokenizers.admission import PATTERNS
+from fastbatch.preparing.tokenizers.fast import PATTERNS
 
-LINE_0 = tokenizers.__version__.startswith("0.")
+TOKENIZERS_0 = tokenizers.__version__.startswith("0.")
 # These releases know an older Unicode than fastokens does, so it fails the probe beside them.
 TOO_OLD_FOR_FASTOKENS = tokenizers.__version__.startswith(("0.20.", "0.21."))
 
@@ -101,7 +101,7 @@ def save(folder, definition, **settings):
 def own_ids(file, texts, add_special_tokens=True):
     """What the installed `tokenizers` gives."""
     loaded = tokenizers.Tokenizer.from_file(str(file))
-    encode = loaded.encode_batch_fast if LINE_0 else loaded.compile().encode_batch
+    encode = loaded.encode_batch_fast if TOKENIZERS_0 else loaded.compile().encode_batch
     return [encoding.ids for encoding in encode(texts, add_special_tokens=add_special_tokens)]
 
 

@@ -16,8 +16,8 @@ from fastbatch.preparing.tokenizers.loading import load_tokenizer
 from fastbatch.preparing.tokenizers.texts import as_texts
 from tests.preparing.tokenizers.families import (
     FAMILIES,
-    LINE_0,
     START,
+    TOKENIZERS_0,
     TOO_OLD_FOR_FASTOKENS,
     VOCABULARY,
     added,
@@ -37,7 +37,7 @@ INSTALLED = f"tokenizers {tokenizers.__version__}"
 def compare(tmp_path, family, texts):
     file = save(tmp_path, FAMILIES[family]) / "tokenizer.json"
     tokenizer = load_tokenizer(file)
-    assert tokenizer.engine.startswith("fastokens") == (LINE_0 or family != "SmolLM2")
+    assert tokenizer.engine.startswith("fastokens") == (TOKENIZERS_0 or family != "SmolLM2")
     assert tokenizer.encode(as_texts(texts)).tolist() == own_ids(file, texts)
     assert tokenizer.encode_plain(as_texts(texts[:99])).tolist() == own_ids(file, texts[:99], False)
 
@@ -190,7 +190,9 @@ def test_saved_dropout_is_turned_off(tmp_path):
     assert tokenizer.encode(as_texts(["ab"] * 50)).tolist() == [[VOCABULARY["ab"]]] * 50
 
 
-@pytest.mark.skipif(not LINE_0, reason="only tokenizers 0.x keeps this setting in the tokenizer")
+@pytest.mark.skipif(
+    not TOKENIZERS_0, reason="only tokenizers 0.x keeps this setting in the tokenizer"
+)
 def test_a_loaded_tokenizer_that_splits_special_tokens_still_does(tmp_path):
     loaded = tokenizers.Tokenizer.from_file(str(save(tmp_path, define()) / "tokenizer.json"))
     loaded.encode_special_tokens = True

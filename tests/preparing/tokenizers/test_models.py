@@ -8,7 +8,7 @@ from huggingface_hub import hf_hub_download
 from fastbatch.preparing.tokenizers.loading import load_tokenizer
 from fastbatch.preparing.tokenizers.texts import as_texts
 from tests.preparing.tokenizers.families import (
-    LINE_0,
+    TOKENIZERS_0,
     TOO_OLD_FOR_FASTOKENS,
     awkward_texts,
     own_ids,
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.frameworks
 # Each model's engine and its own end token.
 MODELS = {
     "openai-community/gpt2": ("fastokens", 50256),
-    "HuggingFaceTB/SmolLM2-135M-Instruct": ("fastokens" if LINE_0 else "tokenizers", 2),
+    "HuggingFaceTB/SmolLM2-135M-Instruct": ("fastokens" if TOKENIZERS_0 else "tokenizers", 2),
     "FacebookAI/roberta-base": ("fastokens", 2),
     "google-bert/bert-base-uncased": ("tokenizers", 102),
     "google-t5/t5-small": ("tokenizers", 1),
@@ -46,7 +46,7 @@ def test_a_model_has_its_engine_and_end_token_and_no_warning(model):
 
 def test_ids_are_the_tokenizers_own_all_over_unicode(model):
     # Where tokenizers itself does the work, a sample shows that its results arrive whole.
-    every = 1 if model.engine.startswith("fastokens") or not LINE_0 else 23
+    every = 1 if model.engine.startswith("fastokens") or not TOKENIZERS_0 else 23
     assert_own_ids(model, [*unicode_sweep(every), *awkward_texts(500)])
 
 

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from fastbatch.preparing.tokenizers.loading import load_tokenizer
-from fastbatch.preparing.tokenizers.spans import Spans
-from fastbatch.preparing.tokenizers.texts import as_texts
+from fastbatch.preparing.tokenizers.texts import RowSpans, as_texts
 from tests.preparing.tokenizers.families import FAMILIES, byte_level, define, save
 
 
@@ -12,7 +11,7 @@ def located(tokenizer, *marked):
     parts = [text.encode().split(b"|") for text in marked]
     starts, sizes = (np.array([len(part[n]) for part in parts]) for n in (0, 1))
     texts = as_texts([text.replace("|", "") for text in marked])
-    ids, spans = tokenizer.locate(texts, Spans(np.arange(len(parts)), starts, starts + sizes))
+    ids, spans = tokenizer.locate(texts, RowSpans(np.arange(len(parts)), starts, starts + sizes))
     assert ids.tolist() == tokenizer.encode_plain(texts).tolist()
     return [ids[row][start:stop].tolist() for row, start, stop in zip(*spans)]
 

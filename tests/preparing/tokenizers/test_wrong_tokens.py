@@ -11,8 +11,8 @@ from tests.preparing.tokenizers.conftest import COMMITS
 from tests.preparing.tokenizers.families import (
     END,
     FAMILIES,
-    LINE_0,
     START,
+    TOKENIZERS_0,
     TOOL,
     VOCABULARY,
     added,
@@ -158,7 +158,7 @@ def test_the_real_models_of_these_faults(rows_of):
 
 
 @pytest.mark.frameworks
-@pytest.mark.skipif(not LINE_0, reason="transformers needs tokenizers 0.x")
+@pytest.mark.skipif(not TOKENIZERS_0, reason="transformers needs tokenizers 0.x")
 @pytest.mark.parametrize(
     ("model", "settings"),
     [
