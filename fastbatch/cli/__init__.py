@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from fastbatch import __version__
-from fastbatch.cli import info, plan, prepare, show
+from fastbatch.cli import corpus, plan, prepare
 from fastbatch.system.terminal import printable
 
-_MISTAKES = (ValueError, TypeError, OSError, ImportError, MemoryError, RuntimeError)
+_USER_ERRORS = (ValueError, TypeError, OSError, ImportError, MemoryError, RuntimeError)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -29,19 +29,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", UserWarning)
-            warnings.showwarning = lambda message, *_, **__: _tell(f"warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: _print_message(f"warning: {message}")
             options.run(options)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as head, has what it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except KeyboardInterrupt:
-        _tell("interrupted")
+        _print_message("interrupted")
         return 130
-    except _MISTAKES as error:
+    except _USER_ERRORS as error:
         if os.environ.get("FASTBATCH_TRACEBACK"):
             raise
-        _tell(f"error: {_describe(error)}")
+        _print_message(f"error: {_describe(error)}")
         return 1
     return 0
 
@@ -57,9 +57,14 @@ def _parser() -> argparse.ArgumentParser:
     for name, summary, declare, run in (
         ("prepare", "tokenize files into a corpus", prepare.declare, prepare.run),
         ("plan", "compare the batching strategies on some lengths", plan.declare, plan.run),
-        ("info", "describe a corpus", info.declare_info, info.run_info),
-        ("show", "print a row as text, with what is trained on marked", show.declare, show.run),
-        ("verify", "check every file of a corpus", info.declare_corpus, info.run_verify),
+        ("info", "describe a corpus", corpus.declare_info, corpus.run_info),
+        (
+            "show",
+            "print a row as text, marking what is trained on",
+            corpus.declare_show,
+            corpus.run_show,
+        ),
+        ("verify", "check every file of a corpus", corpus.declare_corpus, corpus.run_verify),
     ):
         command = commands.add_parser(name, help=summary, description=run.__doc__)
         declare(command)
@@ -75,5 +80,5 @@ def _describe(error: BaseException) -> str:
     return str(error)
 
 
-def _tell(message: str) -> None:
+def _print_message(message: str) -> None:
     print(f"fastbatch: {printable(message)}", file=sys.stderr)

@@ -1,27 +1,112 @@
-"""`fastbatch plan`."""
+"""`fastbatch plan`: each way of batching, run on the same lengths under the same limits."""
 
+import importlib
+import io
 import json
 import os
+import time
 import warnings
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from fastbatch._core import offsets_from_lengths
 from fastbatch.arrays.arguments import as_int, check_choice
+from fastbatch.arrays.batching import cluster, group
+from fastbatch.arrays.bucketing import bucket
 from fastbatch.arrays.lengths import oversize_error
-from fastbatch.arrays.plan.sharding import MAX_WORLD_SIZE
+from fastbatch.arrays.packing import pack
+from fastbatch.arrays.plan import Plan
+from fastbatch.arrays.plan.costs import attention_costs
+from fastbatch.arrays.plan.sharding import MAX_WORLD_SIZE, Spans, deal
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Int64Array
 from fastbatch.cli.lengths_file import MAX_ROWS, read_lengths
-from fastbatch.cli.plot import check_plot_file, save_plot
-from fastbatch.cli.strategies import USUAL_QUADRATIC, Outcome, compare
 from fastbatch.cli.text import counted, delimiter, integer_from, table
 from fastbatch.store.corpus import Corpus
 from fastbatch.store.manifest import MANIFEST
-from fastbatch.system.files import as_path
+from fastbatch.system.extras import require
+from fastbatch.system.files import as_path, write_whole
+
+# Where attention doubles the cost of a token, in a model with a hidden size of 4,096.
+_DEFAULT_QUADRATIC = 24576
+_PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+_PLOT_BINS = 64
+
+
+class Outcome(NamedTuple):
+    strategy: str
+    call: str
+    batches: int
+    slots: int
+    padding: float  # the share of slots that hold no token
+    budget_used: float  # tokens / (batches x max_tokens)
+    seconds: float
+    lower_bound: int | None
+    waiting: float | None  # the share of the ranks' time that is spent on waiting for the slowest
+
+
+def _compare(
+    lengths: Int64Array,
+    max_tokens: int,
+    batch_size: int | None,
+    buckets: int,
+    seed: int,
+    ranks: int | None,
+    quadratic: float,
+) -> Iterator[Outcome]:
+    """Plans `lengths`, none of them over `max_tokens`, by each strategy in turn."""
+
+    def measure(
+        strategy: str, planner: Callable[..., Plan], given: Mapping[str, object]
+    ) -> Outcome:
+        options = {key: value for key, value in given.items() if value is not None} | {"seed": seed}
+        first, shown = (len(lengths), "len(lengths)") if planner is group else (lengths, "lengths")
+        start = time.perf_counter()
+        plan = planner(first, **options)
+        seconds = time.perf_counter() - start
+        stats, batches = plan.stats(lengths), len(plan)
+        arguments = ", ".join(f"{key}={value!r}" for key, value in options.items())
+        call = f"fastbatch.{planner.__name__}({shown}, {arguments})"
+        empty, used = 1 - stats.efficiency, stats.tokens / (batches * max_tokens)
+        waiting = None if ranks is None else _waiting(plan, lengths, ranks, quadratic)
+        return Outcome(
+            strategy, call, batches, stats.slots, empty, used, seconds, plan.lower_bound, waiting
+        )
+
+    # Rows in random order must fit the budget even beside the longest.
+    rows = min(max_tokens // max(int(lengths.max()), 1), batch_size or max_tokens)
+    limits = {"batch_size": batch_size, "max_tokens": max_tokens}
+    packs = {"max_tokens": max_tokens, "max_rows": batch_size}
+    yield measure("random", group, {"batch_size": rows})
+    yield measure("bucket", bucket, {"buckets": buckets, **limits})
+    yield measure("cluster", cluster, limits)
+    yield measure("pack sequential", pack, {**packs, "method": "sequential"})
+    yield measure("pack best_fit", pack, {**packs, "method": "best_fit"})
+    if ranks is not None:
+        yield measure("pack balanced", pack, {**packs, "quadratic": quadratic, "ranks": ranks})
+    try:
+        require("highspy", "optimal")
+        importlib.import_module("fastbatch.arrays.cutting_stock")  # so that it is not timed
+    except ModuleNotFoundError as error:
+        warnings.warn(f"optimal packing is left out; {error}", stacklevel=1)
+    else:
+        yield measure("pack optimal", pack, {**packs, "method": "optimal"})
+
+
+def _waiting(plan: Plan, lengths: Int64Array, ranks: int, quadratic: float) -> float:
+    """A pack costs what its rows do, and a padded batch as many rows of its full width."""
+    in_order, starts = lengths[plan.indices], plan.offsets[:-1]
+    if plan.packed:
+        costs = np.add.reduceat(attention_costs(in_order, quadratic), starts)
+    else:
+        widths = np.maximum.reduceat(in_order, starts) if plan.widths is None else plan.widths
+        costs = plan.sizes * attention_costs(widths, quadratic)
+    spent = ranks * costs[deal(plan, Spans.of(plan), ranks, "uneven").steps].max(axis=1).sum()
+    return float(max(1 - costs.sum() / spent, 0)) if spent else 0.0
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -55,12 +140,12 @@ def declare(parser: ArgumentParser) -> None:
         help="the column of a corpus or a table; repeat it to add up several (default: the first "
         "of a corpus)",
     )
-    add("--delimiter", type=delimiter, metavar="C", help=r"what parts a table's cells, as ; or \t")
+    add("--delimiter", type=delimiter, metavar="C", help=r"a table's delimiter, such as ; or \t")
     add("--ranks", type=positive, metavar="N", help="show the waiting on this many ranks")
     add(
         "--quadratic",
         type=positive,
-        default=USUAL_QUADRATIC,
+        default=_DEFAULT_QUADRATIC,
         metavar="Q",
         help="with --ranks, a row of L tokens costs L + L*L/Q (default: %(default)s)",
     )
@@ -75,15 +160,15 @@ def run(options: Namespace) -> None:
         as_int(options.ranks, "--ranks", 1, MAX_WORLD_SIZE)
     if options.plot is not None:
         as_path(options.plot, "--plot")
-        check_plot_file(Path(options.plot))
+        _check_plot_file(Path(options.plot))
     given = _read(options.source, options.field, options.delimiter)
     if not len(given):
         raise ValueError(f"{options.source} holds no rows, so there is nothing to plan")
     too_long = np.flatnonzero(given > options.max_tokens)
-    lengths = _fit(given, too_long, options.max_tokens, options.oversize)
+    lengths = _apply_oversize(given, too_long, options.max_tokens, options.oversize)
     tokens = int(offsets_from_lengths(lengths)[-1])
     limits = options.max_tokens, options.batch_size, options.buckets
-    outcomes = list(compare(lengths, *limits, options.seed, options.ranks, options.quadratic))
+    outcomes = list(_compare(lengths, *limits, options.seed, options.ranks, options.quadratic))
     if options.json:
         report = {
             "rows": len(lengths),
@@ -107,7 +192,7 @@ def run(options: Namespace) -> None:
             print(f"after {verb} {counted(len(too_long), 'row')} of over {options.max_tokens:,}")
         _print_outcomes(outcomes)
     if options.plot is not None:
-        save_plot(Path(options.plot), lengths, outcomes, options.max_tokens)
+        _save_plot(Path(options.plot), lengths, outcomes, options.max_tokens)
 
 
 def _read(source: str, fields: Sequence[str], delimiter: str | None) -> Int64Array:
@@ -140,7 +225,9 @@ def _read(source: str, fields: Sequence[str], delimiter: str | None) -> Int64Arr
     return sum(columns[1:], columns[0])
 
 
-def _fit(lengths: Int64Array, too_long: Int64Array, max_tokens: int, oversize: str) -> Int64Array:
+def _apply_oversize(
+    lengths: Int64Array, too_long: Int64Array, max_tokens: int, oversize: str
+) -> Int64Array:
     """The lengths once the rows `too_long` are split or dropped."""
     if not len(too_long):
         return lengths
@@ -154,8 +241,8 @@ def _fit(lengths: Int64Array, too_long: Int64Array, max_tokens: int, oversize: s
     if oversize == "drop" and len(too_long) < len(lengths):
         return np.delete(lengths, too_long)
     ways = "split" if len(too_long) == len(lengths) else "split or --oversize drop"
-    way_out = f"raise it to {lengths.max()}, or pass --oversize {ways}"
-    raise oversize_error(lengths, too_long, f"--max-tokens {max_tokens}", way_out)
+    advice = f"raise it to {lengths.max()}, or pass --oversize {ways}"
+    raise oversize_error(lengths, too_long, f"--max-tokens {max_tokens}", advice)
 
 
 def _print_outcomes(outcomes: list[Outcome]) -> None:
@@ -174,3 +261,48 @@ def _print_outcomes(outcomes: list[Outcome]) -> None:
     print(f"  {ranked[0].call}")
     if padded is not ranked[0]:
         print(f"and without packing:\n  {padded.call}")
+
+
+def _check_plot_file(path: Path) -> None:
+    """Refuses a plot that could not be saved, before any time is spent on planning."""
+    if path.suffix.lower() not in _PLOT_SUFFIXES:
+        raise ValueError(
+            f"--plot must end in one of {', '.join(_PLOT_SUFFIXES)}, not {path.name!r}"
+        )
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"--plot cannot be saved: the folder {path.parent} does not exist")
+    if path.exists() and not path.is_file():
+        raise ValueError(f"--plot cannot be saved: {path} is not a regular file")
+    require("matplotlib", "plot")
+
+
+def _save_plot(
+    path: Path, lengths: Int64Array, outcomes: Sequence[Outcome], max_tokens: int
+) -> None:
+    figure = require("matplotlib.figure", "plot").Figure(figsize=(11, 4), layout="constrained")
+    left, right = figure.subplots(1, 2)
+
+    # Bins of a whole number of lengths each; uneven ones would draw a comb.
+    width = int(lengths.max()) // _PLOT_BINS + 1
+    counts = np.bincount(lengths // width)
+    left.stairs(counts, np.arange(len(counts) + 1.0) * width, fill=True)
+    left.set(title=f"Lengths of {len(lengths):,} rows", xlabel="tokens", ylabel="rows")
+
+    names = [f"{outcome.strategy}\n{outcome.batches:,} batches" for outcome in outcomes]
+    used = np.array([100 * outcome.budget_used for outcome in outcomes])
+    filled = np.array([100 * outcome.slots / outcome.batches / max_tokens for outcome in outcomes])
+    right.barh(names, used, label="tokens")
+    right.barh(names, filled - used, left=used, label="padding")
+    bars = right.barh(names, 100 - filled, left=filled, label="unused", color="lightgray")
+    right.bar_label(bars, [f" {outcome.padding:.2%} padding" for outcome in outcomes])
+    right.set(title=f"The mean batch, in % of {max_tokens:,} tokens", xlim=(0, 130))
+    right.set_xticks(range(0, 101, 25))
+    right.invert_yaxis()
+    figure.legend(loc="outside lower right", ncols=3, frameon=False)
+
+    for axes in (left, right):
+        axes.spines[["top", "right"]].set_visible(False)
+    picture = io.BytesIO()
+    figure.savefig(picture, format=path.suffix[1:].lower(), dpi=120)
+    target = path.resolve()  # a link stays a link
+    write_whole(target, picture.getvalue(), target.parent)

@@ -44,7 +44,7 @@ def declare(parser: ArgumentParser) -> None:
         help="the format of all inputs (default: by each file's extension)",
     )
     add("--encoding", metavar="E", help="the encoding of text files (default: UTF-8 or UTF-16)")
-    add("--delimiter", type=delimiter, metavar="C", help=r"what parts a table's cells, as ; or \t")
+    add("--delimiter", type=delimiter, metavar="C", help=r"a table's delimiter, such as ; or \t")
     add(
         "--no-quotes",
         dest="quotes",
