@@ -21,16 +21,6 @@ static fb_status fail_in_row(const blocks_job *job, fb_code code, int64_t block,
     return fb_fail(code, block);
 }
 
-/* Numbers the steps of a segment, which starts at step `at` of the batch. */
-FB_INLINE void number_steps(fb_flat flat, int64_t at, int64_t length, int32_t id) {
-    int64_t *restrict positions = flat.positions + at;
-    int32_t *restrict ids = flat.ids + at;
-    for (int64_t step = 0; step < length; step++)
-        positions[step] = step;
-    for (int64_t step = 0; step < length; step++)
-        ids[step] = id;
-}
-
 /* Copies pieces to step `*at` of the batch, and on from there. */
 FB_INLINE fb_status write_pieces(const blocks_job *job, const piece *pieces, int count,
                                  int64_t *at) {
@@ -41,7 +31,7 @@ FB_INLINE fb_status write_pieces(const blocks_job *job, const piece *pieces, int
         if (!fb_write_span(flat.values + *at * step_bytes, p->span, cut->stream->rows, cut->cast))
             return fail_in_row(job, FB_OVERFLOW, p->block, p->place);
         if (flat.positions)
-            number_steps(flat, *at, p->span.length, p->id);
+            fb_number_steps(flat.positions + *at, flat.ids + *at, p->span.length, p->id);
     }
     return fb_ok();
 }

@@ -6,6 +6,12 @@
 
 /* Where a block starts. It goes on at the first token of its stream if it passes the last. */
 typedef struct {
+    char *values;
+    int64_t *positions;
+    int32_t *ids;
+} fb_flat;
+
+typedef struct {
     const fb_stream *stream;
     const fb_cast *cast; /* NULL to keep the type of the stream's rows */
     int64_t token;

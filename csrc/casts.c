@@ -79,6 +79,8 @@ fb_cast fb_find_cast(fb_type from, fb_type to, fb_simd simd) {
         return (fb_cast){float_to_double, 0, 1, to};
     if (from.kind == 'f' && to.kind == 'f' && from.size == 8 && to.size == 4)
         return (fb_cast){double_to_float, 0, 1, to};
+    if (from.kind == 'b') /* a bool is a byte that holds 0 or 1 */
+        from.kind = 'u';
     if (!is_integer(from) || !(is_integer(to) || to.kind == 'b'))
         return (fb_cast){NULL, 0, 0, to};
 

@@ -1,102 +1,150 @@
 #include "flatten.h"
 
-fb_status fb_fullest_pack(const int64_t *offsets, int64_t count, const int64_t *packs,
+fb_status fb_fullest_pack(const int64_t *lengths, int64_t count, const int64_t *packs,
                           int64_t pack_count, int64_t *fullest, int64_t *tokens) {
-    int64_t first = 0;
+    int64_t row = 0;
     *fullest = *tokens = 0;
     for (int64_t pack = 0; pack < pack_count; pack++) {
-        int64_t stop = packs[pack + 1];
-        if (stop < first || stop > count)
+        int64_t stop = packs[pack + 1], used = 0;
+        if (stop < row || stop > count)
             return fb_fail(FB_CHANGED, pack);
-        if (offsets[stop] - offsets[first] > *tokens) {
-            *tokens = offsets[stop] - offsets[first];
+        for (; row < stop; row++)
+            if (__builtin_add_overflow(used, lengths[row], &used))
+                return fb_fail(FB_OVERFLOW, row);
+        if (used > *tokens) {
+            *tokens = used;
             *fullest = pack;
         }
-        first = stop;
     }
-    return first == count ? fb_ok() : fb_fail(FB_CHANGED, 0);
+    return row == count ? fb_ok() : fb_fail(FB_CHANGED, 0);
 }
 
-FB_INLINE void add_segment(fb_segments *segments, int64_t row, int64_t id, int64_t length) {
+FB_INLINE void add_segment(fb_segments *segments, int64_t id, int64_t length) {
     int64_t at = segments->count++;
-    segments->rows[at] = row;
     segments->ids[at] = (int32_t)id;
     segments->bounds[at + 1] = (int32_t)(segments->bounds[at] + length);
     segments->longest = fb_max(segments->longest, length);
 }
 
-fb_status fb_lay_segments(const int64_t *indices, const int64_t *offsets, int64_t count,
-                          const int64_t *packs, int64_t pack_count, int64_t length,
+fb_status fb_lay_segments(const int64_t *lengths, int64_t count, const int64_t *packs,
+                          int64_t pack_count, int64_t width, int64_t *starts,
                           fb_segments *segments) {
-    fb_segments laid = {0, 0, segments->bounds, segments->ids, segments->rows};
+    fb_segments laid = {0, 0, segments->bounds, segments->ids};
+    int64_t row = 0;
     laid.bounds[0] = 0;
-    for (int64_t pack = 0, first = 0; pack < pack_count; pack++) {
-        int64_t stop = packs[pack + 1];
-        if (stop < first || stop > count || offsets[stop] - offsets[first] > length)
+    for (int64_t pack = 0; pack < pack_count; pack++) {
+        int64_t stop = packs[pack + 1], used = 0;
+        if (stop > count)
             return fb_fail(FB_CHANGED, pack);
-        for (int64_t i = first; i < stop; i++)
-            add_segment(&laid, indices ? indices[i] : i, i - first + 1,
-                        offsets[i + 1] - offsets[i]);
-        if (offsets[stop] - offsets[first] < length)
-            add_segment(&laid, 0, 0, length - (offsets[stop] - offsets[first]));
-        first = stop;
+        for (int64_t id = 1; row < stop; row++, id++) {
+            if (lengths[row] > width - used)
+                return fb_fail(FB_CHANGED, pack);
+            starts[row] = pack * width + used;
+            used += lengths[row];
+            add_segment(&laid, id, lengths[row]);
+        }
+        if (used < width)
+            add_segment(&laid, 0, width - used);
     }
+    starts[count] = pack_count * width;
     *segments = laid;
+    return row == count ? fb_ok() : fb_fail(FB_CHANGED, 0);
+}
+
+void fb_split_segments(const fb_segments *segments, const int64_t *positions, fb_segments *finer) {
+    int64_t id = 0;
+    finer->count = finer->longest = finer->bounds[0] = 0;
+    for (int64_t i = 0; i < segments->count; i++) {
+        int64_t start = segments->bounds[i], stop = segments->bounds[i + 1];
+        if (segments->ids[i] == 0) {
+            add_segment(finer, 0, stop - start);
+            continue;
+        }
+        id = segments->ids[i] == 1 ? 0 : id;
+        for (int64_t step = start + 1; step < stop; step++) {
+            if ((uint64_t)positions[step] != (uint64_t)positions[step - 1] + 1) {
+                add_segment(finer, ++id, step - start);
+                start = step;
+            }
+        }
+        add_segment(finer, ++id, stop - start);
+    }
+}
+
+typedef struct {
+    const fb_segments *segments;
+    int64_t *positions;
+    int32_t *ids;
+    int64_t per_task;
+} numbering_job;
+
+FB_INLINE fb_status number_some(const numbering_job *job, int64_t task) {
+    const fb_segments segments = *job->segments;
+    const int64_t stop = fb_min((task + 1) * job->per_task, segments.count);
+    for (int64_t i = task * job->per_task; i < stop; i++) {
+        const int64_t at = segments.bounds[i];
+        fb_number_steps(job->positions + at, job->ids + at, segments.bounds[i + 1] - at,
+                        segments.ids[i]);
+    }
     return fb_ok();
+}
+
+static fb_status plain_numbering(void *job, int64_t task) {
+    return number_some(job, task);
+}
+
+FB_AVX2 static fb_status avx2_numbering(void *job, int64_t task) {
+    return number_some(job, task);
+}
+
+fb_status fb_number_segments(const fb_segments *segments, int64_t *positions, int32_t *ids,
+                             fb_simd simd, fb_threads threads) {
+    int64_t count = segments->count, bytes = (int64_t)segments->bounds[count] * 12;
+    if (bytes == 0)
+        return fb_ok();
+    numbering_job job = {segments, positions, ids, fb_rows_per_task(count, bytes, threads)};
+    return fb_parallel_for(threads, fb_ceil_div(count, job.per_task),
+                           simd >= FB_SIMD_AVX2 ? avx2_numbering : plain_numbering, &job);
 }
 
 typedef struct {
     const fb_rows *rows;
-    const fb_segments *segments;
+    const int64_t *indices, *lengths, *starts;
+    int64_t count, per_task;
     const fb_cast *cast;
     const fb_fill *fill;
-    fb_flat flat;
-    int64_t per_task;
-} flatten_job;
+    char *values;
+} placing_job;
 
-FB_INLINE fb_status write_segments(const flatten_job *job, int64_t task) {
-    const fb_rows rows = *job->rows;
-    const fb_segments segments = *job->segments;
-    const int64_t step_bytes = rows.step_items * job->fill->size;
-    const int64_t stop = fb_min((task + 1) * job->per_task, segments.count);
-    for (int64_t i = task * job->per_task; i < stop; i++) {
-        const int64_t at = segments.bounds[i], length = segments.bounds[i + 1] - at;
-        const int32_t id = segments.ids[i];
-        char *values = job->flat.values + at * step_bytes;
+static fb_status place_some(void *context, int64_t task) {
+    const placing_job job = *(placing_job *)context;
+    const fb_rows rows = *job.rows;
+    const int64_t step_bytes = rows.step_items * job.fill->size;
+    const int64_t stop = fb_min((task + 1) * job.per_task, job.count);
+    for (int64_t i = task * job.per_task; i < stop; i++) {
         fb_span span;
-        fb_prefetch_ahead(&rows, segments.rows, i, stop);
-        if (id == 0)
-            fb_fill_bytes(values, length * step_bytes, job->fill);
-        else if (fb_find_any_row(&rows, segments.rows[i], &span) != FB_OK || span.length != length)
+        fb_prefetch_ahead(&rows, job.indices, i, stop);
+        if (fb_find_any_row(&rows, job.indices ? job.indices[i] : i, &span) != FB_OK ||
+            span.length != job.lengths[i])
             return fb_fail(FB_CHANGED, i);
-        else if (!fb_write_span(values, span, &rows, job->cast))
+        if (!fb_write_span(job.values + job.starts[i] * step_bytes, span, &rows, job.cast))
             return fb_fail(FB_OVERFLOW, i);
-        int64_t *restrict positions = job->flat.positions + at;
-        int32_t *restrict ids = job->flat.ids + at;
-        for (int64_t step = 0; step < length; step++)
-            positions[step] = step;
-        for (int64_t step = 0; step < length; step++)
-            ids[step] = id;
+        const int64_t end = job.starts[i] + span.length;
+        if (end < job.starts[i + 1])
+            fb_fill_bytes(job.values + end * step_bytes, (job.starts[i + 1] - end) * step_bytes,
+                          job.fill);
     }
     return fb_ok();
 }
 
-static fb_status plain_segments(void *job, int64_t task) {
-    return write_segments(job, task);
-}
-
-FB_AVX2 static fb_status avx2_segments(void *job, int64_t task) {
-    return write_segments(job, task);
-}
-
-fb_status fb_flatten(const fb_rows *rows, const fb_segments *segments, const fb_cast *cast,
-                     const fb_fill *fill, fb_flat flat, fb_simd simd, fb_threads threads) {
-    int64_t count = segments->count;
-    int64_t bytes = segments->bounds[count] * (rows->step_items * fill->size + 12);
-    if (bytes == 0)
+fb_status fb_place_rows(const fb_rows *rows, const int64_t *indices, int64_t count,
+                        const int64_t *lengths, const int64_t *starts, const fb_cast *cast,
+                        const fb_fill *fill, char *values, fb_threads threads) {
+    const int64_t step_bytes = rows->step_items * fill->size, bytes = starts[count] * step_bytes;
+    fb_fill_bytes(values, starts[0] * step_bytes, fill);
+    if (bytes == 0 || count == 0)
         return fb_ok();
     int64_t per_task = fb_rows_per_task(count, bytes, threads);
-    flatten_job job = {rows, segments, cast, fill, flat, per_task};
-    return fb_parallel_for(threads, fb_ceil_div(count, per_task),
-                           simd >= FB_SIMD_AVX2 ? avx2_segments : plain_segments, &job);
+    placing_job job = {rows, indices, lengths, starts, count, per_task, cast, fill, values};
+    return fb_parallel_for(threads, fb_ceil_div(count, per_task), place_some, &job);
 }

@@ -7,9 +7,9 @@
 #define TOUCHED_ROWS 256
 
 fb_status fb_longest_row(const fb_rows *rows, const int64_t *indices, int64_t count,
-                         int64_t *longest) {
+                         int64_t *lengths, int64_t *longest) {
     const fb_rows table = *rows;
-    if (!indices && table.block_count == 1 && !table.blocks->offsets)
+    if (!indices && !lengths && table.block_count == 1 && !table.blocks->offsets)
         count = fb_min(count, 1);
     int64_t most = 0;
     for (int64_t i = 0; i < count; i++) {
@@ -18,6 +18,8 @@ fb_status fb_longest_row(const fb_rows *rows, const int64_t *indices, int64_t co
         if (code != FB_OK)
             return fb_fail(code, i);
         most = fb_max(most, span.length);
+        if (lengths)
+            lengths[i] = span.length;
         if (i < FB_PREFETCH_ROWS) /* for the gather that follows */
             fb_prefetch_span(span, table.step_bytes);
         else if (i < TOUCHED_ROWS)

@@ -28,9 +28,9 @@ typedef struct {
 
 /* NULL `indices` stand for 0..count-1, and a fault's position is one in `indices`. */
 
-/* FB_BAD_INDEX, FB_BAD_OFFSETS. */
+/* Also writes each row's length, unless `lengths` is NULL. FB_BAD_INDEX, FB_BAD_OFFSETS. */
 fb_status fb_longest_row(const fb_rows *rows, const int64_t *indices, int64_t count,
-                         int64_t *longest);
+                         int64_t *lengths, int64_t *longest);
 
 /* The position of the first of those rows whose steps or offsets may lie within the `bytes` at
  * `start`, or -1. */

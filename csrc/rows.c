@@ -131,3 +131,34 @@ fb_status fb_cut_pieces(const fb_rows *rows, int64_t max_length, const int64_t *
     }
     return fb_ok();
 }
+
+FB_INLINE fb_status stack_items(const fb_rows *rows, const int64_t *indices, int64_t count,
+                                char *items, int64_t size) {
+    const fb_rows table = *rows;
+    for (int64_t i = 0; i < count; i++) {
+        fb_span span;
+        fb_code code = fb_find_any_row(&table, indices ? indices[i] : i, &span);
+        if (code != FB_OK || span.length != 1)
+            return fb_fail(code == FB_OK ? FB_TOO_LONG : code, i);
+        if (FB_UNLIKELY(span.narrow))
+            fb_write_span(items + i * size, span, rows, NULL);
+        else
+            memcpy(items + i * size, span.data, (size_t)size);
+    }
+    return fb_ok();
+}
+
+fb_status fb_stack_items(const fb_rows *rows, const int64_t *indices, int64_t count, char *items) {
+    switch (rows->step_bytes) { /* a constant size makes each copy one instruction */
+    case 1:
+        return stack_items(rows, indices, count, items, 1);
+    case 2:
+        return stack_items(rows, indices, count, items, 2);
+    case 4:
+        return stack_items(rows, indices, count, items, 4);
+    case 8:
+        return stack_items(rows, indices, count, items, 8);
+    default:
+        return stack_items(rows, indices, count, items, rows->step_bytes);
+    }
+}

@@ -224,3 +224,6 @@ fb_status fb_count_pieces(const fb_rows *rows, int64_t max_length, int64_t *ends
  * pieces. A block without offsets counts as its rows end to end. FB_CHANGED. */
 fb_status fb_cut_pieces(const fb_rows *rows, int64_t max_length, const int64_t *ends,
                         int64_t *origin, int64_t *offsets);
+
+/* Copies the one item that each of those rows holds. FB_TOO_LONG for a row of another length. */
+fb_status fb_stack_items(const fb_rows *rows, const int64_t *indices, int64_t count, char *items);

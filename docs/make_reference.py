@@ -37,7 +37,7 @@ the integrations, which are in `fastbatch.integrations`. Everywhere:
 - A wrong type is a `TypeError`, a wrong value a `ValueError`, and a row number out of range an
   `IndexError`.
 """
-DOCUMENTED_IN_SUBCLASSES = {"Sampler"}
+DOCUMENTED_IN_SUBCLASSES = {"ClassicDataSet", "Sampler"}
 # The part of the sampler protocol that only `Loader` and the adapters use.
 INTERNAL = {f"BatchSampler.{name}" for name in ("assign_ranks", "num_rows", "schedule", "through")}
 Definition = ast.FunctionDef | ast.ClassDef

@@ -23,8 +23,8 @@ from fastbatch.arrays.padding import pad, unpad
 from fastbatch.arrays.plan import Plan, PlanStats
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.threads import get_num_threads, set_num_threads
-from fastbatch.dataset import Data, DataSet, IndexedDataSet, grouper, index
-from fastbatch.dataset.sequences import batched
+from fastbatch.classic import Data, batched, grouper, index
+from fastbatch.dataset import DataSet, IndexedDataSet
 
 __version__ = "0.1.0"
 

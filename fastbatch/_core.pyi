@@ -5,6 +5,7 @@ from typing import Any, TypeAlias, TypeVar, final, overload
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import disjoint_base
 
 _Int64: TypeAlias = NDArray[np.int64]
 
@@ -281,10 +282,10 @@ def blend_draws(
 FIRST_ADDRESS: int
 
 @final
-class TokenStream:
+class TokenStream(Compiled):
     def __new__(
         cls,
-        table: RowTable,
+        rows: Any,
         order: _Int64 | None = None,
         label: str = "",
         are_full: bool = False,
@@ -294,7 +295,7 @@ class TokenStream:
     def tokens(self) -> int: ...
 
 @final
-class BlockTable:
+class BlockTable(Compiled):
     def __new__(cls, streams: Iterable[TokenStream], size: int, stride: int) -> BlockTable: ...
     def __len__(self) -> int: ...
     @property
@@ -402,3 +403,46 @@ _Set = TypeVar("_Set")
 def batch_reader(
     cls: type[_Set], ragged: type, general: Callable[[_Set, tuple[Any, ...]], _Set]
 ) -> Callable[[_Set, tuple[Any, ...]], _Set]: ...
+
+# _core/gather.pxi and _core/layouts.pxi
+
+def with_column_name(error: Exception, name: object) -> Exception: ...
+def misaligned_error(row: Any, ids: str, tokens: Any, name: str, length: Any) -> RowError: ...
+def checked_positions(positions: Any, count: int) -> _Int64: ...
+def numbers_at(rows: Any, positions: _Int64) -> _Int64: ...
+
+_Compiled = TypeVar("_Compiled", bound=Compiled)
+
+@disjoint_base
+class Compiled:
+    def __new__(cls: type[_Compiled], *arguments: Any, **keywords: Any) -> _Compiled: ...
+
+@disjoint_base
+class Layout(Compiled): ...
+
+@final
+class Output(Compiled): ...
+
+@final
+class Labels(Compiled): ...
+
+@final
+class ListLayout(Layout): ...
+
+@final
+class StackLayout(Layout): ...
+
+@final
+class PadLayout(Layout): ...
+
+@final
+class PackLayout(Layout): ...
+
+@final
+class BlockLayout(Layout): ...
+
+@final
+class Gather(Compiled):
+    def __call__(
+        self, positions: Any, packs: _Int64 | None = None, width: int | None = None
+    ) -> dict[str, Any]: ...

@@ -4,6 +4,7 @@ Each file in _core/ covers one topic. They are included below and compiled as on
 share these imports and one namespace.
 """
 
+import functools
 import itertools
 import os
 import sys
@@ -34,7 +35,7 @@ from libc.stdint cimport (
     INT32_MAX, INT64_MAX, INT64_MIN, UINT32_MAX, UINT64_MAX, int32_t, int64_t, uint32_t, uint64_t,
     uintptr_t,
 )
-from libc.string cimport memcpy
+from libc.string cimport memchr, memcpy
 
 cnp.import_array()
 
@@ -78,7 +79,9 @@ include "_core/rows.pxi"
 include "_core/casts.pxi"
 include "_core/fill.pxi"
 include "_core/padding.pxi"
-include "_core/flattening.pxi"
+include "_core/unpadding.pxi"
+include "_core/gather.pxi"
+include "_core/layouts.pxi"
 include "_core/blocks.pxi"
 include "_core/runs.pxi"
 include "_core/windows.pxi"

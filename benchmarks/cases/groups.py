@@ -4,7 +4,7 @@ import collections
 import itertools
 
 from benchmarks.case import Peer, Race, Setting, case
-from fastbatch.dataset.sequences import batched
+from fastbatch.classic import batched
 
 SECTION = "The classic API"
 GROUP_SIZE = 60

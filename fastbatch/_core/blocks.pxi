@@ -6,6 +6,11 @@ cdef extern from "blocks.h" nogil:
         const int64_t *order
         int64_t tokens
 
+    ctypedef struct fb_flat:
+        char *values
+        int64_t *positions
+        int32_t *ids
+
     ctypedef struct fb_cut:
         const fb_stream *stream
         const fb_cast *cast
@@ -48,8 +53,8 @@ class _BadOffsetsError(ValueError, RuntimeError):
 
 
 @cython.final
-cdef class TokenStream:
-    """The rows of `table` end to end, in an `order` or as they are. Errors add `label` to a row.
+cdef class TokenStream(Compiled):
+    """A `Ragged`'s `rows` end to end, in an `order` or as they are. Errors add `label` to a row.
 
     `are_full` says that the rows fill each memory block, as those of a corpus do. Rows in an
     `order` are always indexed.
@@ -63,15 +68,16 @@ cdef class TokenStream:
     cdef bint is_indexed
 
     def __cinit__(
-        self, RowTable table not None, cnp.ndarray order=None, str label not None="",
+        self, rows, cnp.ndarray order=None, str label not None="",
         bint are_full=False, bint is_indexed=False,
     ):
+        cdef RowTable table = <RowTable?>rows._table
         cdef const int64_t *numbers = int64_data(order)
         if order is not None and len(order) != table.rows.count:
             raise ValueError("expected a place in the order for each row")
         self.table, self.order, self.label = table, order, label
         self.is_indexed = is_indexed or order is not None
-        if table.dtype.kind in b"iu":
+        if table.dtype.kind in b"biu":
             self.to_int64 = find_cast(table.dtype, INT64)
         thread_state = release_gil_if_large(min(table.rows.count, INT32_MAX) * 8)
         if self.is_indexed:
@@ -101,7 +107,7 @@ cdef class TokenStream:
 
 
 @cython.final
-cdef class BlockTable:
+cdef class BlockTable(Compiled):
     """Blocks of `size` tokens, `stride` apart, in each of `streams`.
 
     `counts` has the whole blocks of each. The blocks of one stream have numbers; those of several
@@ -148,7 +154,7 @@ cdef class BlockTable:
         if self.indexed is None and self.numbered and not stream.is_indexed:
             self.searches += len(numbers)
             if self.searches > stream.table.rows.count // ROWS_PER_SEARCH:
-                stream = TokenStream(stream.table, None, stream.label, is_indexed=True)
+                stream = TokenStream(stream.arguments[0], None, stream.label, is_indexed=True)
                 # Rows that changed since they were counted would shift the blocks.
                 if stream.tokens != self.streams[0].tokens:
                     check(fb_status(FB_CHANGED, 0))
@@ -191,7 +197,7 @@ cdef class BlockTable:
     cdef tuple gather(self, cnp.ndarray numbers, bint with_positions, bint addresses, bint as_ids):
         cdef TokenStream stream = <TokenStream>self.streams[0]
         cdef RowTable first = stream.table
-        as_ids = (as_ids or len(self.streams) > 1) and stream.to_int64.loop != NULL
+        as_ids = len(self.streams) > 1 or (as_ids and first.dtype.kind in b"iu")
         cdef cnp.dtype dtype = INT64 if as_ids else first.dtype
         cdef cnp.npy_intp[2] shape = [len(numbers), self.size]
         cdef cnp.ndarray values = first.new_steps(2, shape, dtype)
@@ -250,4 +256,58 @@ cdef class BlockTable:
                 raise ValueError(f"{stream.row_at(cut.token)} holds an id above 2**63 - 1")
             if &stream.stream == cut.stream:
                 raise stream.bad_offsets(cut.token)
+        return 0
+
+
+@cython.final
+cdef class BlockLayout(Layout):
+    """Blocks of `table`, by number or by address, with their positions and segments.
+
+    Args:
+        masks: The same blocks of the streams' masks of the loss, or None.
+        unmasked: For each stream, whether it has no mask, so that all its tokens count.
+        is_mixed: Adds each block's stream as `source`, and takes only addresses.
+        with_labels: Adds a causal model's `labels`.
+    """
+
+    cdef BlockTable table, masks
+    cdef cnp.ndarray unmasked
+    cdef bint is_mixed, with_labels
+
+    def __cinit__(
+        self, BlockTable table not None, BlockTable masks, unmasked, bint is_mixed, bint with_labels
+    ):
+        self.table, self.masks, self.unmasked = table, masks, np.array(unmasked, bool)
+        self.is_mixed, self.with_labels = is_mixed, with_labels
+
+    cdef int write(self, Step step, dict batch) except -1:
+        cdef int64_t i
+        for i in range(step.count if self.is_mixed else 0):
+            if data_of(step.numbers)[i] < ADDRESS_BASE:
+                raise IndexError(
+                    "a Mixture cannot be indexed; iterate over its loader, or over the sampler "
+                    "of that, mixture.loader(batch_size).sampler"
+                )
+        cdef cnp.ndarray ids, positions, labels, mask = None
+        ids, positions, segments, sources = self.table.flatten(step.numbers, True, True)
+        batch["input_ids"], batch["position_ids"], batch["segment_ids"] = ids, positions, segments
+        if self.is_mixed:
+            batch["source"] = sources
+        if self.masks is not None:
+            stored = self.masks.gather(step.numbers, False, True, False)[0]
+            batch["loss_mask"] = mask = stored.astype(bool, copy=False)
+            if self.is_mixed:
+                mask[self.unmasked[sources]] = True
+        if not self.with_labels:
+            return 0
+        cdef int64_t size = cnp.PyArray_SIZE(positions)
+        if ids.descr is not INT64 or ids.ndim != 2 or (mask is not None and mask.ndim != 2):
+            raise TypeError("causal_labels needs rows that hold one integer for each token")
+        if fb_count_negative(data_of(ids), size):
+            raise ValueError(f"a block holds the id {ids.min()}, but ids are from 0 to 2**63 - 1")
+        batch["labels"] = labels = new_array(2, ids.shape, INT64)
+        memcpy(labels.data, ids.data, size * sizeof(int64_t))
+        fb_mask_restarts(data_of(labels), data_of(positions), size)
+        if mask is not None:
+            fb_mask_labels(data_of(labels), mask.data, size, simd())
         return 0

@@ -49,6 +49,12 @@ cdef cnp.ndarray new_array(int ndim, const cnp.npy_intp *shape, cnp.dtype dtype)
     return view_of(memory, start, ndim, shape, NULL, dtype, True)
 
 
+cdef cnp.ndarray new_small_array(cnp.npy_intp count, cnp.dtype dtype):
+    """`np.empty(count, dtype)`, for arrays so small that a copy costs less than aligning them."""
+    Py_INCREF(dtype)  # the call steals a reference
+    return PyArray_NewFromDescr(&PyArray_Type, dtype, 1, &count, NULL, NULL, 0, NULL)
+
+
 cdef cnp.ndarray new_int64(int64_t count):
     """`np.empty(count, np.int64)`, for index results and scratch space."""
     cdef cnp.npy_intp size = count

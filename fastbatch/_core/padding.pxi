@@ -20,7 +20,8 @@ cdef extern from "pad.h" nogil:
         const char *values
 
     fb_status fb_longest_row(
-        const fb_rows *rows, const int64_t *indices, int64_t count, int64_t *longest
+        const fb_rows *rows, const int64_t *indices, int64_t count, int64_t *lengths,
+        int64_t *longest,
     )
     int64_t fb_first_row_within(
         const fb_rows *rows, const int64_t *indices, int64_t count, const char *start,
@@ -38,6 +39,13 @@ class TooLong(Exception):
     """A list on level `args[0]` is longer than its limit."""
 
 
+cdef int64_t rounded_up(int64_t length, int64_t multiple) except -1:
+    cdef int64_t spare = 0 if multiple == 1 else (multiple - length % multiple) % multiple
+    if length > INT64_MAX - spare:
+        raise ValueError(f"length {length}, rounded up to a multiple of {multiple}, is too large")
+    return length + spare
+
+
 cdef int set_level(
     fb_box *box, int level, int64_t longest, length, int64_t multiple, bint truncate
 ) except -1:
@@ -46,10 +54,7 @@ cdef int set_level(
         raise ValueError("expected a length of at least 0 and a multiple of at least 1")
     if longest > limit and not truncate:
         raise TooLong(level)
-    cdef int64_t spare = 0 if multiple == 1 else (multiple - limit % multiple) % multiple
-    if limit > INT64_MAX - spare:
-        raise ValueError(f"length {limit}, rounded up to a multiple of {multiple}, is too large")
-    box.limits[level], box.widths[level] = limit, limit + spare
+    box.limits[level], box.widths[level] = limit, rounded_up(limit, multiple)
     return 0
 
 
@@ -128,7 +133,7 @@ def pad_rows(
         if cast.loop == NULL:
             return None
     thread_state = release_gil_if_large(count)
-    status = fb_longest_row(&table.rows, numbers, count, &longest)
+    status = fb_longest_row(&table.rows, numbers, count, NULL, &longest)
     reacquire_gil(thread_state)
     table.check(status, numbers)
 

@@ -1,7 +1,5 @@
-"""The classic `grouper`, `index`, `Data` and `DataSet`, on the compiled core."""
+"""`DataSet`: a table's rows, views of them, and their batches."""
 
-from fastbatch.dataset.data import Data
 from fastbatch.dataset.dataset import DataSet, IndexedDataSet
-from fastbatch.dataset.sequences import grouper, index
 
-__all__ = ["Data", "DataSet", "IndexedDataSet", "grouper", "index"]
+__all__ = ["DataSet", "IndexedDataSet"]

@@ -5,45 +5,55 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from fastbatch._core import Encoder
 from fastbatch.arrays.arguments import as_int, as_int64
-from fastbatch.dataset.columns import Columns
-from fastbatch.dataset.kinds import null_error
-from fastbatch.dataset.selecting import RowNumbers
-from fastbatch.dataset.tables import list_column
+from fastbatch.classic.contents import Contents
+from fastbatch.tables.columns import Objects, RowNumbers
+from fastbatch.tables.kinds import null_error
+from fastbatch.tables.reading import list_column
 
 
 def encode_column(
-    columns: Columns, valid: RowNumbers, key: str, vocabulary: Any, unknown: int | None
-) -> Columns:
-    """`columns`, in memory, with one column encoded. A fault counts only in the `valid` rows."""
+    contents: Contents, valid: RowNumbers, key: str, vocabulary: Any, unknown: int | None
+) -> tuple[dict[str, Any], Any]:
+    """The data and `shared`, with one column encoded. A fault counts only in the `valid` rows."""
     ids = _as_ids(vocabulary)
     unknown = None if unknown is None else as_int(unknown, "unknown", -(2**63))
-    key = columns.stored_key(key)
-    if f"*{key}" in columns.data:
+    key = contents.stored_key(key)
+    if f"*{key}" in contents.data:
         key = f"*{key}"
-    encoder, data, shared = Encoder(ids, unknown), dict(columns.data), columns.shared
+    encoder, data, shared = Encoder(ids, unknown), dict(contents.data), contents.shared
     if key.startswith("*"):
         name = key[1:]
-        columns.read(key, valid[:1])  # which names a missing `shared[name]`
+        contents.read(key, valid[:1])  # which names a missing `shared[name]`
         shared = {**shared, name: encoder.encode(shared[name])}
         if isinstance(shared[name], int):
             raise TypeError(
                 f"to encode column {key!r}, shared[{name!r}] must be a list or a dict, "
-                f"not {type(columns.shared[name]).__name__}"
+                f"not {type(contents.shared[name]).__name__}"
             )
         data.pop(name, None)  # in a batch, the strings that the paths led to
     else:
-        data[key] = list(encoder.encode(list(columns.read(key, range(len(data[key]))))))
+        data[key] = list(encoder.encode(_all_rows(contents, key)))
     if encoder.faults:
-        _refuse_fault(Encoder(ids, unknown), columns, valid, key)
+        _refuse_fault(Encoder(ids, unknown), contents, valid, key)
     if not key.startswith("*"):
         try:
-            data[key] = list_column(data[key], key)
+            data[key] = list_column(key, data[key]).plain
         except TypeError:
             # Rows that are not valid may be of any form; the others must be of one.
-            list_column(Columns(data, shared).read(key, valid), key)
-    return Columns(data, shared)
+            list_column(key, Contents(data, shared).read(key, valid))
+    return data, shared
+
+
+def _all_rows(contents: Contents, key: str) -> list[Any]:
+    """All rows of a column, with None for each null, which may be outside the valid rows."""
+    column = contents.data[key]
+    if isinstance(column, Objects):
+        return column.with_nulls(np.arange(len(column)))
+    return list(contents.read(key, range(len(column))))
 
 
 def _as_ids(vocabulary: Any) -> dict[Any, int]:
@@ -57,8 +67,8 @@ def _as_ids(vocabulary: Any) -> dict[Any, int]:
     return dict(zip(vocabulary, ids.tolist()))
 
 
-def _refuse_fault(encoder: Encoder, columns: Columns, valid: RowNumbers, key: str) -> None:
-    position = encoder.first_faulty(list(columns.read(key, valid)))
+def _refuse_fault(encoder: Encoder, contents: Contents, valid: RowNumbers, key: str) -> None:
+    position = encoder.first_faulty(list(contents.read(key, valid)))
     if position is None:
         return
     row, value = int(valid[position]), encoder.first_fault

@@ -1,7 +1,8 @@
-"""`DataSet.loader`: which planner makes the batches, and which sampler deals them out."""
+"""`DataSet.loader`: which planner makes the batches, and what the gather must know of it."""
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -10,163 +11,270 @@ import numpy as np
 from fastbatch.arrays import batching
 from fastbatch.arrays.arguments import as_flag, as_int, as_int64
 from fastbatch.arrays.bucketing import bucket, bucket_boundaries, is_bucket_count
-from fastbatch.arrays.lengths import check_oversize
+from fastbatch.arrays.lengths import check_oversize, oversize_error
 from fastbatch.arrays.packing import pack
+from fastbatch.arrays.plan import Plan
+from fastbatch.arrays.plan.sharding import Tail
 from fastbatch.arrays.ragged import Ragged
-from fastbatch.arrays.types import Int64Array, Oversize
-from fastbatch.dataset.collating import Collate, Options, Output, refuse_long_rows, round_up
-from fastbatch.dataset.kinds import naming
-from fastbatch.dataset.schema import Schema
+from fastbatch.arrays.types import Int64Array, Integers, Oversize
+from fastbatch.dataset.batch_format import BatchFormat, Field, Options
+from fastbatch.dataset.gathering import Extras, epoch_gather
+from fastbatch.dataset.label_counts import label_counts
+from fastbatch.dataset.table import Table
 from fastbatch.loading import BatchSampler, BufferedSampler, Loader
-from fastbatch.loading.sampler.packs import (
-    MOST_PACKS,
-    BufferedPackSampler,
-    PackSampler,
-    pack_steps,
-)
+from fastbatch.loading.sampler.packs import MOST_PACKS, pack_steps
+from fastbatch.loading.sampler.planner import built_in
+from fastbatch.tables.columns import Numbers
+from fastbatch.tables.kinds import naming
+
+# So many evenly spread rows stand for a table's values. Stored states depend on this number.
+_SAMPLED_ROWS = 64
 
 
-class Limits(NamedTuple):
-    """What a batch may hold, and what becomes of a row that no batch can."""
+class Planning(NamedTuple):
+    """The arguments of `DataSet.loader` that decide which rows form each batch."""
 
     batch_size: int | None
     max_tokens: int | None
+    cluster: bool
+    buckets: Any
+    packed: bool
+    packs: int | None
+    buffer: int | None
     oversize: Oversize
+    seed: int | None
+    tail: Tail
+    planner_options: Mapping[str, Any] | None
+
+    @property
+    def limits(self) -> dict[str, Any]:
+        """What a batch may hold, and what becomes of a row that no batch can."""
+        return {name: getattr(self, name) for name in ("batch_size", "max_tokens", "oversize")}
 
 
-class _Planning(NamedTuple):
+class _Choice(NamedTuple):
     planner: Callable[..., Any]
     options: dict[str, Any]
+    extras: Extras = Extras()
 
 
-def make_loader(
-    schema: Schema,
-    limits: Limits,
-    *,
-    cluster: bool,
-    buckets: Any,
-    packed: bool,
-    packs: int | None,
-    buffer: int | None,
-    num_workers: int,
-    planner_options: Mapping[str, Any] | None,
-    sampler_options: dict[str, Any],
-    collate_options: dict[str, Any],
+def dataset_loader(
+    table: Table, planning: Planning, collate_options: dict[str, Any], options: dict[str, Any]
 ) -> Loader[dict[str, Any]]:
-    """The loader for the arguments of `DataSet.loader`."""
-    cluster, packed = as_flag(cluster, "cluster"), as_flag(packed, "packed") or packs is not None
-    limits = _checked(limits, cluster, buckets, packed)
-    for option in collate_options:
-        if option not in Options.__annotations__:
-            raise TypeError(
-                f"loader has no option {option!r}; seed= shuffles, and the options of a planner, "
-                "such as jitter or drop_last, go in planner_options"
-            )
-    in_packs, in_buckets = packs is not None, buckets is not None
-    collating = Options(packed=packed, **collate_options)
-    collate = Collate(schema, collating, in_packs=in_packs, in_buckets=in_buckets)
-    by_length = cluster or packed or in_buckets or limits.max_tokens is not None
+    """The loader for the arguments of `DataSet.loader`. `options` are those of every loader."""
+    planning = _checked(planning)
+    for option in collate_options.keys() - Options._fields:
+        raise TypeError(
+            f"loader has no option {option!r}; seed= shuffles, and the options of a planner, "
+            "such as jitter or drop_last, go in planner_options"
+        )
+    collating = Options(packed=planning.packed, **collate_options)
+    batch_format = BatchFormat(table, collating, in_packs=planning.packs is not None)
+    has_budget = planning.buckets is not None or planning.max_tokens is not None
+    by_length = planning.cluster or has_budget
     if by_length:
-        _check_length_key(schema, collate, bounds_array=in_buckets or limits.max_tokens is not None)
-    needs_lengths = by_length or (limits.oversize == "drop" and collating.length is not None)
-    lengths: Any = _lengths(schema, needed=needs_lengths, lazily=buffer is not None)
-    if packed:
-        planner, options = _packing(collate, limits, packs)
-    elif buckets is not None:
-        planner, options = _bucketing(collate, limits, buckets, lengths)
+        table.schema.required_key("planning by length")
+    if has_budget:
+        _check_budget_applies(batch_format)
+    is_needed = by_length or (planning.oversize == "drop" and collating.length is not None)
+    lengths = _lengths(table, is_needed, lazily=planning.buffer is not None)
+    if planning.packed:
+        choice = _packing(batch_format, planning)
+    elif planning.buckets is not None:
+        choice = _bucketing(batch_format, planning, lengths)
     else:
-        planner, options = _padding(collate, limits, schema, lengths, by_length)
-    own_options = _with_users_options(options, planner_options, sampler_options)
-    options = own_options | sampler_options
-    collate.read_nested_lists()
-    if buffer is None:
-        sampler = (BatchSampler if packs is None else PackSampler)(planner, lengths, **options)
+        choice = _padding(batch_format, planning, lengths, by_length)
+    planner_options = _with_users_options(choice.options, planning, options)
+    gather = epoch_gather(batch_format, choice.extras)
+    options = dict(options)
+    num_workers = options.pop("num_workers")
+    every: Any = planner_options | options | {"seed": planning.seed, "tail": planning.tail}
+    if planning.buffer is None:
+        sampler = BatchSampler(choice.planner, lengths, **every)
     else:
-        buffered = BufferedSampler if packs is None else BufferedPackSampler
-        sampler = buffered(planner, lengths, buffer, **options)
+        sampler = BufferedSampler(choice.planner, lengths, planning.buffer, **every)
     # Planning no rows refuses a bad value among the user's options now, and not at the first batch.
-    planner([], **own_options, seed=sampler_options["seed"])
-    return Loader(collate, sampler, num_workers=num_workers)
+    choice.planner([], **planner_options, seed=planning.seed)
+    return Loader(gather, sampler, num_workers=num_workers)
 
 
-def _checked(limits: Limits, cluster: bool, buckets: Any, packed: bool) -> Limits:
-    batch_size, max_tokens, oversize = limits
-    check_oversize(oversize)
-    ways = {"cluster": cluster, "buckets": buckets is not None, "packed": packed}
-    chosen = [way for way, given in ways.items() if given]
+class _Source(NamedTuple):
+    """What a sampler asks about the rows that it plans."""
+
+    table: Table
+    causal_labels: bool
+
+    def fingerprint(self) -> str:
+        """Of the valid rows' numbers, and of some integers, which show a table in another order."""
+        rows = self.table.valid.all()
+        if len(rows) > 1 and not isinstance(rows, range) and (np.diff(rows) == 1).all():
+            rows = range(rows[0], rows[-1] + 1)
+        is_run = len(rows) < 2 or (isinstance(rows, range) and rows.step == 1)
+        checksum = zlib.crc32(as_int64(rows[:1] if is_run else rows, "rows").tobytes())
+        sample = as_int64(rows[:: len(rows) // _SAMPLED_ROWS + 1], "rows")
+        schema = self.table.schema
+        key = schema.length_key if self.table.contents.fetch is None else None
+        if isinstance(key, str) and schema.holds_tokens(key):
+            tokens = schema.lists(key).convert(sample, schema.column(key).kind.dtype).values
+            checksum = zlib.crc32(tokens.values.astype(np.int64).tobytes(), checksum)
+        return f"{len(rows)}:{checksum:08x}"
+
+    def first_list_column(self) -> tuple[str, Int64Array] | None:
+        """The column that older states were planned by, unless it is still the `length_key`."""
+        table = self.table
+        first = next(iter(table.schema.numeric_lists()), None)
+        if first is None or table.contents.length_key or table.schema.length_key == first:
+            return None
+        return first, table.contents.lengths(table.valid.all(), first)
+
+    def label_counts(self) -> Int64Array:
+        return np.concatenate(
+            [np.empty(0, np.int64), *label_counts(self.table, self.causal_labels)]
+        )
+
+
+@built_in
+def group_within(lengths: Integers, length: int, batch_size: int, **options: Any) -> Plan:
+    """`group` of the rows that have at most `length` tokens. The others are dropped."""
+    is_kept = as_int64(lengths, "lengths") <= length
+    plan = batching.group(np.flatnonzero(is_kept), batch_size, **options)
+    dropped = np.concatenate([np.flatnonzero(~is_kept), plan.dropped])
+    return Plan._of(plan.indices, plan.offsets, dropped=dropped, shuffled=plan.shuffled)
+
+
+def _checked(planning: Planning) -> Planning:
+    check_oversize(planning.oversize)
+    ways = {
+        "cluster": as_flag(planning.cluster, "cluster"),
+        "buckets": planning.buckets is not None,
+        "packed": as_flag(planning.packed, "packed") or planning.packs is not None,
+    }
+    chosen = [way for way, is_given in ways.items() if is_given]
     if len(chosen) > 1:
         raise ValueError(f"{' and '.join(chosen)} are different ways to plan; choose one")
-    if packed and max_tokens is None:
+    batch_size, max_tokens, given = (
+        planning.batch_size,
+        planning.max_tokens,
+        planning.planner_options,
+    )
+    if ways["packed"] and max_tokens is None:
         raise ValueError("packing needs max_tokens, the size of a pack")
     if batch_size is None and max_tokens is None:
         raise ValueError("give batch_size, max_tokens or both")
-    return Limits(
-        None if batch_size is None else as_int(batch_size, "batch_size", 1),
-        None if max_tokens is None else as_int(max_tokens, "max_tokens", 1),
-        oversize,
+    if not (given is None or isinstance(given, Mapping)):
+        raise TypeError(f"planner_options must be a dict, not {type(given).__name__}")
+    return planning._replace(
+        batch_size=None if batch_size is None else as_int(batch_size, "batch_size", 1),
+        max_tokens=None if max_tokens is None else as_int(max_tokens, "max_tokens", 1),
+        packed=ways["packed"],
     )
 
 
-def _check_length_key(schema: Schema, collate: Collate, bounds_array: bool) -> None:
-    """Refuses to plan by no lengths, or to bound an array by those of a column that is left out."""
-    key = schema.length_key()
-    if key is None and not schema.has_paragraphs():
-        raise ValueError(
-            f"planning by length needs a column of numeric rows, but {schema.keys(None)} has none; "
-            "turn text into ids with encode or prepare, or set length_key"
-        )
-    padded = [output.key for output in collate.outputs if output.kind.depth]
-    if not (bounds_array and padded and isinstance(key, str)):
+def _check_budget_applies(batch_format: BatchFormat) -> None:
+    """Refuses to bound the arrays by the lengths of a column that is left out."""
+    schema, key = batch_format.schema, batch_format.schema.length_key
+    padded = [field.name for field in batch_format.fields if field.lengths]
+    if not (padded and isinstance(key, str) and schema.column(key).kind.depth):
         return
-    if schema.kind(schema.keys([key])[0]).depth and not any(map(schema.is_aligned, padded)):
+    if not any(map(schema.is_as_long, padded)):
         raise ValueError(
             f"max_tokens and buckets go by column {key!r}, the length_key, which keys leaves out; "
             f"add it, or set length_key to one of {padded}"
         )
 
 
-def _lengths(schema: Schema, needed: bool, lazily: bool) -> Int64Array | Ragged | int:
+def _lengths(table: Table, is_needed: bool, lazily: bool) -> Any:
     """The valid rows' lengths, or only their count if no planner needs what is costly to read."""
-    columns, key = schema.columns, schema.length_key() if needed else schema.columns.length_key
-    column = columns.stored_array(key) if isinstance(key, str) else None
-    if isinstance(column, Ragged) and lazily:
-        return column.select(schema.valid.all())
+    key = table.schema.length_key
+    column = table.schema.column(key) if isinstance(key, str) and not table.contents.fetch else None
+    if lazily and isinstance(column, Numbers) and column.kind.depth == 1:
+        return column.values.select(table.valid.all())
     # Even `group` is given the lengths that are cheap to read, so that `replan` can take over a
     # state which another planner saved.
-    is_cheap = isinstance(key, str) and columns.fetch is None and not lazily
-    return columns.lengths(schema.valid.all(), key) if needed or is_cheap else schema.valid.count
+    is_cheap = column is not None and not lazily and not len(column.nulls)
+    return table.lengths("planning by length") if is_needed or is_cheap else table.valid.count
 
 
-def _budgeted(schema: Schema, collate: Collate) -> Output | None:
+def _budgeted(batch_format: BatchFormat) -> Field | None:
     """The column whose padded array `max_tokens` bounds: `length_key`'s, or the first padded."""
-    padded = [output for output in collate.outputs if output.kind.depth]
-    own = [output for output in padded if schema.is_length_key(output.key)]
+    padded = [field for field in batch_format.fields if field.lengths]
+    own = [field for field in padded if field.name == batch_format.schema.length_key]
     return next(iter(own + padded), None)
 
 
 def _padding(
-    collate: Collate, limits: Limits, schema: Schema, lengths: Any, by_length: bool
-) -> _Planning:
-    column = _budgeted(schema, collate)
-    batch_size, max_tokens, oversize = limits
-    _check_num_rows(collate, limits)
-    multiple = 1 if column is None else column.multiple_of[0]
-    if column is not None and (length := column.length[0]) is not None:
-        if max_tokens is not None:
-            most = _rows_within(max_tokens, round_up(length, multiple))
+    batch_format: BatchFormat, planning: Planning, lengths: Any, by_length: bool
+) -> _Choice:
+    _check_num_rows(batch_format, planning)
+    field, batch_size = _budgeted(batch_format), planning.batch_size
+    multiple = 1 if field is None else field.multiples[0]
+    if field is not None and (length := field.lengths[0]) is not None:
+        if planning.max_tokens is not None:
+            most = _rows_within(planning.max_tokens, _round_up(length, multiple))
             batch_size = min(batch_size or most, most)
-        if schema.is_length_key(column.key) and oversize == "drop":
+        is_key = field.name == batch_format.schema.length_key
+        if is_key and planning.oversize == "drop":
+            if "drop_last" in (planning.planner_options or ()):
+                return _Choice(group_within, {"length": length, "batch_size": batch_size})
             # All rows get one width, which is one bucket.
-            return _Planning(
-                bucket, {"buckets": [length], "batch_size": batch_size, "oversize": oversize}
-            )
-        if schema.is_length_key(column.key) and isinstance(lengths, np.ndarray):
-            with naming(column.key):  # now, and not hours into the epoch
-                refuse_long_rows(lengths, length)
+            options = {"buckets": [length], "batch_size": batch_size, "oversize": "drop"}
+            return _Choice(bucket, options)
+        if is_key and isinstance(lengths, np.ndarray) and lengths.max(initial=0) > length:
+            way_out = "raise length, or cut the rows first with DataSet.truncate"
+            with naming(field.name):  # now, and not hours into the epoch
+                long = np.flatnonzero(lengths > length)
+                raise oversize_error(lengths, long, f"length={length}", way_out)
     if not by_length:
-        return _Planning(batching.group, {"batch_size": batch_size})
-    options = {"batch_size": batch_size, "max_tokens": max_tokens, "oversize": oversize}
-    return _Planning(batching.cluster, options | {"width_multiple": multiple})
+        return _Choice(batching.group, {"batch_size": batch_size})
+    options = planning.limits | {"batch_size": batch_size, "width_multiple": multiple}
+    return _Choice(batching.cluster, options)
+
+
+def _bucketing(batch_format: BatchFormat, planning: Planning, lengths: Any) -> _Choice:
+    _check_num_rows(batch_format, planning)
+    fields = [
+        f for f in batch_format.fields if f.lengths and batch_format.schema.is_as_long(f.name)
+    ]
+    if any(field.lengths[0] is not None for field in fields):
+        raise ValueError("buckets choose each batch's width, so they cannot go with length")
+    multiple = int(np.lcm.reduce([1, *(field.multiples[0] for field in fields)]))
+    buckets, max_tokens = planning.buckets, planning.max_tokens
+    if is_bucket_count(buckets):
+        widths = _round_up(lengths.lengths if isinstance(lengths, Ragged) else lengths, multiple)
+        if max_tokens is not None:
+            widths = widths[widths <= max_tokens]
+        bounds = bucket_boundaries(widths, as_int(buckets, "buckets", 1))
+    else:
+        bucket([], buckets, 1)  # which checks them
+        bounds = np.unique(_round_up(as_int64(buckets, "buckets"), multiple))
+    extras = Extras(bounds=bounds if max_tokens is None else bounds[bounds <= max_tokens])
+    return _Choice(bucket, {"buckets": bounds.tolist(), **planning.limits}, extras)
+
+
+def _packing(batch_format: BatchFormat, planning: Planning) -> _Choice:
+    assert planning.max_tokens is not None
+    (length,), (multiple,) = batch_format.pack.lengths, batch_format.pack.multiples
+    _rows_within(planning.max_tokens, _round_up(length or 1, multiple))
+    if planning.oversize == "alone" and (planning.packs is not None or length is not None):
+        raise ValueError(
+            'with packs or length, every pack has one shape, so oversize cannot be "alone"'
+        )
+    capacity = planning.max_tokens - planning.max_tokens % multiple if length is None else length
+    most_rows = planning.batch_size, batch_format.options.num_rows
+    max_rows = min(filter(None, most_rows), default=None)
+    options = {"max_tokens": capacity, "max_rows": max_rows, "oversize": planning.oversize}
+    if planning.packs is None:
+        return _Choice(pack, options)
+    packs = as_int(planning.packs, "packs", 1, MOST_PACKS)
+    max_rows = max_rows or (planning.planner_options or {}).get("max_rows")
+    extras = Extras(
+        packs=packs, capacity=capacity, max_rows=max_rows and as_int(max_rows, "max_rows")
+    )
+    return _Choice(pack_steps, options | {"packs": packs}, extras)
+
+
+def _round_up(length: Any, multiple: int) -> Any:
+    return length + -length % multiple
 
 
 def _rows_within(max_tokens: int, width: int) -> int:
@@ -177,58 +285,22 @@ def _rows_within(max_tokens: int, width: int) -> int:
     return max_tokens // max(width, 1)
 
 
-def _check_num_rows(collate: Collate, limits: Limits) -> None:
-    if collate.num_rows is None:
+def _check_num_rows(batch_format: BatchFormat, planning: Planning) -> None:
+    num_rows = batch_format.options.num_rows
+    if num_rows is None:
         return
-    if limits.max_tokens is not None:
+    if planning.max_tokens is not None:
         raise ValueError("num_rows would pad a batch past max_tokens; give batch_size alone")
-    if limits.batch_size is not None and limits.batch_size > collate.num_rows:
-        raise ValueError(f"batch_size={limits.batch_size} is more than num_rows={collate.num_rows}")
-
-
-def _bucketing(collate: Collate, limits: Limits, buckets: Any, lengths: Any) -> _Planning:
-    """Also tells `collate` the bounds."""
-    _check_num_rows(collate, limits)
-    aligned = [output for output in collate.outputs if output.aligned]
-    if any(output.length[0] is not None for output in aligned):
-        raise ValueError("buckets choose each batch's width, so they cannot go with length")
-    multiple = int(np.lcm.reduce([1, *(output.multiple_of[0] for output in aligned)]))
-    if is_bucket_count(buckets):
-        widths = round_up(lengths.lengths if isinstance(lengths, Ragged) else lengths, multiple)
-        if limits.max_tokens is not None:
-            widths = widths[widths <= limits.max_tokens]
-        bounds = bucket_boundaries(widths, as_int(buckets, "buckets", 1))
-    else:
-        bucket([], buckets, 1)  # which checks them
-        bounds = np.unique(round_up(as_int64(buckets, "buckets"), multiple))
-    collate.bounds = bounds if limits.max_tokens is None else bounds[bounds <= limits.max_tokens]
-    return _Planning(bucket, {"buckets": bounds.tolist(), **limits._asdict()})
-
-
-def _packing(collate: Collate, limits: Limits, packs: int | None) -> _Planning:
-    assert limits.max_tokens is not None
-    column = next(output for output in collate.outputs if output.aligned)
-    length, multiple = column.length[0], column.multiple_of[0]
-    _rows_within(limits.max_tokens, round_up(length or 1, multiple))
-    if limits.oversize == "alone" and (packs is not None or length is not None):
-        raise ValueError(
-            'with packs or length, every pack has one shape, so oversize cannot be "alone"'
-        )
-    capacity = limits.max_tokens - limits.max_tokens % multiple if length is None else length
-    max_rows = min(filter(None, (limits.batch_size, collate.num_rows)), default=None)
-    options = {"max_tokens": capacity, "max_rows": max_rows, "oversize": limits.oversize}
-    if packs is None:
-        return _Planning(pack, options)
-    return _Planning(pack_steps, options | {"packs": as_int(packs, "packs", 1, MOST_PACKS)})
+    if planning.batch_size is not None and planning.batch_size > num_rows:
+        raise ValueError(f"batch_size={planning.batch_size} is more than num_rows={num_rows}")
 
 
 def _with_users_options(
-    options: dict[str, Any], given: Mapping[str, Any] | None, sampler_options: dict[str, Any]
+    options: dict[str, Any], planning: Planning, loader_options: dict[str, Any]
 ) -> dict[str, Any]:
-    if not (given is None or isinstance(given, Mapping)):
-        raise TypeError(f"planner_options must be a dict, not {type(given).__name__}")
     own = {name: value for name, value in options.items() if value is not None}
-    for name in given or ():
-        if name in own or name in sampler_options or name in Limits._fields:
+    given = planning.planner_options or {}
+    for name in given:
+        if name in own or name in loader_options or name in Planning._fields:
             raise TypeError(f"planner_options cannot hold {name!r}, which loader's arguments set")
-    return {**own, **(given or {})}
+    return {**own, **given}

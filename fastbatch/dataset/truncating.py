@@ -2,38 +2,58 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any, Literal
 
+import numpy as np
+
+from fastbatch._core import offsets_from_lengths
 from fastbatch.arrays.arguments import as_int, check_choice
 from fastbatch.arrays.ragged import Ragged
-from fastbatch.dataset.columns import Columns
-from fastbatch.dataset.kinds import naming
-from fastbatch.dataset.schema import Schema
+from fastbatch.classic.contents import all_in_memory
+from fastbatch.dataset.table import Table, columns_of
+from fastbatch.tables.columns import Column
+from fastbatch.tables.schema import PACK_LENGTHS, Schema
 
 
 def truncate_columns(
-    schema: Schema, whole: Columns, max_length: int, keep: Literal["start", "end"]
-) -> dict[str, Any]:
-    """The data of `whole`, which holds all rows of the set in memory, with long rows cut."""
+    table: Table, ds: Any, max_length: int, keep: Literal["start", "end"]
+) -> tuple[dict[str, Any], str, tuple[str, ...]]:
+    """The data of a set with its long rows cut, its `length_key`, and the columns that were cut."""
     max_length = as_int(max_length, "max_length", 1)
     check_choice(keep, "keep", ("start", "end"))
-    of_rows = [key for key in schema.keys(None) if schema.holds_lists(key)]
-    if not any(map(schema.is_length_key, of_rows)):
+    schema = table.schema
+    key = schema.required_key("truncate")
+    if not (isinstance(key, str) and schema.holds_lists(key)):
+        lists = list(filter(schema.holds_lists, schema.names))
         raise ValueError(
-            f"truncate needs a length_key that names a column of lists, one of {of_rows}; set it, "
-            "or turn text into ids with encode or prepare"
+            f"truncate needs a length_key that names a column of lists, one of {lists}"
         )
-    cut = operator.itemgetter(slice(max_length) if keep == "start" else slice(-max_length, None))
-    aligned, data = set(filter(schema.is_aligned, of_rows)), {}
-    for key, column in whole.data.items():
-        if key.startswith("*") and key[1:] in aligned:
-            continue  # in a batch, these paths would lead to the whole rows again
-        if key not in aligned:
-            data[key] = column
-        elif isinstance(column, Ragged) and not key.startswith("*"):
-            data[key] = column.truncate(max_length, keep)
-        else:
-            with naming(key):
-                data[key.removeprefix("*")] = list(map(cut, whole.read(key, range(len(column)))))
-    return data
+    aligned = tuple(name for name in schema.names if schema.is_aligned(name, "truncate"))
+    whole = all_in_memory(ds)
+    if table.contents.fetch is not None:
+        schema = Schema(columns_of(whole, table.valid.all), key).for_view(table.valid.all)
+    cut: dict[str, Any] = {}
+    for name in aligned:
+        schema.check_lengths(name, key, table.valid.all())
+        cut[name] = schema.lists(name).truncate(max_length, keep == "end").plain
+    for name in schema.beside(key, PACK_LENGTHS):
+        cut[name] = _cut_pack_lengths(schema.lists(name), max_length, keep == "end")
+    data = {}
+    for stored, column in whole.data.items():
+        # Paths would lead to the whole rows again, so what they led to takes their place.
+        name = stored.removeprefix("*")
+        data[name if name in cut else stored] = cut.get(name, column)
+    return data, key, aligned
+
+
+def _cut_pack_lengths(column: Column, max_length: int, keep_end: bool) -> Ragged:
+    """The lengths of the sequences in each stored pack, once the pack is cut."""
+    rows = np.arange(len(column))
+    (bounds,), lengths = column.convert(rows, np.dtype(np.int64)).nest(rows)
+    tokens, owners = offsets_from_lengths(lengths), np.repeat(rows, np.diff(bounds))
+    if keep_end:
+        outside = tokens[bounds[1:]][owners] - tokens[1:]
+    else:
+        outside = tokens[:-1] - tokens[bounds[:-1]][owners]
+    kept = np.minimum(lengths, max_length - outside)
+    return Ragged.from_lengths(kept[kept > 0], np.bincount(owners[kept > 0], minlength=len(rows)))

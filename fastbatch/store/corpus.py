@@ -189,6 +189,10 @@ class StoredValues:
         self.rows, self._is_text = StoredRows(files, column), files.holds[column] == "text"
         self.dtype = np.dtype(object) if self._is_text else self.rows.dtype
 
+    @staticmethod
+    def _of(rows: StoredRows) -> StoredValues:
+        return StoredValues(rows._files, rows._column)
+
     def __len__(self) -> int:
         return len(self.rows)
 
@@ -210,17 +214,16 @@ class StoredValues:
         return np.asarray(self[:], self.dtype if dtype is None else dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.rows.__reduce__()
+        return StoredValues._of, (self.rows,)
 
     def __repr__(self) -> str:
         return f"StoredValues({len(self):,} rows, {type_name(self)})"
 
     def take(self, indices: Integers) -> Array | list[str]:
         """The values of some rows: an array of numbers, or a list of strings."""
-        taken = self.rows.take(indices)
         if self._is_text:
-            data, bounds = taken.values.tobytes(), taken.offsets.tolist()
-            return list(map(bytes.decode, map(data.__getitem__, map(slice, bounds, bounds[1:]))))
+            return decode_rows(self.rows, indices)
+        taken = self.rows.take(indices)
         if (taken.lengths != 1).any():
             raise ValueError("a row does not hold one number; Corpus.verify names the damaged file")
         return taken.values
@@ -258,6 +261,13 @@ def check_vocabularies(named: Mapping[str, Ragged]) -> None:
                 tokenizer = str(files.options.get("tokenizer"))
                 known.append(TokenColumn(name, files.path, tokenizer, vocabulary, rows))
     check_compatible(known)
+
+
+def decode_rows(rows: Ragged, indices: Integers) -> list[str]:
+    """Some rows of UTF-8 bytes, as strings."""
+    taken = rows.take(indices)
+    data, bounds = taken.values.tobytes(), taken.offsets.tolist()
+    return list(map(bytes.decode, map(data.__getitem__, map(slice, bounds, bounds[1:]))))
 
 
 def type_name(column: Ragged | StoredValues) -> str:
@@ -302,4 +312,4 @@ def _reopen(path: str, fingerprint: str, follow_links: bool) -> Corpus:
 
 
 def _reopen_column(column: str, *reference: Any) -> Any:
-    return _reopen(*reference).columns[column]
+    return StoredRows(_reopen(*reference)._files, column)

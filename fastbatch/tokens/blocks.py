@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastbatch._core import BlockTable, TokenStream
+from fastbatch._core import BlockTable, Gather, TokenStream
 from fastbatch.arrays.arguments import as_int, as_position, seed_key
 from fastbatch.arrays.flattening import MAX_TOKENS, Flat
 from fastbatch.arrays.order import LazyPermutation
 from fastbatch.arrays.plan.lazy import group_lazily
 from fastbatch.arrays.plan.sharding import Tail
-from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array, Int64Array, Integers
+from fastbatch.tokens.sources import Tokens, block_gather, read_tokens
 
 if TYPE_CHECKING:
     from fastbatch.loading import Loader
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 class Blocks:
     """`rows` end to end, cut into blocks of `size` tokens, copied only when they are asked for.
 
+    `rows` may also be a `Corpus`, or a `DataSet` or its view, whose mask of the loss is kept.
     The last `overlap` tokens of a block repeat in the next: with `size` one more than the model's
     context and `overlap=1`, every token but the first is predicted once. With `seed`, the rows lie
     in the order of `LazyPermutation(len(rows), seed, epoch)`, so each epoch cuts them elsewhere.
@@ -41,7 +42,7 @@ class Blocks:
         size = as_int(size, "size", 1)
         overlap = as_int(overlap, "overlap", 0, size - 1)
         seed_key(seed, epoch)
-        self.__setstate__((Ragged.from_rows(rows), size, overlap, seed, epoch))
+        self.__setstate__((read_tokens(rows, "rows"), size, overlap, seed, epoch))
         if not len(self):
             warnings.warn(
                 f"there are no blocks: {size} tokens are needed, and the rows have "
@@ -49,14 +50,18 @@ class Blocks:
                 stacklevel=2,
             )
 
-    def __getstate__(self) -> tuple[Ragged, int, int, int | None, int]:
+    def __getstate__(self) -> tuple[Tokens, int, int, int | None, int]:
         return self._arguments
 
-    def __setstate__(self, arguments: tuple[Ragged, int, int, int | None, int]) -> None:
-        rows, self._size, self._overlap, seed, epoch = self._arguments = arguments
+    def __setstate__(self, arguments: tuple[Tokens, int, int, int | None, int]) -> None:
+        (rows, loss_mask), self._size, self._overlap, seed, epoch = self._arguments = arguments
         order = None if seed is None else LazyPermutation(len(rows), seed, epoch)[:]
-        self._rows, self._stream = rows, TokenStream(rows._table, order)
-        self._table = BlockTable([self._stream], self._size, self._size - self._overlap)
+        self._rows, self._stream = rows, TokenStream(rows, order)
+        cuts = self._size, self._size - self._overlap
+        self._table = BlockTable([self._stream], *cuts)
+        self._masks = None
+        if loss_mask is not None:
+            self._masks = BlockTable([TokenStream(loss_mask, order)], *cuts)
 
     def __repr__(self) -> str:
         overlap = f", overlap {self._overlap:,}" if self._overlap else ""
@@ -110,9 +115,11 @@ class Blocks:
         world_size: int | None = None,
         tail: Tail = "split",
         num_workers: int = 0,
+        causal_labels: bool = False,
     ) -> Loader[dict[str, Array]]:
         """A `Loader` of dicts of `input_ids`, `position_ids` and `segment_ids`, as `flatten` gives.
 
+        Rows with a mask of the loss add `loss_mask`, and `causal_labels` adds `labels`.
         Integer ids come as int64. With `seed`, each epoch has the blocks in a new order, and moves
         all cuts by less than a block; the last block may then go on with the first row. The other
         options are `BatchSampler`'s and `Loader`'s.
@@ -127,12 +134,11 @@ class Blocks:
         sampler = BlocksSampler(
             self._rows, self._stream, self._size, self._overlap, batch_size, tail=tail, **options
         )
-        return Loader(self._fetch, sampler, num_workers=num_workers)
+        return Loader(self._gather(causal_labels), sampler, num_workers=num_workers)
 
-    def _fetch(self, numbers: Integers) -> dict[str, Array]:
-        """The batch of blocks that are named by their numbers, or by a sampler's addresses."""
-        ids, positions, segments, _ = self._table.flatten(numbers, addresses=True, as_ids=True)
-        return {"input_ids": ids, "position_ids": positions, "segment_ids": segments}
+    def _gather(self, causal_labels: bool) -> Gather:
+        """What makes the batch of blocks that are named by their numbers, or by their addresses."""
+        return block_gather(self._table, self._masks, None, causal_labels)
 
 
 def as_flat(values: Array, positions: Int64Array, segments: Array) -> Flat:

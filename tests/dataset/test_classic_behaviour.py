@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import fastbatch as fb
 from fastbatch._core import sample_positions
-from fastbatch.dataset.orders import sample
+from fastbatch.classic.orders import sample
 from tests.reference import classic
 
 SHARED = {"x": [[[[0] * (1 + (5 * a + 3 * p) % 7), [0]] for p in range(4)] for a in range(3)]}

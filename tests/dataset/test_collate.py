@@ -32,8 +32,8 @@ class OnDemand(fb.Data):
 @pytest.fixture(params=["opened", "classic", "on demand"])
 def ds(request):
     if request.param == "opened":
-        return fb.DataSet.open(DATA)
-    return fb.DataSet(DATA if request.param == "classic" else OnDemand(), "train")
+        return fb.DataSet.open(DATA, length_key="x")
+    return fb.DataSet(DATA if request.param == "classic" else OnDemand(), "train", length_key="x")
 
 
 def test_columns_come_in_their_order_and_added_arrays_last(ds):
@@ -97,8 +97,10 @@ def test_a_bad_option_is_named(ds, options, message):
 
 
 def test_a_column_that_clashes_with_an_added_array_is_named():
-    ds = fb.DataSet.open({"x": [[1]], "x_mask": [[1]], "position_ids": [[0]]})
-    assert len(ds.collate()) == 6
+    ds = fb.DataSet.open(
+        {"x": [[1]], "x_mask": [[1]], "segment_ids": [0]}, length_key="x", aligned=[]
+    )
+    assert len(ds.collate()) == 5
     for options in ({"masks": True}, {"packed": True}):
         with pytest.raises(ValueError, match="would both come as"):
             ds.collate(**options)
@@ -120,8 +122,12 @@ def test_the_whole_column_decides_the_type_and_edits_are_seen():
 def test_a_null_matters_only_in_a_valid_row():
     data = {"y": [1, None, 2]}
     assert fb.DataSet(data, "train", valid_idxs=[2, 0]).collate()["y"].tolist() == [2, 1]
-    with pytest.raises(ValueError, match="column 'y' has a null in row 1"):
-        fb.DataSet(data, "train", valid_idxs=[2, 0, 1]).collate([0])
+    ds = fb.DataSet(data, "train", valid_idxs=[2, 0, 1])
+    for read in (lambda: ds.collate([2]), lambda: ds.loader(1)):
+        with pytest.raises(ValueError, match="column 'y' has a null in row 1"):
+            read()
+    data["y"][1] = 7
+    assert ds.collate()["y"].tolist() == [2, 1, 7]
 
 
 def test_paths_are_followed_in_a_set_and_in_its_batches():
@@ -163,13 +169,13 @@ def test_truncate_cuts_the_columns_that_are_as_long_together(ds, keep, x):
 
 
 def test_truncate_copies_no_token_and_follows_paths():
-    ds = fb.DataSet.open({"x": [[1, 2], [3]], "other": [[1, 2, 3]] * 2})
+    ds = fb.DataSet.open({"x": [[1, 2], [3]], "other": [[1, 2, 3]] * 2}, length_key="x")
     assert np.shares_memory(ds.truncate(1)[0]["x"], ds[0]["x"])
     assert ds.truncate(1).lengths("other").tolist() == [3, 3]
     ds = fb.DataSet({"*p": [[0]]}, "", {"p": [[[1, 2], [3]]]}, length_key="p")
     for whole in (ds, ds.take([0])):
         assert list(whole.truncate(1)) == [{"p": [[1, 2]]}]
-    with pytest.raises(ValueError, match="needs a length_key that names a column of lists"):
+    with pytest.raises(ValueError, match="truncate needs a column of numeric rows"):
         fb.DataSet.open({"words": [["a"]]}).truncate(1)
 
 
@@ -178,7 +184,9 @@ def test_truncate_copies_no_token_and_follows_paths():
 def test_truncate_keeps_words_beside_their_tags(in_arrow, length_key):
     table = {"words": [["a", "b", "c"]], "tags": [[1, 2, 3]], "id": ["xyz"], "answers": [["a"] * 4]}
     source = pytest.importorskip("pyarrow").table(table) if in_arrow else table
-    (row,) = fb.DataSet.open(source, length_key=length_key).truncate(2, "end")
+    (row,) = fb.DataSet.open(source, length_key=length_key, aligned=["words", "tags"]).truncate(
+        2, "end"
+    )
     assert plain(row) == {"words": ["b", "c"], "tags": [2, 3], "id": "xyz", "answers": ["a"] * 4}
 
 
@@ -258,15 +266,17 @@ def test_encode_names_what_it_cannot_look_up_in_a_valid_row():
 
 
 @pytest.mark.parametrize("words", [[["a"] * 6] * 4, [[["a"]] * 6] * 4], ids=["flat", "nested"])
-def test_the_default_length_key_is_the_first_numeric_column_after_encode_too(words):
-    table, ids = {"name": ["a"] * 4, "words": words, "classes": [[0, 1]] * 4, "t": words}, {"a": 1}
+def test_encode_decides_the_default_length_key_anew(words):
+    table, ids = {"name": ["a"] * 4, "words": words, "labels": [[0, 1]] * 4}, {"a": 1}
     ds = fb.DataSet.open(table).select(range(4))
-    ds = ds.encode("t", ids).encode("words", ids).encode("name", ids)
+    assert ds.length_key is None
+    ds = ds.encode("words", ids).encode("name", ids)
     assert ds.lengths().tolist() == [6] * 4
     assert [batch["words"].size for batch in ds.loader(max_tokens=12)] == [12, 12]
-    assert fb.DataSet.open(table, length_key="classes").encode("words", ids).length_key == "classes"
+    assert fb.DataSet.open(table, length_key="labels").encode("words", ids).length_key == "labels"
     texts = fb.DataSet.open({"s": words, "t": words})
-    assert texts.encode("t", ids).encode("s", ids).length_key == "s"
+    assert texts.encode("t", ids).length_key == "t"
+    assert texts.encode("t", ids).encode("s", ids).length_key is None
 
 
 def test_encoded_columns_are_typed_as_open_would():

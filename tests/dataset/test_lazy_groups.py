@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastbatch.dataset.sequences import batched, grouper
+from fastbatch.classic import batched, grouper
 
 ITEMS = st.lists(st.none() | st.integers(0, 9) | st.just([]), max_size=20)
 KINDS = st.sampled_from([list, tuple, iter, lambda items: (item for item in items)])

@@ -26,7 +26,9 @@ def numbered(lengths):
     """Row `r` holds the token `r + 1`, so that a batch shows its rows."""
     tokens = np.repeat(np.arange(1, len(lengths) + 1, dtype=np.uint16), lengths)
     x = fb.Ragged.from_lengths(tokens, lengths)
-    return fb.DataSet.open({"x": x, "y": np.arange(len(lengths)), "same": x})
+    return fb.DataSet.open(
+        {"x": x, "y": np.arange(len(lengths)), "same": x}, length_key="x", aligned=["same"]
+    )
 
 
 LENGTHS = np.random.default_rng(0).integers(1, 18, 201)
@@ -123,9 +125,9 @@ def test_a_fixed_length_counts_against_the_budget():
     assert {batch["x"].shape for batch in packs} == {(1, 64)}
 
 
-def test_a_step_of_packs_is_a_plan_and_holds_only_tokens():
+def test_a_step_of_packs_holds_only_tokens():
     loader = numbered([3, 2, 2]).loader(max_tokens=3, packs=2)
-    assert [step.tolist() for step in loader.sampler] == [[[0], [1]], [[2], []]]
+    assert list(loader.sampler) == [[0, 1], [2]]
     assert loader.step_tokens().tolist() == [5, 2]
     _, last = loader
     assert list(last) == ["x", "same", "position_ids", "segment_ids"]
@@ -236,7 +238,9 @@ def test_a_fixed_length_can_drop_the_longer_rows(size):
 
 
 def test_a_budget_needs_the_lengths_of_a_column_that_comes():
-    ds = fb.DataSet.open({"x": [[1], [2]], "wide": [[1] * 9] * 2, "same": [[3], [4]]})
+    ds = fb.DataSet.open(
+        {"x": [[1], [2]], "wide": [[1] * 9] * 2, "same": [[3], [4]]}, length_key="x"
+    )
     assert next(iter(ds.loader(max_tokens=2, keys=["same"])))["same"].shape == (2, 1)
     with pytest.raises(ValueError, match="go by column 'x', the length_key, which keys leaves out"):
         ds.loader(max_tokens=9, keys=["wide"])

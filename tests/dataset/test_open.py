@@ -76,7 +76,7 @@ SOURCES += [pytest.param(make, marks=pytest.mark.frameworks) for make in HUGGING
 
 @pytest.mark.parametrize("make", SOURCES)
 def test_every_source_gives_the_same_rows_and_batches(make):
-    ds = fb.DataSet.open(make(COLUMNS))
+    ds = fb.DataSet.open(make(COLUMNS), length_key="x")
     assert (len(ds), ds.length_key, ds.data_type) == (3, "x", None)
     assert [plain(row) for row in pickle.loads(pickle.dumps(ds))] == records(COLUMNS)
     assert plain(ds.collate([2, 0])) == {
@@ -108,8 +108,12 @@ def test_every_source_gives_the_same_rows_and_batches(make):
     ids=str,
 )  # fmt: skip
 def test_a_null_is_named(make, column):
-    with pytest.raises(ValueError, match="column 'bad' has a null in row 1"):
-        fb.DataSet.open(make({"y": [1, 2, 3], "bad": column}))
+    ds = fb.DataSet.open(make({"y": [1, 2, 3], "bad": column}))
+    for read in (ds.collate, lambda: ds.loader(1), lambda: ds[1], lambda: ds.column("bad")):
+        with pytest.raises(ValueError, match="column 'bad' has a null in row 1"):
+            read()
+    others = fb.DataSet.open({"y": [3, 1], "bad": column[::-2]})
+    assert plain(next(iter(ds.select([2, 0]).loader(2)))) == plain(others.collate())
 
 
 @pytest.mark.parametrize(
@@ -363,8 +367,6 @@ def test_iter_plan_takes_a_sampler_or_any_batches():
         fb.pad,
         fb.flatten,
         fb.Ragged.from_rows,
-        lambda ds: fb.Blocks(ds, 2),
-        lambda ds: fb.Mixture({"a": ds}, {"a": 1}, 2),
     ],
 )
 def test_a_set_in_place_of_rows_is_pointed_to_its_column(call):

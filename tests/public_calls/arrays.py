@@ -58,7 +58,7 @@ ACCEPTED = {
     },
     "Plan.restore": {"outputs": v.NUMBERS | v.OBJECTS},
     "Ragged": {"values": v.NUMBERS | v.BYTES},
-    "Ragged.concatenate": {"parts": {"[[]]"}},
+    "Ragged.concatenate": {"parts": {"[[]]"}, "check_tokenizers": v.FLAG},
     "Ragged.from_lengths": {"values": v.NUMBERS},
     "Ragged.from_rows": {"copy": v.FLAG},
     "Ragged.split": {"max_length": v.POSITIVE},

@@ -22,6 +22,11 @@ def good_arguments():
 
 ACCEPTED = {
     "Blocks": {"overlap": v.COUNT},
-    "Mixture": {"overlap": v.COUNT, "weights": v.HUGE_ITEMS | v.UINT64_ITEMS},
-    "Mixture.loader": {"steps": v.POSITIVE},
+    "Blocks.loader": {"causal_labels": v.FLAG},
+    "Mixture": {
+        "check_tokenizers": v.FLAG,
+        "overlap": v.COUNT,
+        "weights": v.HUGE_ITEMS | v.UINT64_ITEMS,
+    },
+    "Mixture.loader": {"steps": v.POSITIVE, "causal_labels": v.FLAG},
 }

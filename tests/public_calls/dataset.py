@@ -59,7 +59,7 @@ ACCEPTED = {
     },
     "DataSet.collate": {
         **POSITIONS,
-        **dict.fromkeys(["masks", "packed"], v.FLAG),
+        **dict.fromkeys(["masks", "packed", "causal_labels"], v.FLAG),
         "fill": v.FLAG | v.COUNT | v.NEGATIVE | {"{}"},
         "index": v.STRINGS,
         "length": v.COUNT | {"{}", "[None]"},
@@ -85,7 +85,12 @@ ACCEPTED = {
         **dict.fromkeys(["buckets", "buffer", "num_batches"], v.POSITIVE),
         "planner_options": {"{}"},
     },
-    "DataSet.open": {"data_type": v.ANYTHING, "source": v.TEXT},  # `prepare` may have written it
+    "DataSet.open": {
+        "data_type": v.ANYTHING,
+        "source": v.TEXT,  # `prepare` may have written it
+        "check_tokenizers": v.FLAG,
+        "aligned": v.EMPTY | {"{}", "np.empty((0, 0), int)"},
+    },
     "DataSet.select": POSITIONS,
     "DataSet.take": POSITIONS,
     "DataSet.truncate": {"max_length": v.POSITIVE},

@@ -10,7 +10,7 @@ import numpy as np
 from fastbatch._core import RowError, RowTable, as_int64, check_offsets, offsets_from_lengths
 from fastbatch.arrays.arguments import counted_from_start
 from fastbatch.arrays.lengths import row_holding
-from fastbatch.arrays.ragged.nest import Nest, NestTable, outer_row_holding
+from fastbatch.arrays.ragged.nest import Nest, outer_row_holding
 from fastbatch.arrays.types import Array, Int64Array
 from fastbatch.system.extras import is_instance, require
 
@@ -94,14 +94,14 @@ def read_arrow(array: Any, indices: Int64Array | None, nested: bool) -> RowTable
     rows = np.arange(count) if indices is None else indices
     positions = counted_from_start(rows, count)
     stored = positions if order is None else order[positions]
-    return _read_nest(pa, _take(pa, column, stored), depth, rows)
+    return _read_nest(pa, take_from_chunks(column, stored), depth, rows)
 
 
-def nest_table_from_arrow(column: Any, depth: int) -> NestTable:
-    """The table of a chunked array of lists `depth` deep, without nulls."""
+def nests_from_arrow(column: Any, depth: int) -> list[Nest]:
+    """Each chunk of an array of lists `depth` deep, without nulls. The values are borrowed."""
     pa = require("pyarrow", "corpus")
     chunks = _filled_chunks(pa, column)
-    return NestTable([_read_nest(pa, chunk, depth, np.arange(len(chunk))) for chunk in chunks])
+    return [_read_nest(pa, chunk, depth, np.arange(len(chunk))) for chunk in chunks]
 
 
 def _filled_chunks(pa: Any, column: Any) -> list[Any]:
@@ -135,8 +135,9 @@ def _count_levels(pa: Any, kind: Any) -> int:
     return levels
 
 
-def _take(pa: Any, column: Any, rows: Int64Array) -> Any:
+def take_from_chunks(column: Any, rows: Int64Array) -> Any:
     """`column.take(rows)` as one array. Arrow's own would first join the whole column."""
+    pa = require("pyarrow", "corpus")
     if not len(rows):
         return pa.nulls(0, column.type)
     chunks = column.chunks
@@ -175,7 +176,7 @@ def _read_all(pa: Any, column: Any, order: Int64Array | None) -> RowTable:
         if order is None:
             raise
     # The uneven lists may all be in rows that were filtered out.
-    return _read_nest(pa, _take(pa, column, order), 1, np.arange(len(order))).table()
+    return _read_nest(pa, take_from_chunks(column, order), 1, np.arange(len(order))).table()
 
 
 def _is_datasets_column(rows: object) -> bool:

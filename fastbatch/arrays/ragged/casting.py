@@ -39,6 +39,11 @@ def _is_small_float(dtype: np.dtype[Any]) -> bool:
     return dtype.type.__module__ == "ml_dtypes" and "float" in dtype.name
 
 
+def is_number(dtype: np.dtype[Any]) -> bool:
+    """Whether items of `dtype` are bools or numbers of any kind."""
+    return dtype.kind in NUMBER_KINDS or _is_small_float(dtype)
+
+
 def common_dtype(dtypes: Sequence[np.dtype[Any]], pieces: Sequence[Array]) -> np.dtype[Any] | None:
     """The dtype for `pieces`, whose values came as `dtypes`; None if they have none in common."""
     if len(dtypes) == 1:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from fastbatch.arrays.labels import NO_LABEL
 from fastbatch.integrations.trainer.gathering import gather_uneven
 from fastbatch.integrations.trainer.parallelism import count_sharers
 from fastbatch.system.extras import require
+from fastbatch.tables.schema import NO_LABEL
 
 
 class LossTally:

@@ -8,10 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from fastbatch.arrays.labels import NO_LABEL, as_row_labels
 from fastbatch.dataset import DataSet, IndexedDataSet
-from fastbatch.integrations.collator import Collator, column_names
+from fastbatch.dataset.batch_format import BatchFormat, Options
+from fastbatch.dataset.gathering import Extras, epoch_gather
+from fastbatch.dataset.table import table_of
+from fastbatch.integrations.collator import Collator
+from fastbatch.integrations.model_inputs import as_row_labels
 from fastbatch.system.extras import require
+from fastbatch.tables.schema import IDS, LOSS_MASKS, NO_LABEL
 from fastbatch.tokens import Mixture
 
 
@@ -42,13 +46,19 @@ def is_default_collator(collator: Any) -> bool:
 
 def default_fetch(trainer: Any, ds: DataSet) -> Callable[[list[int]], Any]:
     """Padded batches: labelled by a column, or for a causal model with none by the next token."""
-    model, names = trainer.accelerator.unwrap_model(trainer.model), column_names(ds)
+    model, schema = trainer.accelerator.unwrap_model(trainer.model), table_of(ds).schema
+    names, key = schema.names, IDS if IDS in schema else schema.length_key
     config = getattr(model, "config", None)
     # A causal classifier finds the end of each row by its config's pad id.
     known = (getattr(owner, "pad_token_id", None) for owner in (config, trainer.processing_class))
     pad_id = next((id for id in known if id is not None), 0)
     generates = hasattr(model, "can_generate") and model.can_generate()
-    if generates and not getattr(config, "is_encoder_decoder", False) and "labels" not in names:
+    is_causal = generates and not getattr(config, "is_encoder_decoder", False)
+    # Stored labels come as they are, unless masks or the bounds of stored packs bear on them.
+    has_rules = isinstance(key, str) and (
+        schema.beside(key, *LOSS_MASKS) or schema.holds_packs(key)
+    )
+    if is_causal and (has_rules or "labels" not in names):
         return Collator(ds, pad_id=pad_id)
 
     trainer._set_signature_columns_if_needed()
@@ -60,9 +70,9 @@ def default_fetch(trainer: Any, ds: DataSet) -> Callable[[list[int]], Any]:
         keys["labels"] = keys.pop("label")
     main = getattr(model, "main_input_name", "input_ids")
     if main in arguments and main not in keys:
-        if not isinstance(ds.length_key, str) or ds.length_key in keys.values():
+        if not isinstance(key, str) or key in keys.values():
             raise ValueError(f"the model needs a column {main!r}, but the data set has {names}")
-        keys[main] = ds.length_key
+        keys[main] = key
     return _ColumnFetch(ds, keys, pad_id, main if "attention_mask" in arguments else None)
 
 
@@ -74,32 +84,31 @@ class _ColumnFetch:
 
     def __init__(self, ds: DataSet, keys: dict[str, str], pad_id: int, masked: str | None) -> None:
         self._keys, self._row_labels = dict(keys), None
-        first: Any = next(iter(ds.select(slice(1))), {})
-        if "labels" in keys and not _holds_tokens(first[keys["labels"]]):
+        table = table_of(ds)
+        schema = table.schema
+        if "labels" in keys and not schema.holds_tokens(keys["labels"]):
             labels = ds.column(self._keys.pop("labels"))
             self._row_labels = as_row_labels(labels, ds.num_examples)
         fills = {"input_ids": pad_id, "decoder_input_ids": pad_id, "labels": NO_LABEL}
         fill = {key: fills[name] for name, key in self._keys.items() if name in fills}
-        self._collate = ds.loader(1, keys=list(self._keys.values()), fill=fill, masks=True).fetch
-        self._mask = f"{keys[masked]}_mask" if masked in keys else None
+        columns = list(self._keys.values())
+        # No model's weights are float64.
+        dtype = {
+            key: np.float32 for key in columns if str(schema.column(key).kind.dtype) == "float64"
+        }
+        masked = None if "attention_mask" in keys else keys.get(masked or "")
+        masked = masked if masked and schema.column(masked).kind.depth else None
+        if masked is not None:
+            self._keys["attention_mask"] = "attention_mask"
+        batch_format = BatchFormat(table, Options(columns, fill, dtype=dtype))
+        self._gather = epoch_gather(batch_format, Extras(for_model=True, masked=masked))
 
     def __call__(self, positions: list[int]) -> dict[str, Any]:
-        columns = self._collate(positions)
+        columns = self._gather(positions)
         batch = {name: columns[key] for name, key in self._keys.items()}
-        if self._mask in columns:
-            batch.setdefault("attention_mask", columns[self._mask].astype(np.int64))
         if self._row_labels is not None:
             batch["labels"] = self._row_labels[positions]
-        for name, value in batch.items():
-            if getattr(value, "dtype", None) == np.float64:  # no model's weights are
-                batch[name] = value.astype(np.float32)
         return batch
-
-
-def _holds_tokens(value: Any) -> bool:
-    """Whether a row's value is a list of integers, which an empty list may be too."""
-    array = np.asarray(value)
-    return array.ndim == 1 and (array.dtype.kind in "iu" or not len(array))
 
 
 def item_fetch(trainer: Any, dataset: Any) -> Callable[[list[int]], Any]:

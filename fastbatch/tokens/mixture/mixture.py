@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from fastbatch._core import FIRST_ADDRESS
-from fastbatch.arrays.arguments import as_int, as_int64
+from fastbatch._core import Gather
+from fastbatch.arrays.arguments import as_flag, as_int
 from fastbatch.arrays.flattening import MAX_TOKENS
 from fastbatch.arrays.order import as_seed_part
-from fastbatch.arrays.types import Array, Integers
+from fastbatch.arrays.types import Array
+from fastbatch.store import check_vocabularies
+from fastbatch.tokens.mixture.sources import Sources, open_sources
+from fastbatch.tokens.sources import block_gather
 
 if TYPE_CHECKING:
     from fastbatch.loading import Loader
@@ -22,12 +25,14 @@ class Mixture:
     Its documents stay in their stored order and are not indexed.
 
     Args:
-        sources: A dict by name, or a list. Each is rows of token ids, a `Corpus`, or the path of
-            one or of Megatron's files. A list's sources are named "0", "1" and so on.
+        sources: A dict by name, or a list. Each is rows of token ids, a `DataSet` or its view,
+            a `Corpus`, or the path of one or of Megatron's files. A list's sources are
+            named "0", "1" and so on.
         weights: Likewise, the shares of the tokens, on any scale. 0 pauses a source.
         size: The tokens in a block.
         overlap: The last so many tokens of a block start the next, as for `Blocks`.
         seed: The same on every rank. None means no shuffling.
+        check_tokenizers: False mixes corpora even if their vocabularies differ.
 
     >>> sources = {"a": [[1, 2, 3], [4, 5, 6]], "b": [[7, 8]]}
     >>> batch = next(iter(Mixture(sources, {"a": 2, "b": 1}, 2, seed=None).loader(3)))
@@ -36,14 +41,22 @@ class Mixture:
     """
 
     def __init__(
-        self, sources: Any, weights: Any, size: int, *, overlap: int = 0, seed: int | None = 0
+        self,
+        sources: Any,
+        weights: Any,
+        size: int,
+        *,
+        overlap: int = 0,
+        seed: int | None = 0,
+        check_tokenizers: bool = True,
     ) -> None:
-        from fastbatch.tokens.mixture.sources import Sources, open_sources
-
         self._size = size = as_int(size, "size", 1, MAX_TOKENS)
         overlap = as_int(overlap, "overlap", 0, size - 1)
         self._seed = None if seed is None else as_seed_part(seed, "seed")
-        self._sources = Sources(open_sources(sources, weights), size, overlap)
+        opened = open_sources(sources, weights)
+        if as_flag(check_tokenizers, "check_tokenizers"):
+            check_vocabularies({f"sources[{s.name!r}]": s.tokens.rows for s in opened})
+        self._sources = Sources(opened, size, overlap)
 
     def __repr__(self) -> str:
         parts = (
@@ -79,6 +92,7 @@ class Mixture:
         rank: int | None = None,
         world_size: int | None = None,
         num_workers: int = 0,
+        causal_labels: bool = False,
     ) -> Loader[dict[str, Array]]:
         """A `Loader` of dicts of `input_ids`, `position_ids`, `segment_ids` and `source`.
 
@@ -92,20 +106,17 @@ class Mixture:
                 goes on with the next blocks. Without it, the loader is endless and has no `len`.
             rank, world_size: As for a `BatchSampler`.
             num_workers: Threads that fetch ahead, for files that are slow to read.
+            causal_labels: Adds `labels`. If a source has a mask of the loss, they follow it, and
+                the batch also has `loss_mask`.
         """
         from fastbatch.loading import Loader
         from fastbatch.tokens.mixture.sampler import MixtureSampler
 
         sampler = MixtureSampler(self._sources, self._seed, batch_size, steps, rank, world_size)
-        return Loader(self._fetch, sampler, num_workers=num_workers)
+        return Loader(self._gather(causal_labels), sampler, num_workers=num_workers)
 
-    def _fetch(self, addresses: Integers) -> dict[str, Array]:
-        """The batch of the blocks that the sampler has named."""
-        addresses = as_int64(addresses, "indices")
-        if addresses.min(initial=FIRST_ADDRESS) < FIRST_ADDRESS:
-            raise IndexError(
-                "a mixture's blocks have no numbers; take the batches from the sampler of its own "
-                "loader, mixture.loader(batch_size).sampler"
-            )
-        fields = self._sources.table.flatten(addresses, addresses=True, as_ids=True)
-        return dict(zip(("input_ids", "position_ids", "segment_ids", "source"), fields))
+    def _gather(self, causal_labels: bool) -> Gather:
+        """What makes the batch of the blocks that the sampler has named."""
+        sources = self._sources
+        tokens = [source.tokens for source in sources.each]
+        return block_gather(sources.table, sources.masks, tokens, causal_labels)

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import functools
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastbatch._core import BlockTable, TokenStream
-from fastbatch.arrays.labels import as_tokens
 from fastbatch.arrays.ragged import Ragged
-from fastbatch.arrays.ragged.conversion import table_from_rows
 from fastbatch.loading.blending import as_weight, as_weights
 from fastbatch.store.corpus import Corpus, StoredRows
 from fastbatch.store.folder import CorpusFolder
 from fastbatch.system.stamped import checksum_of, short_checksum_of
+from fastbatch.tables.columns import as_tokens
 from fastbatch.tokens.blocks_sampler import stream_fingerprint
+from fastbatch.tokens.sources import Tokens, read_tokens
 
 
 class Identity(NamedTuple):
@@ -41,27 +40,26 @@ class Source:
         self.name, self.weight = name, weight
         if isinstance(documents, (str, os.PathLike)):
             documents = Corpus.open(documents)
-        elif not isinstance(documents, (Corpus, Ragged)):
-            documents = Ragged._of(table_from_rows(documents, name=f"sources[{name!r}]"))
-        self._documents: Corpus | Ragged = documents
-        self._rows = _whole_documents(documents) if isinstance(documents, Corpus) else documents
-        is_stored = isinstance(self._rows, StoredRows)
-        self.stream = TokenStream(self._rows._table, None, f" of source {name!r}", is_stored)
-        as_tokens(self._rows, f"sources[{name!r}]")
+        is_read = isinstance(documents, Tokens)
+        self.tokens = documents if is_read else read_tokens(documents, f"sources[{name!r}]")
+        self._documents = documents if isinstance(documents, Corpus) else self.tokens
+        if isinstance(documents, Corpus) and documents.documents is not None:
+            self.tokens = Tokens(_whole_documents(documents))
+        self._rows = as_tokens(self.tokens.rows, f"sources[{name!r}]")
+        self.stream = self.mask_stream = self._stream_of(self._rows)
+        if self.tokens.loss_mask is not None:
+            self.mask_stream = self._stream_of(self.tokens.loss_mask)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Source, (self.name, self._documents, self.weight)
 
-    @property
-    def tokenizer(self) -> str | None:
-        """The name that `prepare` recorded, if any."""
-        options = self._documents.options if isinstance(self._documents, Corpus) else {}
-        return options.get("tokenizer")
+    def _stream_of(self, rows: Ragged) -> TokenStream:
+        return TokenStream(rows, None, f" of source {self.name!r}", isinstance(rows, StoredRows))
 
     @functools.cached_property
     def identity(self) -> Identity:
         sample = stream_fingerprint(self._rows, self.stream)
-        files = getattr(self._documents, "_files", None)  # of a corpus, or of one of its columns
+        files = getattr(self._rows, "_files", None)  # of a corpus's column
         if not isinstance(files, CorpusFolder):
             return Identity(sample)
         column = list(files.tables.values()).index(self._rows._table)
@@ -90,6 +88,11 @@ class Sources:
                     "it out"
                 )
         self.table = BlockTable([source.stream for source in sources], size, size - overlap)
+        self.masks = None
+        if any(source.tokens.loss_mask is not None for source in sources):
+            self.masks = BlockTable(
+                [source.mask_stream for source in sources], size, size - overlap
+            )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Sources, (self.each, self.size, self.overlap)
@@ -111,16 +114,7 @@ def open_sources(sources: Any, weights: Any) -> list[Source]:
         raise TypeError(f"sources must be a dict or a list, not {type(sources).__name__}")
     if not any(shares):
         raise ValueError("none of the sources has an entry above 0 in weights")
-    opened = [Source(name, rows, share) for (name, rows), share in zip(named.items(), shares)]
-    by_tokenizer = {source.tokenizer: source.name for source in opened if source.tokenizer}
-    if len(by_tokenizer) > 1:
-        listed = ", ".join(f"{name!r} with {used}" for used, name in by_tokenizer.items())
-        warnings.warn(
-            f"the sources were prepared with different tokenizers ({listed}), so one id may mean "
-            "different things",
-            stacklevel=3,
-        )
-    return opened
+    return [Source(name, rows, share) for (name, rows), share in zip(named.items(), shares)]
 
 
 def _weights_by_name(sources: Mapping[Any, Any], weights: Any) -> list[float]:

@@ -37,14 +37,14 @@ def test_a_part_of_a_corpus_is_read_where_it_lies(tmp_path):
     _, dev = fb.DataSet.open(corpus).split(0.75, 0.25, seed=0)
     collator, plain = Collator(dev, packed=True), Collator(ROWS, loss_mask=masks, packed=True)
     numbers = [row["input_ids"][0] for row in dev]
-    assert np.shares_memory(collator.rows[0], corpus.rows[numbers[0]])
+    assert str(corpus.path).encode() in pickle.dumps(collator)
     assert listed(pickle.loads(pickle.dumps(collator))(range(10))) == listed(plain(numbers))
     assert listed(Collator(corpus, packed=True)([3, 1])) == listed(plain([3, 1]))
 
 
 def test_columns_are_found_by_name():
     columns = {"question": [[1, 2], [3]], "answer": [[4], [5, 6]], "y": [7, 8]}
-    ds = fb.DataSet.open(columns).select([1])
+    ds = fb.DataSet.open(columns, length_key="question").select([1])
     assert listed(Collator(ds, labels="y")([0])) == listed(Collator([[3]], labels=[8])([0]))
     assert listed(Collator(ds, key="answer", prompts="question")([0]))["labels"] == [[-100, 5, 6]]
     classic = fb.DataSet({"*input_ids": [[1], [0]]}, "dev", {"input_ids": [[1, 2], [3, 4]]}, [0])
@@ -57,8 +57,6 @@ def test_columns_are_found_by_name():
         Collator(fb.DataSet.open({"text": ["a"]}))
     with pytest.raises(ValueError, match="fit only its own rows"):
         Collator(ds, labels=[0]).for_rows(ds)
-    with pytest.warns(UserWarning, match="'labels' is not read"):
-        Collator(fb.DataSet.open({"input_ids": [[1, 2], [3, 4, 5]], "labels": [[1, 2], [3, 4, 5]]}))
 
 
 @pytest.mark.parametrize("kind", ["opened", "classic", "packed", "own collator"])
@@ -176,13 +174,3 @@ def test_rows_that_came_padded_keep_their_mask_and_unused_columns_come_if_asked_
     assert listed(batch) == columns
     with pytest.raises(ValueError, match=r"needs a column 'input_ids', but .* has \['text'\]"):
         trainer.predict(fb.DataSet.open({"text": ["not tokenized"]}))
-
-
-@pytest.mark.parametrize(("name", "usual"), [("attention_mask", 1), ("token_type_ids", 0)])
-def test_a_collator_warns_of_a_tokenizers_column_only_if_it_matters(name, usual, recwarn):
-    rows = [[5, 6], [7, 8, 9]]
-    Collator(fb.DataSet.open({"input_ids": rows, name: [[usual] * 2, [usual] * 3]}))
-    assert not recwarn
-    with pytest.warns(UserWarning, match=f"'{name}' is not read") as caught:
-        Collator(fb.DataSet.open({"input_ids": rows, name: [[usual] * 2, [1, 1, 0]]}))
-    assert [found.filename for found in caught] == [__file__]

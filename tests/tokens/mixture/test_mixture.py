@@ -186,22 +186,6 @@ def test_a_damaged_row_is_named_with_its_source(tmp_path):
         next(iter(huge.loader(1)))
 
 
-def test_sources_from_different_tokenizers_give_a_warning(tmp_path):
-    def code_points(texts):
-        return [list(map(ord, text)) for text in texts]
-
-    def utf8(texts):
-        return [list(text.encode()) for text in texts]
-
-    (tmp_path / "a.txt").write_text("some text\n")
-    corpora = [
-        fb.prepare(tmp_path / "a.txt", tmp_path / tokenizer.__name__, tokenizer=tokenizer)
-        for tokenizer in (code_points, utf8)
-    ]
-    with pytest.warns(UserWarning, match=r"different tokenizers.*'0' with .*code_points"):
-        fb.Mixture(corpora, [1, 1], 2)
-
-
 ROWS = [[1, 2, 3], [4]]
 
 

@@ -1,40 +1,46 @@
-"""Whole columns of a `DataSet`, and the lengths that it clusters by."""
+"""How a set's rows are read: from its columns, through paths, or by methods a user replaced."""
 
 from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from fastbatch._core import follow_column, longest_sentences, measure, take_column
-from fastbatch.arrays.arguments import as_int, as_int64, length_range
+from fastbatch.arrays.arguments import as_int64, length_range
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Int64Array
-from fastbatch.dataset.borrowed import ArrowColumn, BorrowedColumn
+from fastbatch.classic.data import Data
+from fastbatch.tables.columns import Column, as_column
+from fastbatch.tables.kinds import naming
+from fastbatch.tables.schema import LengthKey
 
-LengthKey: TypeAlias = str | Callable[[Any], Any] | None
+Method = TypeVar("Method", bound=Callable[..., Any])
 Rows: TypeAlias = "Sequence[Any] | Int64Array"
 
 # Rows that are not in memory are measured this many at a time.
 _ROWS_AT_ONCE = 256
 
+_STANDARD: dict[str, Callable[..., Any]] = {}
 
-class Columns(NamedTuple):
+
+class Contents(NamedTuple):
     """What a set holds at one moment. Its methods take row numbers, valid or not.
 
     Attributes:
-        length_key: The set's own, or its `_sort_key` if that is overridden.
-        fetch: Gives the `Columns` of some rows through the user's code. None if the rows can be
+        length_key: The one that the user chose, or its `_sort_key` if that is overridden.
+        fetch: Gives the `Contents` of some rows through the user's code. None if the rows can be
             read straight from `data`.
     """
 
     data: Any
     shared: Any
     length_key: LengthKey = None
-    fetch: Callable[[Sequence[Any]], Columns] | None = None
+    fetch: Callable[[Sequence[Any]], Contents] | None = None
 
     @staticmethod
     def listed(rows: Rows) -> Sequence[Any]:
@@ -50,13 +56,6 @@ class Columns(NamedTuple):
         if f"*{key}" in self.data:
             return f"*{key}"
         raise KeyError(f"there is no column {key!r}; the columns are {list(self.data)}")
-
-    def only(self, keys: list[str]) -> Columns:
-        """No more than it takes to read those stored columns, so that a worker is sent no other."""
-        if self.fetch is not None:
-            return self._replace(length_key=None)
-        has_paths = any(key.startswith("*") for key in keys)
-        return Columns({key: self.data[key] for key in keys}, self.shared if has_paths else None)
 
     def read(self, key: str, rows: Rows) -> Any:
         """Those rows of a column, with paths followed. A `Ragged` or an array stays one."""
@@ -99,24 +98,82 @@ class Columns(NamedTuple):
             length_range(lengths)
             return lengths
         column = self.stored_array(key)
-        if isinstance(column, np.ndarray) and column.ndim > 1:
-            return _lengths(_take(np.broadcast_to(column.shape[1], len(column)), rows, key), key)
-        if isinstance(column, Ragged):
-            try:
-                return column._table.lengths(as_int64(rows, "valid_idxs"))
-            except IndexError as error:
-                raise IndexError(f"column {key!r}: {error}") from None
-        if isinstance(column, ArrowColumn) and column.kind.depth:
-            return column.lengths(as_int64(rows, "valid_idxs"))
+        if column is not None:
+            with naming(key):
+                return as_column(key, column).lengths(as_int64(rows, "valid_idxs"))
         parts = [rows] if self.fetch is None else _parts(rows)
-        return np.concatenate([_lengths(self.read(key, part), key) for part in parts])
+        return np.concatenate([measure(list(self.read(key, part)), key) for part in parts])
 
     def stored_array(self, key: str) -> Any:
-        """The column itself if it is a `Ragged`, an array or a borrowed one, else None."""
+        """The column itself if it is a `Ragged`, an array or a `Column`, else None."""
         if self.fetch or not isinstance(key, str) or key not in self.data or key.startswith("*"):
             return None
         column = self.data[key]
-        return column if isinstance(column, (Ragged, np.ndarray, BorrowedColumn)) else None
+        return column if isinstance(column, (Ragged, np.ndarray, Column)) else None
+
+
+def overridable(method: Method) -> Method:
+    """Marks a method of `DataSet` that shortcuts stand in for only while it is not replaced."""
+    _STANDARD[method.__name__] = method
+    return method
+
+
+def is_overridden(ds: Any, name: str) -> bool:
+    """Whether a subclass, or a patch to the set or its class, has replaced a method."""
+    method = getattr(ds, name)
+    return getattr(method, "__func__", None) is not _STANDARD[name] or method.__self__ is not ds
+
+
+def is_in_memory(ds: Any) -> bool:
+    """Whether the rows can be read straight from the columns, with no code of the user's."""
+    return isinstance(ds.data, (dict, Mapping)) and not is_overridden(ds, "get_by_idxs")
+
+
+def chosen_key(ds: Any) -> LengthKey:
+    """The `length_key` that the user chose: an overridden `_sort_key` first."""
+    if is_overridden(ds, "_sort_key"):
+        return ds._sort_key  # type: ignore[no-any-return]
+    return ds._length_key if hasattr(ds, "_length_key") else ds.length_key  # type: ignore[no-any-return]
+
+
+def contents_of(ds: Any) -> Contents:
+    """What a set holds now."""
+    fetch = None if is_in_memory(ds) else partial(_fetch, ds)
+    return Contents(ds.data, ds.shared, chosen_key(ds), fetch)
+
+
+def clustered_contents(ds: Any) -> Contents:
+    """`contents_of`, with the `length_key` that an opened set finds for itself."""
+    contents = contents_of(ds)
+    return contents._replace(length_key=contents.length_key or ds.length_key)
+
+
+def all_in_memory(ds: Any) -> Contents:
+    """All rows of a set, valid or not, read through the user's code if they must be."""
+    return contents_of(ds) if is_in_memory(ds) else _fetch(ds, range(ds.get_data_size()))
+
+
+def data_for_view(ds: Any) -> Any:
+    """The `data` of a view of a set, which obeys an overridden `get_by_idxs` too."""
+    return _RowsOf(ds) if is_overridden(ds, "get_by_idxs") else ds.data
+
+
+def _fetch(ds: Any, rows: Sequence[Any]) -> Contents:
+    return Contents(ds.get_by_idxs(rows), ds.shared)
+
+
+class _RowsOf(Data):
+    def __init__(self, ds: Any) -> None:
+        self._ds = ds
+
+    def get_size(self) -> int:
+        return self._ds.get_data_size()  # type: ignore[no-any-return]
+
+    def get_one(self, idx: Any) -> dict[str, Any]:
+        return {key: column[0] for key, column in self.get_by_idxs((idx,)).items()}
+
+    def get_by_idxs(self, idxs: Iterable[Any]) -> dict[str, Any]:
+        return self._ds.get_by_idxs(idxs)  # type: ignore[no-any-return]
 
 
 def paragraph_lengths(data: Any, shared: Any, rows: Sequence[Any]) -> Int64Array:
@@ -156,27 +213,14 @@ def _parts(rows: Any) -> Iterator[Any]:
 
 
 def _take(column: Any, rows: Rows, key: str) -> Any:
-    if isinstance(column, BorrowedColumn):
-        return column.take(as_int64(rows, "valid_idxs"))
-    if not isinstance(column, (Ragged, np.ndarray)) or column.dtype == object:
+    is_array = isinstance(column, (Ragged, np.ndarray)) and column.dtype != object
+    if not (is_array or isinstance(column, Column)):
         return take_column(column, rows, key)
-    if _is_whole(rows, column):
+    if is_array and _is_whole(rows, column):
         return column
     numbers = as_int64(rows, "valid_idxs")
-    try:
-        return column.take(numbers) if isinstance(column, Ragged) else column[numbers]
-    except IndexError as error:
-        raise IndexError(f"column {key!r}: {error}") from None
-
-
-def _lengths(items: Any, key: str) -> Int64Array:
-    if isinstance(items, Ragged):
-        return items.lengths
-    if isinstance(items, np.ndarray) and items.ndim == 1 and items.dtype.kind in "iu":
-        lengths = as_int64(items, f"column {key!r}").copy()
-        as_int(lengths.min(initial=0), f"a length in column {key!r}")
-        return lengths
-    return measure(list(items), key)
+    with naming(key):
+        return column[numbers] if isinstance(column, np.ndarray) else column.take(numbers)
 
 
 def _paths_to_cluster_by(data: Mapping[str, Any]) -> Any:

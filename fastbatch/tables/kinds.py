@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbatch._core import survey
-from fastbatch.arrays.ragged import Ragged
-from fastbatch.arrays.ragged.casting import NUMBER_KINDS, native
+from fastbatch._core import survey, with_column_name
+from fastbatch.arrays.ragged.casting import is_number
 
 # By name, so that pandas need not be imported.
 _NULL_TYPES = ("NoneType", "NAType", "NaTType")
@@ -21,7 +20,8 @@ class Kind(NamedTuple):
 
     Attributes:
         dtype: That of its numbers. None for text and other objects.
-        depth: The levels of lists in a row, which are padded. With 0, the rows are stacked.
+        depth: The levels of lists in a row, which are padded. With 0, the rows are stacked. Lists
+            of objects have depth 1, however they are nested.
         step_shape: The axes under those levels, which are the same in every row.
     """
 
@@ -42,7 +42,7 @@ class _Leaf(NamedTuple):
     def dtype(self) -> np.dtype[Any] | None:
         if issubclass(self.type, np.generic):
             dtype = np.dtype(self.type)
-            return dtype if dtype.kind in NUMBER_KINDS else None
+            return dtype if is_number(dtype) else None
         numbers = (kind for kind in (bool, int, float, complex) if issubclass(self.type, kind))
         return next(map(np.dtype, numbers), None)
 
@@ -56,29 +56,21 @@ class _Leaf(NamedTuple):
         return f"row {self.row} holds {'a list of ' * self.depth}{self.type.__name__}{steps}"
 
 
-def kind_of_array(column: Any) -> Kind | None:
-    """The kind of a `Ragged` or an array, or None if only its values can tell."""
-    if isinstance(column, Ragged):
-        return Kind(column.dtype, 1, column.step_shape)
-    if not isinstance(column, np.ndarray) or column.dtype == object:
-        return None
-    if column.dtype.kind in NUMBER_KINDS:
-        return Kind(native(column.dtype), 0, column.shape[1:])
-    return Kind()
+def kind_of_values(values: list[Any], key: str, rows: Any = None) -> tuple[Kind, list[int]]:
+    """The kind of Python objects, and the positions of those that are null or hold a null.
 
-
-def kind_of_values(values: list[Any], key: str, rows: Any = None) -> Kind:
-    """The kind of Python objects. Refuses nulls and mixtures, and calls value `i` row `rows[i]`."""
+    A mixture of kinds is an error, which calls value `i` row `rows[i]`.
+    """
     with naming(key):
         found = survey(values)
     leaves = [_Leaf(*sort, row if rows is None else rows[row]) for sort, row in found.items()]
     empty = max((leaf for leaf in leaves if leaf.type is None), default=None)
-    leaves = [leaf for leaf in leaves if leaf.type is not None]
-    for leaf in leaves:
-        if leaf.type.__name__ in _NULL_TYPES:
-            raise null_error(key, leaf.row)
+    leaves = [leaf for leaf in leaves if leaf.type is not None and not _is_null(leaf.type)]
+    nulls = []
+    if _has_null(found):
+        nulls = [position for position, value in enumerate(values) if _has_null(survey([value]))]
     if not leaves:
-        return Kind(np.dtype(np.int64), empty.depth if empty else 0)
+        return Kind(np.dtype(np.int64), empty.depth if empty else 0), nulls
     first = leaves[0]
     others = [str(leaf) for leaf in leaves if leaf.form != first.form]
     if empty and empty.depth > first.depth and (first.dtype is not None or not first.depth):
@@ -89,14 +81,23 @@ def kind_of_values(values: list[Any], key: str, rows: Any = None) -> Kind:
             "leave the column out"
         )
     if first.dtype is None:
-        return Kind()
-    return Kind(np.result_type(*[leaf.dtype for leaf in leaves]), first.depth, first.step_shape)
+        return Kind(None, min(first.depth, 1)), nulls
+    dtype = np.result_type(*[leaf.dtype for leaf in leaves])
+    return Kind(dtype, first.depth, first.step_shape), nulls
 
 
-def null_error(key: str, row: int, hint: str = "") -> ValueError:
+def _is_null(kind: type | None) -> bool:
+    return kind is not None and kind.__name__ in _NULL_TYPES
+
+
+def _has_null(found: dict[Any, int]) -> bool:
+    return any(_is_null(kind) for _, kind, _ in found)
+
+
+def null_error(key: str, row: int) -> ValueError:
     return ValueError(
         f"column {key!r} has a null in row {row}; fill or filter out nulls first, or leave the "
-        f"column out{hint}"
+        "column out. NaN is a null in pandas, and a value in a NumPy array"
     )
 
 
@@ -106,12 +107,4 @@ def naming(key: str) -> Iterator[None]:
     try:
         yield
     except (TypeError, ValueError, IndexError) as error:
-        raise named(error, key) from None
-
-
-def named(error: Exception, key: str) -> Exception:
-    """`error`, with the column's name."""
-    if f"column {key!r}" in str(error):
-        return error
-    base = next(kind for kind in (TypeError, ValueError, IndexError) if isinstance(error, kind))
-    return base(f"column {key!r}: {error}")
+        raise with_column_name(error, key) from None

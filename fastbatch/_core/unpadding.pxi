@@ -1,4 +1,4 @@
-# Binds the kernels that lay rows end to end: out of a padded array, or into packs.
+# Binds the kernels that take rows out of a padded array.
 
 
 cdef extern from "unpad.h" nogil:
@@ -25,33 +25,6 @@ cdef extern from "unpad.h" nogil:
     fb_status fb_copy_kept(
         const fb_memory_block *padded, const fb_memory_block *mask, int64_t count,
         int64_t step_bytes, fb_kept kept, char *values, fb_simd simd, fb_threads threads,
-    )
-
-
-cdef extern from "flatten.h" nogil:
-    ctypedef struct fb_segments:
-        int64_t count
-        int64_t longest
-        int32_t *bounds
-        int32_t *ids
-        int64_t *rows
-
-    ctypedef struct fb_flat:
-        char *values
-        int64_t *positions
-        int32_t *ids
-
-    fb_status fb_fullest_pack(
-        const int64_t *offsets, int64_t count, const int64_t *packs, int64_t pack_count,
-        int64_t *fullest, int64_t *tokens,
-    )
-    fb_status fb_lay_segments(
-        const int64_t *indices, const int64_t *offsets, int64_t count, const int64_t *packs,
-        int64_t pack_count, int64_t length, fb_segments *segments,
-    )
-    fb_status fb_flatten(
-        const fb_rows *rows, const fb_segments *segments, const fb_cast *cast, const fb_fill *fill,
-        fb_flat flat, fb_simd simd, fb_threads threads,
     )
 
 
@@ -163,72 +136,3 @@ def unpad_by_fill(
     reacquire_gil(thread_state)
     check(status)
     return job.copy_kept(NULL)
-
-
-def flatten_rows(
-    RowTable table not None, cnp.ndarray indices, cnp.ndarray packs, length,
-    cnp.dtype dtype not None, bytes fill not None,
-):
-    """The fields of a `Flat`. `packs` are offsets into `indices`; None is one, without its axis.
-
-    None if there is no compiled cast to `dtype`, or a value does not fit.
-    """
-    cdef fb_cast cast
-    cdef const fb_cast *chosen = NULL
-    if dtype is not table.dtype and not cnp.PyArray_EquivTypes(dtype, table.dtype):
-        cast, chosen = find_cast(table.dtype, dtype), &cast
-        if cast.loop == NULL:
-            return None
-    cdef const int64_t *numbers = int64_data(indices)
-    cdef int64_t count = table.rows.count if indices is None else len(indices)
-    cdef int64_t[2] one_pack = [0, count]
-    cdef const int64_t *bounds = <int64_t *>one_pack if packs is None else int64_data(packs)
-    cdef int64_t fullest = 0, tokens = 0, pack_count = 1 if packs is None else len(packs) - 1
-    if pack_count < 0 or count > INT32_MAX - pack_count:
-        raise ValueError(f"{count} rows are too many for int32 ids; flatten fewer at a time")
-    cdef cnp.ndarray row_offsets = new_int64(count + 1)
-    cdef int64_t *offsets = int64_data(row_offsets)
-    thread_state = release_gil_if_large(count * 8)
-    status = fb_row_offsets(&table.rows, numbers, count, offsets)
-    if status.code == FB_OK:
-        status = fb_fullest_pack(offsets, count, bounds, pack_count, &fullest, &tokens)
-    reacquire_gil(thread_state)
-    table.check(status, numbers)
-
-    cdef int64_t width = tokens if length is None else length
-    if tokens > width:
-        subject = "the rows have" if packs is None else f"pack {fullest} has"
-        raise ValueError(
-            f"{subject} {tokens} tokens, more than length={width}; raise length, or use pack() "
-            "to choose rows that fit"
-        )
-    if pack_count and width > INT32_MAX // pack_count:
-        raise ValueError(
-            f"{<object>pack_count * <object>width} tokens are more than cu_seqlens can count in "
-            f"int32 ({INT32_MAX}); flatten fewer rows at a time"
-        )
-
-    cdef cnp.npy_intp room = count + pack_count + 1
-    cdef cnp.ndarray cu_seqlens = new_array(1, &room, INT32), scratch = new_int64(2 * room)
-    cdef int64_t *spare = int64_data(scratch)
-    cdef fb_segments segments = fb_segments(
-        0, 0, <int32_t *>cu_seqlens.data, <int32_t *>(spare + room), spare
-    )
-    cdef cnp.npy_intp[2] sizes = [pack_count, width]
-    cdef int ndim = 1 if packs is None else 2
-    cdef cnp.ndarray values = table.new_steps(ndim, &sizes[2 - ndim], dtype)
-    cdef cnp.ndarray positions = new_array(ndim, &sizes[2 - ndim], INT64)
-    cdef cnp.ndarray ids = new_array(ndim, &sizes[2 - ndim], INT32)
-    cdef fb_flat flat = fb_flat(values.data, <int64_t *>positions.data, <int32_t *>ids.data)
-    cdef fb_fill item = fill_of(fill, dtype.itemsize)
-    cdef int64_t size = cnp.PyArray_NBYTES(values) + pack_count * width * 12
-    cdef fb_threads threads = threads_for(size)
-    thread_state = release_gil_if_large(size)
-    status = fb_lay_segments(numbers, offsets, count, bounds, pack_count, width, &segments)
-    if status.code == FB_OK:
-        status = fb_flatten(&table.rows, &segments, chosen, &item, flat, simd(), threads)
-    reacquire_gil(thread_state)
-    if status.code == FB_OVERFLOW:
-        return None
-    check(status)
-    return values, positions, ids, cu_seqlens[:segments.count + 1], segments.longest

@@ -5,57 +5,27 @@ import itertools
 import operator
 import random
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastbatch._core import refuse_mask, row_tuples, sample_positions
+from fastbatch._core import row_tuples, sample_positions
 from fastbatch.arrays import batching
 from fastbatch.arrays.arguments import as_int, as_truth, seed_key
 from fastbatch.arrays.lengths import oversize_error
 from fastbatch.arrays.order import argsort
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.types import Int64Array
-from fastbatch.dataset.columns import Columns
+from fastbatch.classic.contents import Contents
+from fastbatch.classic.valid_rows import RowsInUse, all_valid_rows, valid_rows
 
 Batches: TypeAlias = Iterator[tuple[Any, ...]]
-GetColumns: TypeAlias = Callable[[], Columns]
-
-
-class RowsInUse(Protocol):
-    """The two attributes by which a set names its valid rows."""
-
-    valid_idxs: Any
-    num_examples: int
-
-
-def valid_rows(ds: RowsInUse) -> Sequence[Any]:
-    """The first `num_examples` of `valid_idxs`."""
-    rows = _all_valid_rows(ds)
-    return rows if ds.num_examples == len(rows) else rows[: ds.num_examples]
-
-
-def _all_valid_rows(ds: RowsInUse) -> Sequence[Any]:
-    """`valid_idxs` as a sequence of Python objects, checked against `num_examples`."""
-    rows = ds.valid_idxs
-    if isinstance(rows, np.ndarray):
-        if rows.ndim != 1:
-            raise ValueError(f"valid_idxs must be 1-D, not of shape {rows.shape}")
-        rows = rows.tolist()
-    elif type(rows) not in (range, list, tuple):
-        rows = list(rows)
-    refuse_mask(rows, "valid_idxs")
-    if as_int(ds.num_examples, "num_examples") > len(rows):
-        raise ValueError(
-            f"num_examples is {ds.num_examples}, but valid_idxs has {len(rows)} rows; "
-            "set num_examples whenever you set valid_idxs"
-        )
-    return rows  # type: ignore[no-any-return]
+GetContents: TypeAlias = Callable[[], Contents]
 
 
 def batch_rows(
     ds: RowsInUse,
-    columns: GetColumns,
+    contents: GetContents,
     batch_size: int | None,
     num_batches: int | None,
     shuffle: bool,
@@ -66,7 +36,7 @@ def batch_rows(
 ) -> Batches:
     """The `idxs` of `DataSet.get_batches`. Rows are drawn now, and batches as an epoch starts.
 
-    `columns` is called whenever lengths are needed, since a set may change between epochs.
+    `contents` is called whenever lengths are needed, since a set may change between epochs.
     """
     if max_tokens is not None:
         max_tokens = as_int(max_tokens, "max_tokens", 1)
@@ -82,11 +52,11 @@ def batch_rows(
         raise ValueError("epoch= needs seed=; without one the order comes from Python's random")
 
     if seed is not None:
-        epochs = _planned(ds, columns, batch_size, cluster, max_tokens, seed, epoch)
+        epochs = _planned(ds, contents, batch_size, cluster, max_tokens, seed, epoch)
     elif shuffle:
-        epochs = _sampled(ds, columns, batch_size, cluster, max_tokens)
+        epochs = _sampled(ds, contents, batch_size, cluster, max_tokens)
     else:  # in order, and each epoch of the set as it is by then
-        in_order = functools.partial(_planned, ds, columns, batch_size, False, max_tokens, None, 0)
+        in_order = functools.partial(_planned, ds, contents, batch_size, False, max_tokens, None, 0)
         epochs = (next(in_order()) for _ in itertools.count())
     if num_batches is None:
         return next(epochs)
@@ -108,16 +78,16 @@ def _one_after_another(epochs: Iterator[Batches]) -> Batches:
 
 
 def _sampled(
-    ds: RowsInUse, columns: GetColumns, batch_size: Any, cluster: bool, max_tokens: int | None
+    ds: RowsInUse, contents: GetContents, batch_size: Any, cluster: bool, max_tokens: int | None
 ) -> Iterator[Batches]:
     """Epochs in the classic order, which Python's `random` gives."""
-    rows, order = sample(_all_valid_rows(ds), ds.num_examples)
+    rows, order = sample(all_valid_rows(ds), ds.num_examples)
     if max_tokens is not None:
-        lengths = _lengths_within(columns(), rows, max_tokens)[order]
+        lengths = _lengths_within(contents(), rows, max_tokens)[order]
         plan = batching.cluster(lengths, batch_size, max_tokens=max_tokens)
         plan = Plan._of(order[plan.indices], plan.offsets)
     elif cluster:
-        plan = batching.group(order[argsort(_ranks(columns(), rows, order))], batch_size)
+        plan = batching.group(order[argsort(_ranks(contents(), rows, order))], batch_size)
     else:
         rows, plan = _frozen(rows), batching.group(order, batch_size)
         return (plan_rows(rows, plan) for _ in itertools.count())
@@ -132,7 +102,7 @@ def _sampled_batches(batches: list[tuple[Any, ...]]) -> Batches:
 
 def _planned(
     ds: RowsInUse,
-    columns: GetColumns,
+    contents: GetContents,
     batch_size: Any,
     cluster: bool,
     max_tokens: int | None,
@@ -142,9 +112,9 @@ def _planned(
     """Epochs of the set as it is now, in `seed`'s order. Without a seed, take only the first."""
     rows, lengths = valid_rows(ds) if seed is None else _frozen(valid_rows(ds)), None
     if max_tokens is not None:
-        lengths = _lengths_within(columns(), rows, max_tokens)
+        lengths = _lengths_within(contents(), rows, max_tokens)
     elif cluster:
-        lengths = _ranks(columns(), rows, np.arange(len(rows)))
+        lengths = _ranks(contents(), rows, np.arange(len(rows)))
     for epoch in itertools.count(int(first)):
         if lengths is None:
             plan = batching.group(len(rows), batch_size, seed=seed, epoch=epoch)
@@ -160,11 +130,11 @@ def _frozen(rows: Sequence[Any]) -> Sequence[Any]:
     return rows if isinstance(rows, range) else tuple(rows)
 
 
-def _ranks(columns: Columns, rows: Sequence[Any], order: Int64Array) -> Int64Array:
+def _ranks(contents: Contents, rows: Sequence[Any], order: Int64Array) -> Int64Array:
     """Non-negative integers that sort as the keys of `rows[order]` do."""
-    function = columns.length_key
+    function = contents.length_key
     if not callable(function):
-        return columns.lengths(rows)[order]
+        return contents.lengths(rows)[order]
     # The function may draw from `random`, so it is called in the order that `sorted` would.
     keys = list(map(function, map(rows.__getitem__, order.tolist())))
     if set(map(type, keys)) == {int} and min(keys) >= 0 and max(keys) < 1 << 63:
@@ -177,8 +147,8 @@ def _ranks(columns: Columns, rows: Sequence[Any], order: Int64Array) -> Int64Arr
     return ranks
 
 
-def _lengths_within(columns: Columns, rows: Sequence[Any], max_tokens: int) -> Int64Array:
-    lengths = columns.lengths(rows)
+def _lengths_within(contents: Contents, rows: Sequence[Any], max_tokens: int) -> Int64Array:
+    lengths = contents.lengths(rows)
     long = np.flatnonzero(lengths > max_tokens)
     if len(long):
         way_out = (

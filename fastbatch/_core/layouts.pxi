@@ -1,0 +1,569 @@
+# The layouts of rows that vary in length: padded or packed, with the labels that go with them.
+
+
+cdef extern from "flatten.h" nogil:
+    ctypedef struct fb_segments:
+        int64_t count
+        int64_t longest
+        int32_t *bounds
+        int32_t *ids
+
+    fb_status fb_fullest_pack(
+        const int64_t *lengths, int64_t count, const int64_t *packs, int64_t pack_count,
+        int64_t *fullest, int64_t *tokens,
+    )
+    fb_status fb_lay_segments(
+        const int64_t *lengths, int64_t count, const int64_t *packs, int64_t pack_count,
+        int64_t width, int64_t *starts, fb_segments *segments,
+    )
+    void fb_split_segments(
+        const fb_segments *segments, const int64_t *positions, fb_segments *finer
+    )
+    fb_status fb_number_segments(
+        const fb_segments *segments, int64_t *positions, int32_t *ids, fb_simd simd,
+        fb_threads threads,
+    )
+    fb_status fb_place_rows(
+        const fb_rows *rows, const int64_t *indices, int64_t count, const int64_t *lengths,
+        const int64_t *starts, const fb_cast *cast, const fb_fill *fill, char *values,
+        fb_threads threads,
+    )
+
+
+cdef extern from "labels.h" nogil:
+    enum: FB_NO_LABEL
+
+    void fb_mask_labels(int64_t *labels, const char *mask, int64_t count, fb_simd simd)
+    void fb_mask_restarts(int64_t *labels, const int64_t *positions, int64_t count)
+    int64_t fb_count_negative(const int64_t *values, int64_t count)
+
+
+def misaligned_error(row, ids, tokens, name, length):
+    """For a column that must have an entry for each token of `ids`."""
+    return RowError(
+        f"has {tokens} tokens in column {ids!r}, but {length} in column {name!r}, which goes with "
+        "it; mend or leave out such rows",
+        row,
+    )
+
+
+@cython.no_gc
+@cython.internal
+cdef class Placement:
+    """Where a batch's rows go in an array. Columns with the same `lengths` share one."""
+
+    cdef cnp.ndarray lengths
+    cdef int64_t count, longest, width
+
+    cdef cnp.ndarray place(self, Output output, Located rows, Step step):
+        """The array of rows that are known to have `lengths`."""
+        raise NotImplementedError
+
+    cdef int64_t start_of(self, int64_t row) noexcept:
+        """Where a row starts among the array's steps."""
+        return 0
+
+    cdef cnp.ndarray place_beside(self, Output output, Step step, Output leader):
+        """The array of a column that goes with `leader`, whose rows were measured."""
+        cdef Located rows
+        cdef int64_t i
+        cdef int64_t *lengths = <int64_t *>allocate(self.count * sizeof(int64_t))
+        try:
+            rows = output.locate(step)
+            rows.measure(self.count, lengths)
+            for i in range(self.count):
+                if lengths[i] != data_of(self.lengths)[i]:
+                    raise misaligned_error(
+                        step.positions[i], leader.name, self.lengths[i], output.name, lengths[i]
+                    )
+            return self.place(output, rows, step)
+        except (TypeError, ValueError, IndexError) as error:
+            raise with_column_name(error, output.name) from None
+        finally:
+            PyMem_Free(lengths)
+
+
+@cython.final
+@cython.no_gc
+@cython.internal
+cdef class Padding(Placement):
+    """A line of `width` steps for each row. `place` also writes `mask`, if there is one."""
+
+    cdef bint left
+    cdef cnp.ndarray mask
+
+    cdef cnp.ndarray place(self, Output output, Located rows, Step step):
+        cdef cnp.npy_intp[2] shape = [step.num_rows, self.width]
+        cdef cnp.ndarray values = rows.table.new_steps(2, shape, output.dtype)
+        cdef fb_box box
+        box.depth, box.left, box.fill = 1, self.left, output.fill
+        box.limits[0] = box.widths[0] = self.width
+        box.step_bytes = rows.table.rows.step_items * output.fill.size
+        box.values, box.mask = values.data, NULL if self.mask is None else self.mask.data
+        cdef int64_t size = self.count * self.width * box.step_bytes
+        cdef fb_threads threads = threads_for(size)
+        thread_state = release_gil_if_large(size)
+        status = fb_pad_rows(&rows.table.rows, rows.indices, self.count, rows.cast, &box, threads)
+        reacquire_gil(thread_state)
+        output.check(step, rows, status)
+        if step.num_rows > self.count:
+            fill_from(values, size, &output.fill)
+            if self.mask is not None:
+                self.mask[self.count:] = False
+        return values
+
+    cdef int64_t start_of(self, int64_t row) noexcept:
+        return row * self.width + (self.width - data_of(self.lengths)[row] if self.left else 0)
+
+
+cdef Padding measured_padding(Located rows, Step step, bint left):
+    """Its `lengths` have a 0 for each empty row. Its `width` is for the caller to set."""
+    cdef Padding padding = Padding.__new__(Padding)
+    cdef int64_t i
+    padding.lengths, padding.count, padding.left = new_int64(step.num_rows), step.count, left
+    padding.longest = rows.measure(step.count, data_of(padding.lengths))
+    for i in range(step.count, step.num_rows):
+        data_of(padding.lengths)[i] = 0
+    return padding
+
+
+@cython.final
+cdef class Labels(Compiled):
+    """A causal model's labels: `source`, with -100 wherever nothing is to be learned.
+
+    Args:
+        source: The ids or the stored labels, as int64 and padded with -100.
+        masks: Columns of bools, of the loss.
+        attention: A column of bools that is false on stored padding, or None.
+        positions: For rows that are packs already, each token's place in its sequence; or None.
+    """
+
+    cdef object name
+    cdef Output source, attention, positions
+    cdef tuple masks
+    cdef bint are_ids
+    cdef cnp.dtype dtype
+
+    def __cinit__(
+        self, name, Output source not None, bint are_ids, masks, Output attention,
+        Output positions, cnp.dtype dtype not None,
+    ):
+        self.name, self.source, self.are_ids, self.dtype = name, source, are_ids, dtype
+        self.masks, self.attention, self.positions = tuple(masks), attention, positions
+        if source.dtype != INT64 or (positions is not None and positions.dtype != INT64):
+            raise TypeError("expected labels and positions of int64")
+
+    cdef cnp.ndarray make(self, Placement placement, Step step, Output ids):
+        cdef cnp.ndarray labels = placement.place_beside(self.source, step, ids), beside
+        cdef int64_t *values = data_of(labels)
+        cdef int64_t row, first, stop, size = cnp.PyArray_SIZE(labels)
+        if self.are_ids:
+            refuse_negative_ids(labels, placement, step)
+        for mask in self.masks:
+            beside = self.placed_mask(mask, placement, step, ids, size)
+            fb_mask_labels(values, beside.data, size, simd())
+        if self.positions is not None:
+            beside = placement.place_beside(self.positions, step, ids)
+            fb_mask_restarts(values, data_of(beside), min(size, cnp.PyArray_SIZE(beside)))
+        cdef const char *attended = NULL
+        if self.attention is not None:
+            beside = self.placed_mask(self.attention, placement, step, ids, size)
+            attended = beside.data
+            fb_mask_labels(values, attended, size, simd())
+        # Nothing predicts a row's first token, which comes after any stored padding.
+        for row in range(placement.count):
+            first = placement.start_of(row)
+            stop = first + data_of(placement.lengths)[row]
+            while attended != NULL and first < stop and not attended[first]:
+                first += 1
+            if first < stop:
+                values[first] = FB_NO_LABEL
+        if self.dtype is INT64:
+            return labels
+        beside = cast_array(labels, self.dtype)
+        if beside is None:
+            raise ValueError(f"{self.dtype} cannot hold {self.name}, from -100 to {labels.max()}")
+        return beside
+
+    cdef cnp.ndarray placed_mask(
+        self, Output mask, Placement placement, Step step, Output ids, int64_t size
+    ):
+        cdef cnp.ndarray placed = placement.place_beside(mask, step, ids)
+        if cnp.PyArray_NBYTES(placed) != size:
+            raise TypeError(f"column {mask.name!r} must hold one bool for each token")
+        return placed
+
+
+cdef int refuse_negative_ids(cnp.ndarray labels, Placement placement, Step step) except -1:
+    """Labels that were given as ids would be trained on as they are, or crash the model."""
+    cdef int64_t row, size = cnp.PyArray_SIZE(labels), padding = size
+    cdef const int64_t *lengths = data_of(placement.lengths)
+    for row in range(placement.count):
+        padding -= lengths[row]
+    if fb_count_negative(data_of(labels), size) == padding:
+        return 0
+    for row in range(placement.count):
+        if fb_count_negative(data_of(labels) + placement.start_of(row), lengths[row]):
+            raise ValueError(
+                f"row {step.positions[row]} holds an id outside 0 to 2**63 - 1; to leave tokens "
+                "out of the loss, add a loss_mask"
+            )
+    return 0
+
+
+@cython.final
+cdef class PadLayout(Layout):
+    """A column padded on each level of its lists, or with `labels` those in its place.
+
+    Args:
+        lengths: For each level, the width, or None for the longest list.
+        multiples: What each level's width is rounded up to.
+        bounds: If given, the outer width is the first of these that holds the longest row.
+        lengths_name, mask_name: Add the outer lengths, and a mask that is true on data.
+    """
+
+    cdef Output output
+    cdef Labels labels
+    cdef tuple lengths, multiples
+    cdef int64_t length, multiple, min_width
+    cdef bint left
+    cdef cnp.ndarray bounds
+    cdef object lengths_name, mask_name
+    cdef cnp.dtype mask_dtype
+
+    def __cinit__(
+        self, Output output not None, tuple lengths not None, tuple multiples not None, bint left,
+        cnp.ndarray bounds, int64_t min_width, lengths_name=None, mask_name=None,
+        cnp.dtype mask_dtype=None, Labels labels=None,
+    ):
+        self.output, self.labels, self.left, self.min_width = output, labels, left, min_width
+        self.lengths, self.multiples = lengths, multiples
+        self.length, self.multiple = -1 if lengths[0] is None else lengths[0], multiples[0]
+        self.bounds = None if bounds is None else as_int64(bounds, "bounds")
+        self.lengths_name, self.mask_name, self.mask_dtype = lengths_name, mask_name, mask_dtype
+
+    cdef int write(self, Step step, dict batch) except -1:
+        cdef Padding padding
+        cdef cnp.npy_intp[2] shape
+        cdef Located rows
+        try:
+            rows = self.output.locate(step)
+            if len(self.lengths) > 1:
+                return self.write_nested(step, rows, batch)
+            padding = measured_padding(rows, step, self.left)
+            padding.width = rounded_up(self.width_for(padding, step), self.multiple)
+            if self.mask_name is not None:
+                shape = [step.num_rows, padding.width]
+                padding.mask = new_array(2, shape, BOOL)
+            if self.labels is None:
+                batch[self.output.name] = padding.place(self.output, rows, step)
+        except (TypeError, ValueError, IndexError) as error:
+            raise with_column_name(error, self.output.name) from None
+        if self.labels is not None:
+            batch[self.labels.name] = self.labels.make(padding, step, self.output)
+        return self.add_extras(padding.lengths, padding.mask, batch)
+
+    cdef int write_nested(self, Step step, Located rows, dict batch) except -1:
+        cdef Padding outer
+        cdef Located lists = Located.__new__(Located)
+        levels = [level._table for level in rows.column.levels]
+        lists.table, lists.indices = <RowTable?>levels[0], rows.indices
+        outer = measured_padding(lists, step, self.left)
+        offsets = [offsets_from_lengths(outer.lengths)]
+        for level in levels:
+            offsets.append(offsets_from_lengths(level.take(rows.numbers)[0]))
+        values = rows.table.take(rows.numbers)[0]
+        if rows.cast != NULL:
+            values = cast_array(values, self.output.dtype)
+            self.output.check(step, rows, fb_status(FB_OVERFLOW if values is None else FB_OK, 0))
+        # `pad_nest` trusts the offsets, and another thread may have changed what they came from.
+        for level, inner in zip(offsets, [len(o) - 1 for o in offsets[1:]] + [len(values)]):
+            check(fb_status(FB_OK if level[-1] == inner else FB_CHANGED, 0))
+        widths = (self.width_for(outer, step),) + self.lengths[1:]
+        try:
+            padded, mask = pad_nest(
+                offsets, values, self.output.item, widths, self.multiples, self.left, False,
+                self.mask_name is not None, None,
+            )
+        except TooLong as error:
+            raise inner_list_error(offsets, error.args[0], widths, step) from None
+        batch[self.output.name] = padded
+        return self.add_extras(outer.lengths, mask, batch)
+
+    cdef int64_t width_for(self, Padding padding, Step step) except -1:
+        cdef int64_t i
+        if self.bounds is not None and step.count:
+            for i in range(self.bounds.shape[0]):
+                if data_of(self.bounds)[i] >= padding.longest:
+                    return data_of(self.bounds)[i]
+        if self.length < 0:
+            return max(padding.longest, self.min_width)
+        if padding.longest > self.length:
+            raise ValueError(
+                f"row {step.positions[padding.lengths.argmax()]} has {padding.longest} tokens, "
+                f"more than length={self.length}; raise length, or cut the rows first with truncate"
+            )
+        return self.length
+
+    cdef int add_extras(self, cnp.ndarray lengths, cnp.ndarray mask, dict batch) except -1:
+        if self.lengths_name is not None:
+            batch[self.lengths_name] = lengths
+        if self.mask_name is not None:
+            is_cast = self.mask_dtype is not None
+            batch[self.mask_name] = cast_array(mask, self.mask_dtype) if is_cast else mask
+        return 0
+
+
+cdef inner_list_error(list offsets, int level, tuple widths, Step step):
+    sizes = np.diff(offsets[level])
+    row = sizes.argmax()
+    for outer in reversed(offsets[:level]):
+        row = outer.searchsorted(row, "right") - 1
+    return ValueError(
+        f"row {step.positions[row]} has a list of {sizes.max()} items, more than "
+        f"length[{level}]={widths[level]}; raise that length"
+    )
+
+
+@cython.final
+@cython.no_gc
+@cython.internal
+cdef class Packing(Placement):
+    """Rows end to end in `pack_count` lines of `width` steps."""
+
+    cdef int64_t pack_count
+    cdef int64_t *starts
+    cdef void *finer  # the memory of the segments, once they were split
+    cdef fb_segments segments
+    cdef int axes  # 2, or 1 for a single pack without an axis of its own
+
+    def __dealloc__(self):
+        PyMem_Free(self.starts)
+        PyMem_Free(self.finer)
+
+    cdef int lay_out(
+        self, cnp.ndarray packs, length, int64_t min_width, int64_t multiple
+    ) except -1:
+        """Places rows of `lengths` in one pack, or in those that start at the offsets `packs`."""
+        cdef int64_t[2] one_pack = [0, self.count]
+        cdef const int64_t *bounds = <int64_t *>one_pack if packs is None else int64_data(packs)
+        cdef const int64_t *lengths = data_of(self.lengths)
+        cdef int64_t fullest = 0, tokens = 0, count = self.count
+        cdef int64_t pack_count = 1 if packs is None else len(packs) - 1
+        if pack_count < 0 or count > INT32_MAX - pack_count:
+            raise ValueError(f"{pack_count} packs are too many for int32 ids; flatten fewer")
+        check(fb_fullest_pack(lengths, count, bounds, pack_count, &fullest, &tokens))
+        if length is not None and tokens > length:
+            subject = "the rows have" if packs is None else f"pack {fullest} has"
+            raise ValueError(
+                f"{subject} {tokens} tokens, more than length={length}; raise length, or use "
+                "pack() to choose rows that fit"
+            )
+        self.pack_count = pack_count
+        self.width = rounded_up(max(tokens, min_width) if length is None else length, multiple)
+        if pack_count and self.width > INT32_MAX // pack_count:
+            raise ValueError(
+                f"{<object>pack_count * <object>self.width} tokens are more than cu_seqlens can "
+                f"count in int32 ({INT32_MAX}); flatten fewer rows at a time"
+            )
+        cdef int64_t room = count + pack_count + 1
+        self.starts = <int64_t *>allocate(2 * room * sizeof(int64_t))
+        self.segments = segments_on(self.starts + room, room)
+        return check(fb_lay_segments(
+            lengths, count, bounds, pack_count, self.width, self.starts, &self.segments
+        ))
+
+    cdef int split_segments(self, cnp.ndarray positions) except -1:
+        """Keeps the bounds within rows that are packs already."""
+        cdef int64_t steps = self.pack_count * self.width, room = self.segments.count + steps + 1
+        if positions.descr is not INT64 or cnp.PyArray_SIZE(positions) != steps:
+            raise TypeError("position_ids must hold one integer for each token")
+        self.finer = allocate(room * sizeof(int64_t))
+        cdef fb_segments finer = segments_on(self.finer, room)
+        fb_split_segments(&self.segments, data_of(positions), &finer)
+        self.segments = finer
+        return 0
+
+    cdef cnp.ndarray new_lines(self, RowTable table, cnp.dtype dtype):
+        cdef cnp.npy_intp[2] shape = [self.pack_count, self.width]
+        if table is None:
+            return new_array(self.axes, &shape[2 - self.axes], dtype)
+        return table.new_steps(self.axes, &shape[2 - self.axes], dtype)
+
+    cdef cnp.ndarray place(self, Output output, Located rows, Step step):
+        cdef cnp.ndarray values = self.new_lines(rows.table, output.dtype)
+        output.check(step, rows, self.copy(rows, &output.fill, values))
+        return values
+
+    cdef fb_status copy(self, Located rows, const fb_fill *fill, cnp.ndarray values) except *:
+        cdef int64_t size = cnp.PyArray_NBYTES(values)
+        cdef const int64_t *lengths = data_of(self.lengths)
+        cdef fb_threads threads = threads_for(size)
+        thread_state = release_gil_if_large(size)
+        status = fb_place_rows(
+            &rows.table.rows, rows.indices, self.count, lengths, self.starts, rows.cast, fill,
+            values.data, threads,
+        )
+        reacquire_gil(thread_state)
+        return status
+
+    cdef int64_t start_of(self, int64_t row) noexcept:
+        return self.starts[row]
+
+    cdef tuple numbering(self):
+        """Each step's position and segment."""
+        cdef cnp.ndarray positions = self.new_lines(None, INT64), ids = self.new_lines(None, INT32)
+        cdef int64_t size = self.pack_count * self.width * 12
+        cdef fb_threads threads = threads_for(size)
+        thread_state = release_gil_if_large(size)
+        status = fb_number_segments(
+            &self.segments, <int64_t *>positions.data, <int32_t *>ids.data, simd(), threads
+        )
+        reacquire_gil(thread_state)
+        check(status)
+        return positions, ids
+
+    cdef cnp.ndarray cu_seqlens(self, int64_t least_segments):
+        """The segments' bounds, with empty segments up to `least_segments`."""
+        cdef int64_t i, count = self.segments.count
+        cdef cnp.ndarray bounds = new_small_array(max(count, least_segments) + 1, INT32)
+        for i in range(bounds.shape[0]):
+            (<int32_t *>bounds.data)[i] = self.segments.bounds[min(i, count)]
+        return bounds
+
+
+cdef inline fb_segments segments_on(void *memory, int64_t room) noexcept:
+    """No segments yet, on 8 bytes for each of `room`."""
+    return fb_segments(0, 0, <int32_t *>memory, <int32_t *>memory + room)
+
+
+cdef Packing measured_packing(Located rows, int64_t count, int axes):
+    if count >= INT32_MAX:
+        raise ValueError(f"{count} rows are too many for int32 ids; flatten fewer at a time")
+    cdef Packing packing = Packing.__new__(Packing)
+    packing.lengths, packing.count, packing.axes = new_int64(count), count, axes
+    rows.measure(count, data_of(packing.lengths))
+    return packing
+
+
+@cython.final
+cdef class PackLayout(Layout):
+    """The columns `outputs` end to end, which all have the lengths of `leader`.
+
+    Args:
+        attention: Columns of bools that must be all true, since a pack has no mask.
+        positions: For rows that are packs already, each token's place in its sequence; or None.
+        names: Those of the positions and the segments, and if wanted of `cu_seqlens` and of the
+            longest segment's length.
+        packs: If not 0, the rows fill this many packs in order, of `capacity` and `max_rows`.
+    """
+
+    cdef Output leader, positions
+    cdef tuple outputs, labels, attention, names
+    cdef object length
+    cdef int64_t multiple, min_width, packs
+    cdef fb_capacity capacity
+
+    def __cinit__(
+        self, Output leader not None, outputs, labels, attention, Output positions, names, length,
+        int64_t multiple, int64_t min_width, int64_t packs, int64_t capacity, max_rows,
+    ):
+        self.leader, self.positions, self.names = leader, positions, tuple(names)
+        self.outputs = tuple([<Output?>output for output in outputs])
+        self.labels = tuple([<Labels?>each for each in labels])
+        self.attention = tuple(attention)
+        self.length = capacity if packs and length is None else length
+        self.multiple, self.min_width, self.packs = multiple, min_width, packs
+        self.capacity.tokens = capacity
+        self.capacity.rows = INT64_MAX if max_rows is None else max_rows
+
+    cdef int write(self, Step step, dict batch) except -1:
+        cdef Output output, leader = self.leader
+        cdef Labels labels
+        cdef Packing packing
+        cdef Located rows
+        try:
+            rows = leader.locate(step)
+            packing = measured_packing(rows, step.count, 2)
+            packs = self.filled_in_order(packing) if self.packs else step.packs
+            length = step.width if self.length is None else self.length
+            packing.lay_out(packs, length, self.min_width, self.multiple)
+            for output in self.outputs:
+                if output is leader:
+                    batch[output.name] = packing.place(output, rows, step)
+        except (TypeError, ValueError, IndexError) as error:
+            raise with_column_name(error, leader.name) from None
+        for output in self.attention:
+            refuse_stored_padding(packing.place_beside(output, step, leader), output, packing, step)
+        for output in self.outputs:
+            if output is not leader:
+                batch[output.name] = packing.place_beside(output, step, leader)
+        for labels in self.labels:
+            batch[labels.name] = labels.make(packing, step, leader)
+        if self.positions is not None:
+            packing.split_segments(packing.place_beside(self.positions, step, leader))
+        batch[self.names[0]], batch[self.names[1]] = packing.numbering()
+        if len(self.names) > 2:  # with `num_rows`, one segment for each row and one for the fill
+            least = step.num_rows + 1 if step.has_fixed_rows else 0
+            batch[self.names[2]] = packing.cu_seqlens(least)
+        if len(self.names) > 3:
+            batch[self.names[3]] = packing.segments.longest
+        return 0
+
+    cdef cnp.ndarray filled_in_order(self, Packing packing):
+        """The offsets of the packs. Filling them in order never takes more than the planner did."""
+        cdef int64_t pack, least = 0, count = packing.count
+        cdef cnp.ndarray offsets = new_int64(max(count, self.packs) + 1)
+        cdef cnp.ndarray costs = new_int64(count + 1)
+        cdef int64_t filled = fb_next_fit(
+            ints_of(packing.lengths), self.capacity, data_of(offsets), data_of(costs), &least
+        )
+        if filled > self.packs:
+            raise ValueError(f"the rows fill {filled} packs, more than packs={self.packs}")
+        for pack in range(filled, self.packs):
+            data_of(offsets)[pack + 1] = count
+        return offsets[:self.packs + 1]
+
+
+cdef int refuse_stored_padding(
+    cnp.ndarray mask, Output output, Packing packing, Step step
+) except -1:
+    cdef const char *zero = <const char *>memchr(mask.data, 0, cnp.PyArray_NBYTES(mask))
+    cdef int64_t row = 0
+    if zero == NULL:
+        return 0
+    while row + 1 < packing.count and packing.starts[row + 1] <= zero - mask.data:
+        row += 1
+    raise ValueError(
+        f"column {output.name!r} has a 0 in row {step.positions[row]}, so that row holds padding, "
+        "which a pack cannot hide; tokenize without padding, or remove it with "
+        f"ds.unpad(key, mask={output.name!r})"
+    )
+
+
+def flatten_rows(
+    RowTable table not None, cnp.ndarray indices, cnp.ndarray packs, length,
+    cnp.dtype dtype not None, bytes fill not None,
+):
+    """The fields of a `Flat`. `packs` are offsets into `indices`; None is one, without its axis.
+
+    None if there is no compiled cast to `dtype`, or a value does not fit.
+    """
+    cdef Located rows = Located.__new__(Located)
+    cdef fb_cast cast
+    rows.table, rows.indices = table, int64_data(indices)
+    if dtype is not table.dtype and not cnp.PyArray_EquivTypes(dtype, table.dtype):
+        cast, rows.cast = find_cast(table.dtype, dtype), &cast
+        if cast.loop == NULL:
+            return None
+    cdef int64_t count = table.rows.count if indices is None else len(indices)
+    cdef Packing packing = measured_packing(rows, count, 1 if packs is None else 2)
+    packing.lay_out(packs, length, 0, 1)
+    cdef cnp.ndarray values = packing.new_lines(table, dtype)
+    cdef fb_fill item = fill_of(fill, dtype.itemsize)
+    status = packing.copy(rows, &item, values)
+    if status.code == FB_OVERFLOW:
+        return None
+    check(status)
+    positions, ids = packing.numbering()
+    return values, positions, ids, packing.cu_seqlens(0), packing.segments.longest

@@ -1,0 +1,318 @@
+"""From a `BatchFormat` to the compiled `Gather` that makes its batches."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastbatch._core import (
+    Gather,
+    Labels,
+    ListLayout,
+    Output,
+    PackLayout,
+    PadLayout,
+    RowError,
+    StackLayout,
+    offsets_from_lengths,
+)
+from fastbatch.arrays.arguments import as_int64
+from fastbatch.arrays.plan import Plan
+from fastbatch.arrays.ragged import Ragged
+from fastbatch.arrays.ragged.casting import as_dtype, fill_item
+from fastbatch.arrays.types import Int64Array
+from fastbatch.classic.contents import Contents
+from fastbatch.dataset.batch_format import BatchFormat, Field, Options
+from fastbatch.dataset.table import Table
+from fastbatch.tables.columns import Column, Numbers, Objects, numbers_of
+from fastbatch.tables.kinds import naming
+from fastbatch.tables.schema import (
+    ATTENTION_MASK,
+    IDS,
+    LABELS,
+    LOSS_MASKS,
+    NO_LABEL,
+    PACK_LENGTHS,
+    POSITIONS,
+    prefix_of,
+)
+
+_INT64, _BOOL = np.dtype(np.int64), np.dtype(bool)
+
+# Gives a batch's rows of a column, from their numbers and from what the user's code has fetched.
+_Reader: TypeAlias = Callable[[Int64Array, Contents | None], Any]
+
+
+class Extras(NamedTuple):
+    """What a loader or a model asks of a batch, beyond the options of `collate`.
+
+    Attributes:
+        bounds: The widths that the `length_key` column, and those as long, are padded to.
+        packs: How many packs a batch's rows fill in order, within `capacity` and `max_rows`.
+        for_model: Leaves out the lengths, gives a pack's `max_length`, and never a width of 0.
+        masked: The padded column whose mask comes as `attention_mask`.
+    """
+
+    bounds: Int64Array | None = None
+    packs: int = 0
+    capacity: int = 0
+    max_rows: int | None = None
+    for_model: bool = False
+    masked: str | None = None
+
+
+def collate(table: Table, positions: Any, options: Options) -> dict[str, Any]:
+    """One batch. Its gather is kept for the next call, which as a rule has the same options."""
+    is_plan = isinstance(positions, Plan)
+    asked, last = repr((is_plan, *options)), table.last_gather
+    if last is None or last[0] != asked:
+        gather = _Compiler(BatchFormat(table, options, in_packs=is_plan), Extras(), False).gather()
+        last = table.last_gather = asked, gather
+    if not is_plan:
+        return last[1](range(table.valid.count) if positions is None else positions)
+    has_capacity = positions.packed and positions.widths is not None
+    capacity = int(positions.widths.max(initial=0)) if has_capacity else None
+    return last[1](positions.indices, positions.offsets, capacity)
+
+
+def epoch_gather(batch_format: BatchFormat, extras: Extras = Extras()) -> Gather:  # noqa: B008
+    """A gather for many batches: Python's lists are converted, and the rows checked, only once."""
+    return _Compiler(batch_format, extras, True).gather()
+
+
+class _Compiler:
+    """Gives each field its output and its layout, and the batch's arrays their names."""
+
+    def __init__(self, batch_format: BatchFormat, extras: Extras, for_epochs: bool) -> None:
+        self.format, self.extras, self.table = batch_format, extras, batch_format.table
+        self.schema, self.options = batch_format.schema, batch_format.options
+        self.reads_ahead = for_epochs and self.table.contents.fetch is None
+        self.origins: dict[str, str] = {}  # what each name in the batch comes from
+        self.converted: dict[str, Numbers] = {}
+
+    def gather(self) -> Gather:
+        labelled, layouts = self.format.labelled, []
+        for field in self.format.fields:
+            self.add(field.name, f"column {field.name!r}")
+        for name in labelled:
+            self.origins.setdefault(name, "causal_labels")
+        fields = [field for field in self.format.fields if field.name not in labelled]
+        layouts += [self.layout(field) for field in fields if not field.is_packed]
+        packed_labels = []
+        for name, ids in labelled.items():
+            field = self.format.field(ids)
+            if field.is_packed:
+                packed_labels.append(self.labels(name, ids))
+            else:
+                layouts.append(self.padded_labels(name, field))
+        if self.options.packed:
+            layouts.append(self.pack([field for field in fields if field.is_packed], packed_labels))
+        index = self.options.index and self.add(self.options.index, "index=")
+        contents, valid = self.table.contents, self.table.valid
+        fetch = contents.fetch and functools.partial(_fetch, contents.fetch)
+        return Gather(
+            layouts, self.origins, valid.count, valid.rows, fetch, index, self.options.num_rows
+        )
+
+    def add(self, name: str, origin: str) -> str:
+        if self.origins.setdefault(name, origin) != origin:
+            raise ValueError(
+                f"{self.origins[name]} and {origin} would both come as {name!r}; rename one, or "
+                "leave it out of keys"
+            )
+        return name
+
+    def layout(self, field: Field) -> Any:
+        name, extras = field.name, self.extras
+        column = self.schema.column(name)
+        if field.dtype is None:
+            if self.reads_ahead and isinstance(column, Objects) and len(column.nulls):
+                column.refuse_nulls(self.valid_rows())
+            return ListLayout(name, functools.partial(_read_objects, name, column))
+        if not field.lengths:
+            fill = 0 if self.options.num_rows is None else field.fill  # or it is never used
+            return StackLayout(self.output(name, column, field.dtype, fill), column.kind.step_shape)
+        added: dict[str, Any] = {}
+        if not extras.for_model:
+            added["lengths_name"] = self.add(f"{name}_lengths", f"the lengths of column {name!r}")
+        if self.options.masks:
+            added["mask_name"] = self.add(f"{name}_mask", f"the mask of column {name!r}")
+        if name == extras.masked:
+            added = {"mask_name": self.add(ATTENTION_MASK, "the mask"), "mask_dtype": _INT64}
+        return self.pad(self.output(name, column, field.dtype, field.fill), field, **added)
+
+    def pad(self, output: Output, field: Field, **added: Any) -> PadLayout:
+        bounds = self.extras.bounds
+        if bounds is not None and not self.schema.is_as_long(field.name):
+            bounds = None
+        is_left, min_width = self.options.side == "left", int(self.extras.for_model)
+        return PadLayout(
+            output, field.lengths, field.multiples, is_left, bounds, min_width, **added
+        )
+
+    def padded_labels(self, name: str, ids: Field) -> PadLayout:
+        if not ids.lengths:  # ids of one length are stacked, and their labels need no padding
+            ids = ids._replace(lengths=(None,), multiples=(1,))
+        output = self.output(ids.name, self.schema.lists(ids.name), _INT64, NO_LABEL)
+        return self.pad(output, ids, labels=self.labels(name, ids.name))
+
+    def labels(self, name: str, ids: str) -> Labels:
+        schema = self.schema
+        masks = [self.beside(mask, ids, _BOOL, 0) for mask in schema.beside(ids, *LOSS_MASKS)]
+        attention = [
+            self.beside(mask, ids, _BOOL, 0) for mask in schema.beside(ids, ATTENTION_MASK)
+        ]
+        dtype = self.options.dtype
+        dtype = as_dtype(dtype.get(name) if isinstance(dtype, dict) else dtype) or _INT64
+        if dtype.kind != "i":
+            raise ValueError(f"{name} hold {NO_LABEL}, so their dtype must be signed, not {dtype}")
+        source = self.beside(name if name in schema else ids, ids, _INT64, NO_LABEL)
+        attended = attention[0] if attention else None
+        return Labels(name, source, name not in schema, masks, attended, self.positions(ids), dtype)
+
+    def pack(self, fields: list[Field], labels: list[Labels]) -> PackLayout:
+        first, extras = self.format.pack, self.extras
+        anchor = self.packed(first)
+        outputs = []
+        for field in fields:
+            if self.are_causal_labels(field):
+                source, positions = (
+                    self.packed(field._replace(dtype=_INT64)),
+                    self.positions(first.name),
+                )
+                labels.append(Labels(field.name, source, False, [], None, positions, field.dtype))
+            else:
+                outputs.append(anchor if field.name == first.name else self.packed(field))
+        masks = [self.beside(name, first.name, _BOOL, 1) for name in self.format.packed_masks()]
+        names = ["position_ids", "segment_ids"]
+        if extras.for_model:
+            names += "cu_seqlens", "max_length"
+        elif not self.format.in_packs:
+            names.append("cu_seqlens")
+        for name in names:
+            self.add(name, f"the pack's {name}")
+        return PackLayout(
+            anchor, outputs, labels, masks, self.positions(first.name), names,
+            first.lengths[0], first.multiples[0], int(extras.for_model),
+            extras.packs, extras.capacity, extras.max_rows,
+        )  # fmt: skip
+
+    def are_causal_labels(self, field: Field) -> bool:
+        """In a pack, a row's first such label would be predicted from the row before it."""
+        prefix, schema = prefix_of(field.name, LABELS), self.schema
+        if prefix is None:
+            return False
+        ids = prefix + IDS if prefix + IDS in schema else schema.length_key
+        return isinstance(ids, str) and ids != field.name and schema.are_causal(field.name, ids)
+
+    def packed(self, field: Field) -> Output:
+        name, schema = field.name, self.schema
+        column, features = schema.lists(name), None
+        if column.kind.depth > 1:
+            sizes = schema.level_sizes(name)[1:]
+            if None in sizes:
+                raise ValueError(
+                    f"column {name!r} cannot be packed: its inner lists differ in length, and a "
+                    "pack takes them as the features of a step"
+                )
+            features = functools.partial(_as_features, sizes)
+        self.check_lengths(name, self.format.pack.name)
+        return self.output(name, column, field.dtype, field.fill, features)
+
+    def positions(self, ids: str) -> Output | None:
+        """Each token's position in its sequence, if the rows of `ids` may be packs already."""
+        for name in self.format.marks(ids, PACK_LENGTHS):
+            return self.output(name, self.schema.lists(name), _INT64, 0, _positions_from_lengths)
+        for name in filter(self.schema.holds_tokens, self.format.marks(ids, POSITIONS)):
+            return self.beside(name, ids, _INT64, 0)
+        return None
+
+    def beside(self, name: str, ids: str, dtype: np.dtype[Any], fill: int) -> Output:
+        """A column with one number for each token of `ids`."""
+        column = self.schema.lists(name)
+        if column.kind.dtype is None or column.kind[1:] != (1, ()):
+            raise TypeError(f"column {name!r} must hold one number for each token of {ids!r}")
+        self.check_lengths(name, ids)
+        return self.output(name, column, dtype, fill)
+
+    def check_lengths(self, name: str, ids: str) -> None:
+        """Refuses a row of another length now, and not hours into an epoch."""
+        if self.reads_ahead and name != ids:
+            self.schema.check_lengths(name, ids, self.table.valid.all())
+
+    def output(
+        self,
+        name: str,
+        column: Column,
+        dtype: np.dtype[Any],
+        fill: Any,
+        reshape: Callable[[Numbers], Numbers] | None = None,
+    ) -> Output:
+        by_position = self.reads_ahead and isinstance(column, Objects)
+        with naming(name):
+            item = fill_item(fill, dtype)
+            if by_position:
+                column = self.convert_valid_rows(name, column, dtype)
+        read: _Reader = functools.partial(_read_numbers, name, column, dtype, reshape)
+        is_in_place = isinstance(column, Numbers) and not (reshape or self.table.contents.fetch)
+        return Output(name, column if is_in_place else None, read, dtype, item, by_position)
+
+    def convert_valid_rows(self, name: str, column: Column, dtype: np.dtype[Any]) -> Numbers:
+        # Arrays are borrowed in their own dtype. Python's integers have none, and may need uint64.
+        stored = dtype if column.kind.dtype == _INT64 and dtype == np.uint64 else column.kind.dtype
+        if (converted := self.converted.get(name)) is None or converted.kind[1:] != column.kind[1:]:
+            converted = self.converted[name] = column.convert(self.valid_rows(), stored)
+        return converted
+
+    def valid_rows(self) -> Int64Array:
+        return as_int64(self.table.valid.all(), "valid_idxs")
+
+
+def _fetch(fetch: Callable[[Any], Contents], rows: Int64Array) -> Contents | None:
+    return fetch(tuple(rows.tolist())) if len(rows) else None
+
+
+def _read_objects(name: str, column: Column, rows: Int64Array, fetched: Contents | None) -> Any:
+    return column.take(rows) if fetched is None else list(fetched.read(name, range(len(rows))))
+
+
+def _read_numbers(
+    name: str,
+    column: Column,
+    dtype: np.dtype[Any],
+    reshape: Callable[[Numbers], Numbers] | None,
+    rows: Int64Array,
+    fetched: Contents | None,
+) -> Numbers:
+    try:
+        if fetched is None:
+            numbers = column.convert(rows, dtype)
+        else:
+            items = _read_objects(name, column, rows, fetched)
+            numbers = numbers_of(items, column.kind, dtype, rows)
+    except RowError as error:
+        if dtype != _BOOL or prefix_of(name, ATTENTION_MASK, *LOSS_MASKS) is None:
+            raise
+        way_out = f"a mask holds only 0 and 1, so for labels pass labels != {NO_LABEL}"
+        raise RowError(f"{error.fault.partition(';')[0]}; {way_out}", error.row) from None
+    return numbers if reshape is None else reshape(numbers)
+
+
+def _as_features(sizes: Any, nested: Numbers) -> Numbers:
+    """Nested lists whose inner levels have those `sizes`, as rows of steps of that shape."""
+    offsets, values = nested.nest(np.arange(len(nested)))
+    if any((np.diff(bounds) != size).any() for bounds, size in zip(offsets[1:], sizes)):
+        raise ValueError(f"its steps must all have the shape {sizes} to be packed")
+    steps = values.reshape(offsets[0][-1], *sizes, *values.shape[1:])
+    return Numbers.of_rows(Ragged(steps, offsets[0]))
+
+
+def _positions_from_lengths(packs: Numbers) -> Numbers:
+    """Each token's position, from the lengths of the sequences in each pack."""
+    (bounds,), lengths = packs.nest(np.arange(len(packs)))
+    starts = offsets_from_lengths(lengths)
+    positions = np.arange(starts[-1]) - np.repeat(starts[:-1], lengths)
+    return Numbers.of_rows(Ragged(positions, starts[bounds]))

@@ -1,0 +1,185 @@
+"""A set as the table that `collate`, `loader` and `truncate` work on.
+
+A set's attributes may be edited at any time, and its schema takes a pass over the rows. So the
+schema is kept, and made anew only when a column is no longer what it was.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastbatch.arrays.arguments import as_int64
+from fastbatch.arrays.types import Int64Array
+from fastbatch.classic.contents import Contents, contents_of
+from fastbatch.classic.valid_rows import ValidRows
+from fastbatch.tables.columns import Column, Objects, RowNumbers, as_column
+from fastbatch.tables.schema import Schema
+
+T = TypeVar("T")
+
+# Of rows that the user's code must fetch, the first this many stand for all.
+_SAMPLED_ROWS = 256
+
+
+@dataclasses.dataclass
+class Table:
+    """A schema, and which of its rows are in use.
+
+    Attributes:
+        contents: Where the rows are read. If it has a `fetch`, the schema holds only a sample.
+        last_gather: The options of the latest `collate`, and its gather.
+    """
+
+    schema: Schema
+    valid: ValidRows
+    contents: Contents
+    last_gather: tuple[str, Any] | None = None
+
+    @staticmethod
+    def of_columns(columns: Mapping[str, Column], length_key: str, aligned: list[str]) -> Table:
+        """All rows of `columns`."""
+        schema = Schema(columns, length_key, aligned)
+        valid = ValidRows.of_count(len(columns[length_key]))
+        return Table(schema, valid, Contents(columns, None, length_key))
+
+    def lengths(self, purpose: str) -> Int64Array:
+        """The lengths of the valid rows, by the `length_key`."""
+        key, rows = self.schema.required_key(purpose), self.valid.all()
+        if self.contents.fetch is None:
+            return self.schema.lengths(key, as_int64(rows, "valid_idxs"))
+        return self.contents.lengths(rows, key if isinstance(key, str) else None)
+
+
+@dataclasses.dataclass
+class TableCache:
+    """A set's schema and table, and what they were made from."""
+
+    sources: list[Any]  # kept alive, since `marks` holds their ids
+    marks: list[Any]
+    schema: Schema
+    table: Table | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()  # ids mean nothing in another process
+
+    def for_view(self) -> TableCache:
+        return TableCache(self.sources, self.marks, self.schema)
+
+
+def table_of(ds: Any) -> Table:
+    """The table of a set as it is now."""
+    contents, valid = contents_of(ds), ValidRows(ds)
+    sources, marks = _marks_of(contents, ds._aligned)
+    cache: TableCache | None = ds._table_cache
+    if cache is None or cache.marks != marks:
+        cache = ds._table_cache = TableCache(
+            sources, marks, _schema_of(contents, valid, ds._aligned)
+        )
+    table = cache.table
+    if table is None or table.valid.rows is not valid.rows or table.valid.count != valid.count:
+        is_sample = contents.fetch is not None
+        schema = cache.schema if is_sample else cache.schema.for_view(valid.all)
+        table = cache.table = Table(schema, valid, contents)
+    return table
+
+
+def remember_columns(ds: Any, columns: Mapping[str, Column]) -> None:
+    """Gives a set that was just opened the columns that its `data` came from."""
+    contents = contents_of(ds)
+    schema = _schema_with_key(columns, contents, ds._aligned)
+    ds._table_cache = TableCache(*_marks_of(contents, ds._aligned), schema)
+
+
+def with_fresh_table(ds: Any, call: Callable[..., T], *arguments: Any) -> T:
+    """`call(table, *arguments)`, and again on a new table if an edit may have made it fail."""
+    before, table = ds._table_cache, table_of(ds)
+    try:
+        return call(table, *arguments)
+    except (TypeError, ValueError):
+        if ds._table_cache is not before or table.contents.fetch is not None:
+            raise
+    ds._table_cache = None
+    return call(table_of(ds), *arguments)
+
+
+def _marks_of(contents: Contents, aligned: Any) -> tuple[list[Any], list[Any]]:
+    """The objects that a schema is made from, and what shows cheaply that one has changed."""
+    data, marks = contents.data, [contents.length_key, aligned, contents.fetch is None]
+    if contents.fetch is not None:
+        return [data], [*marks, id(data)]
+    sources = []
+    for key, column in data.items():
+        sources.append(column)
+        marks += key, id(column), len(column)
+        first = column
+        while type(first) in (list, tuple) and first and len(marks) < 1 << 16:
+            marks.append(type(first := first[0]))
+        if isinstance(key, str) and key.startswith("*") and isinstance(contents.shared, Mapping):
+            sources.append(contents.shared.get(key[1:]))
+            marks.append(id(sources[-1]))
+    return sources, marks
+
+
+def _schema_of(contents: Contents, valid: ValidRows, aligned: Any) -> Schema:
+    if contents.fetch is None:
+        return _schema_with_key(columns_of(contents, valid.all), contents, aligned)
+    try:
+        return _sampled_schema(contents, range(min(_size_of(contents), _SAMPLED_ROWS)), aligned)
+    except (TypeError, ValueError, LookupError, OSError):
+        # The rows that cannot be read may be just those that were left out.
+        return _sampled_schema(contents, valid.all()[:_SAMPLED_ROWS], aligned)
+
+
+def _size_of(contents: Contents) -> int:
+    data = contents.data
+    return len(next(iter(data.values()))) if isinstance(data, Mapping) else data.get_size()
+
+
+def _sampled_schema(contents: Contents, rows: RowNumbers, aligned: Any) -> Schema:
+    assert contents.fetch is not None
+    sample, all_rows = contents.fetch(contents.listed(rows)), range(len(rows))
+    columns = columns_of(sample, lambda: all_rows)
+    key, numbers = contents.length_key, as_int64(rows, "valid_idxs")
+    if callable(key):
+        return Schema(columns, functools.partial(_sample_lengths, contents, numbers), aligned)
+    return _schema_with_key(columns, sample._replace(length_key=key), aligned)
+
+
+def _sample_lengths(contents: Contents, sampled: Int64Array, rows: Int64Array) -> Int64Array:
+    return contents.lengths(sampled[rows])
+
+
+def _schema_with_key(columns: Mapping[str, Column], contents: Contents, aligned: Any) -> Schema:
+    for name in columns:
+        if not isinstance(name, str):
+            raise TypeError(f"a column's name must be a string, not {name!r:.60}; rename it")
+    key = contents.length_key
+    is_classic = callable(key) or (key is None and "*x" in contents.data)
+    return Schema(columns, contents.lengths if is_classic else key, aligned)
+
+
+def columns_of(contents: Contents, valid_rows: Callable[[], RowNumbers]) -> dict[str, Column]:
+    """The columns by the names that they have in a batch: `*x` is `x`, with its paths followed."""
+    columns = {}
+    for key, items in contents.data.items():
+        if not (isinstance(key, str) and key.startswith("*")):
+            columns[key] = as_column(key, items)
+            continue
+        name = key[1:]
+        paths = Contents({key: items}, contents.shared)
+        if name not in contents.data:
+            columns[name] = Objects(name, len(items), functools.partial(paths.read, key))
+            continue
+        # A batch has both the paths and what they lead to.
+        row = valid_rows()[:1]
+        pairs = zip(paths.read(key, row), contents.read(name, row))
+        if not all(a is b or (hasattr(a, "dtype") and np.array_equal(a, b)) for a, b in pairs):
+            raise ValueError(
+                f"column {key!r} and column {name!r} would both come as {name!r}; rename one"
+            )
+    return columns

@@ -1,0 +1,1 @@
+"""Tables: the columns of any container, and what each of them means."""

@@ -1,0 +1,123 @@
+"""A column of an Arrow table, borrowed in the form that its type calls for."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from fastbatch.arrays.arguments import counted_from_start
+from fastbatch.arrays.ragged import Ragged
+from fastbatch.arrays.ragged.arrow import nests_from_arrow, take_from_chunks
+from fastbatch.arrays.types import Int64Array
+from fastbatch.system.extras import require
+from fastbatch.tables.columns import Column, Numbers, Objects
+from fastbatch.tables.kinds import Kind, naming
+
+pa = require("pyarrow", "corpus")
+
+_AS_PYTHON = operator.methodcaller("as_py")
+
+
+def arrow_column(name: str, array: Any, order: Int64Array | None = None) -> Column:
+    """Rows `order`, or all, of a chunked array."""
+    if pa.types.is_dictionary(array.type) and _kind_of(array.type.value_type).dtype is not None:
+        decoded = [chunk.dictionary_decode() for chunk in array.chunks]
+        array = pa.chunked_array(decoded, array.type.value_type)
+    kind, is_null = _kind_of(array.type), _null_rows(array)
+    if kind.dtype is None or is_null is not None:
+        return _ArrowObjects(name, array, order, kind, is_null)
+    with naming(name):
+        numbers = _as_numbers(array, kind)
+    if order is None:
+        return numbers
+    # A copy of single numbers takes no more memory than a view's row numbers would.
+    return numbers.select(order) if any(kind[1:]) else Numbers.of_array(numbers.plain[order])
+
+
+class _ArrowObjects(Objects):
+    """Text and other objects, or numbers with nulls among them."""
+
+    def __init__(
+        self, name: str, array: Any, order: Int64Array | None, kind: Kind, is_null: Any
+    ) -> None:
+        super().__init__(name, len(array if order is None else order), self._read_objects, kind)
+        self._array, self._order = array, order
+        if is_null is not None:
+            self.nulls = np.flatnonzero(is_null if order is None else is_null[order])
+        self._lengths: Int64Array | None = None
+
+    def lengths(self, rows: Int64Array) -> Int64Array:
+        if not self.kind.depth:
+            return super().lengths(rows)
+        self.refuse_nulls(rows)
+        if self._lengths is None:
+            lengths = require("pyarrow.compute", "corpus").list_value_length(self._array)
+            self._lengths = np.asarray(lengths.fill_null(0), np.int64)
+        return self._lengths[self._stored(rows)]
+
+    def convert(self, rows: Int64Array, dtype: np.dtype[Any]) -> Numbers:
+        self.refuse_nulls(rows)
+        taken = pa.chunked_array([take_from_chunks(self._array, self._stored(rows))])
+        return _as_numbers(taken, self.kind).converted(np.arange(len(rows)), dtype, rows)
+
+    def _read_objects(self, rows: Int64Array) -> list[Any]:
+        # Arrow's own `take` would first join the chunks of the whole column.
+        return list(map(_AS_PYTHON, map(self._array.__getitem__, self._stored(rows).tolist())))
+
+    def _stored(self, rows: Int64Array) -> Int64Array:
+        return counted_from_start(rows, len(self)) if self._order is None else self._order[rows]
+
+
+def _as_numbers(array: Any, kind: Kind) -> Numbers:
+    if kind.depth > 1:
+        return Numbers.of_nests(nests_from_arrow(array, kind.depth))
+    if not any(kind[1:]):
+        return Numbers.of_array(array.to_numpy() if len(array) else np.empty(0, kind.dtype))
+    rows = Ragged.from_arrow(array)
+    if kind.depth:
+        return Numbers.of_rows(rows)
+    if array.num_chunks > 1 and len(rows):
+        return Numbers(rows, kind)
+    return Numbers.of_array(rows.values.reshape(len(rows), *kind.step_shape))
+
+
+def _kind_of(arrow_type: Any) -> Kind:
+    sizes: list[int | None] = []  # of each level of lists, None where it may vary
+    item = arrow_type
+    while hasattr(item := getattr(item, "storage_type", item), "value_field"):
+        sizes.append(getattr(item, "list_size", None))
+        item = item.value_type
+    # `datasets` stores a tensor as lists that could vary, so its own shape says more.
+    sizes = list(getattr(arrow_type, "shape", sizes))
+    types = pa.types
+    if types.is_null(item):
+        dtype = np.dtype(np.int64)
+    elif types.is_integer(item) or types.is_floating(item) or types.is_boolean(item):
+        dtype = np.dtype(item.to_pandas_dtype())
+    else:
+        return Kind(None, min(len(sizes), 1))
+    depth = max((level + 1 for level, size in enumerate(sizes) if size is None), default=0)
+    return Kind(dtype, depth, tuple(size for size in sizes[depth:] if size is not None))
+
+
+def _null_rows(array: Any) -> Any:
+    """A mask of the rows that are null or hold a null, or None if no row does."""
+    masks = list(map(_nulls_in_chunk, array.chunks))
+    if all(mask is None for mask in masks):
+        return None
+    sizes = map(len, array.chunks)
+    return np.concatenate([np.zeros(n, bool) if m is None else m for m, n in zip(masks, sizes)])
+
+
+def _nulls_in_chunk(chunk: Any) -> Any:
+    chunk = getattr(chunk, "storage", chunk)
+    inner = _nulls_in_chunk(chunk.flatten()) if hasattr(chunk.type, "value_field") else None
+    if inner is None and not chunk.null_count:
+        return None
+    is_null = np.array(chunk.is_null())
+    if inner is not None:
+        lengths = np.asarray(chunk.value_lengths().fill_null(0))
+        is_null[np.repeat(np.arange(len(chunk)), lengths)[inner]] = True
+    return is_null

@@ -1,0 +1,304 @@
+"""A column is `Numbers`, which kernels read in place, or `Objects`, which Python reads."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fastbatch._core import RowTable, Walk, measure, offsets_from_lengths, take_column
+from fastbatch.arrays.arguments import as_int, as_int64, as_position, counted_from_start
+from fastbatch.arrays.ragged import Ragged
+from fastbatch.arrays.ragged.casting import cast, is_number, native
+from fastbatch.arrays.ragged.conversion import (
+    as_array,
+    cast_nest,
+    table_from_rows,
+    table_of,
+    values_of,
+)
+from fastbatch.arrays.ragged.nest import Nest
+from fastbatch.arrays.types import Array, Int64Array
+from fastbatch.tables.kinds import Kind, kind_of_values, naming, null_error
+
+RowNumbers: TypeAlias = "range | Int64Array"
+
+
+def in_pieces(rows: RowNumbers, size: int) -> Iterator[Int64Array]:
+    """`rows` as arrays of at most `size`, so that a pass over a billion takes little memory."""
+    for start in range(0, len(rows), size):
+        yield as_int64(rows[start : start + size], "rows")
+
+
+class Column(ABC):
+    """One entry for each row.
+
+    Attributes:
+        kind: What it holds. None for Python objects that nobody has looked at yet.
+        nulls: The rows that are null or hold a null, in ascending order. Reading one is an error.
+    """
+
+    kind: Any
+    nulls: Int64Array = np.empty(0, np.int64)
+    _plain: Any = None
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def take(self, rows: Int64Array) -> Any:
+        """A copy of those rows: a `Ragged`, an array or a list."""
+
+    @abstractmethod
+    def lengths(self, rows: Int64Array) -> Int64Array:
+        """The lengths of those rows. A single integer is its own length."""
+
+    @abstractmethod
+    def convert(self, rows: Int64Array, dtype: np.dtype[Any]) -> Numbers:
+        """Those rows as numbers of `dtype`. A value that it cannot hold is an error."""
+
+    def as_lists(self) -> Column:
+        """Arrays of one shape, as lists along their first axis."""
+        lists = copy.copy(self)
+        lists.kind, lists._plain = Kind(self.kind.dtype, 1, self.kind.step_shape[1:]), None
+        return lists
+
+    def truncate(self, max_length: int, keep_end: bool) -> Column:
+        """A view in which each row has only its first, or last, `max_length` items."""
+        return _Truncated(self, max_length, keep_end)
+
+    @property
+    def plain(self) -> Any:
+        """The column as users know it, a `Ragged`, an array or a list; or else itself."""
+        return self if self._plain is None else self._plain
+
+    def __getitem__(self, row: int) -> Any:
+        return self.take(np.array([as_position(row, len(self), "row")]))[0]
+
+    def __repr__(self) -> str:
+        return f"Column({len(self):,} rows)"
+
+
+class Numbers(Column):
+    """Lists of numbers nested to any depth, or at depth 0 an array of one shape for each row.
+
+    Attributes:
+        values: Each row's numbers end to end.
+        levels: For each level of lists under the first, the lengths of each row's lists there.
+    """
+
+    def __init__(self, values: Ragged, kind: Kind, levels: Sequence[Ragged] = ()) -> None:
+        self.values, self.kind, self.levels = values, kind, tuple(levels)
+        self._plain = values if kind.depth == 1 else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Numbers, (self.values, self.kind, self.levels)  # the values, and those only once
+
+    @staticmethod
+    def of_rows(rows: Ragged) -> Numbers:
+        return Numbers(rows, Kind(rows.dtype, 1, rows.step_shape))
+
+    @staticmethod
+    def of_array(array: Array) -> Numbers:
+        """A row for each entry of the first axis."""
+        dtype = native(array.dtype)
+        steps = array[:, None] if array.ndim == 1 else array
+        values = Ragged._of(RowTable((steps,), None, dtype, steps.shape[2:]))
+        column = Numbers(values, Kind(dtype, 0, array.shape[1:]))
+        column._plain = array
+        return column
+
+    @staticmethod
+    def of_nests(nests: Sequence[Nest]) -> Numbers:
+        """The rows of `nests` end to end. Their values are borrowed."""
+        levels, bounds = [], [nest.offsets[0] for nest in nests]
+        for level in range(1, len(nests[0].offsets)):
+            lengths = [np.diff(nest.offsets[level]) for nest in nests]
+            levels.append(Ragged._of(RowTable(lengths, bounds, lengths[0].dtype, ())))
+            bounds = [nest.offsets[level][own] for nest, own in zip(nests, bounds)]
+        dtype, step_shape = nests[0].values.dtype, nests[0].values.shape[1:]
+        values = RowTable([nest.values for nest in nests], bounds, dtype, step_shape)
+        return Numbers(Ragged._of(values), Kind(dtype, 1 + len(levels), step_shape), levels)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: Int64Array) -> Any:
+        if self.kind.depth == 1:
+            return self.values.take(rows)
+        if self.kind.depth == 0:
+            return self.convert(rows, self.kind.dtype).plain
+        offsets, values = self.nest(rows)
+        items = values.tolist()
+        for bounds in map(np.ndarray.tolist, reversed(offsets)):
+            items = list(map(items.__getitem__, map(slice, bounds, bounds[1:])))
+        return items
+
+    def lengths(self, rows: Int64Array) -> Int64Array:
+        if self.kind.depth or self.kind.step_shape:
+            return (self.levels[0] if self.levels else self.values)._table.lengths(rows)
+        if self.kind.dtype.kind not in "iu":
+            raise TypeError(f"it must hold sequences or their lengths, not {self.kind.dtype}")
+        lengths = as_int64(self.take(rows), "it")
+        as_int(lengths.min(initial=0), "a length")
+        return lengths
+
+    def convert(self, rows: Int64Array, dtype: np.dtype[Any]) -> Numbers:
+        return self.converted(rows, dtype, rows)
+
+    def converted(self, rows: Int64Array, dtype: np.dtype[Any], numbers: Int64Array) -> Numbers:
+        """`convert`, whose errors call row `rows[i]` row `numbers[i]`."""
+        nest = cast_nest(self.nest(rows), dtype, numbers)
+        if self.kind.depth:
+            return Numbers.of_nests([nest])
+        return Numbers.of_array(nest.values.reshape(len(rows), *self.kind.step_shape))
+
+    def truncate(self, max_length: int, keep_end: bool) -> Column:
+        if self.levels:
+            return super().truncate(max_length, keep_end)
+        return Numbers.of_rows(self.values.truncate(max_length, "end" if keep_end else "start"))
+
+    def select(self, rows: Int64Array) -> Numbers:
+        """A view of those rows."""
+        levels = [level.select(rows) for level in self.levels]
+        return Numbers(self.values.select(rows), self.kind, levels)
+
+    def nest(self, rows: Int64Array) -> Nest:
+        """A copy of those rows, as offsets for each level."""
+        values, bounds = self.values._table.take(rows)
+        if not self.levels:
+            return Nest([bounds], values)
+        taken = [level._table.take(rows) for level in self.levels]
+        return Nest([taken[0][1], *(offsets_from_lengths(sizes) for sizes, _ in taken)], values)
+
+
+class Objects(Column):
+    """Python objects, which `read(rows)` gives as a list: text, or lists not yet converted.
+
+    With `plain`, they are the items of that sequence.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        size: int,
+        read: Callable[[Int64Array], Any],
+        kind: Kind | None = None,
+        plain: Any = None,
+    ) -> None:
+        self.name, self._size, self._read, self.kind, self._plain = name, size, read, kind, plain
+
+    @staticmethod
+    def of_sequence(name: str, items: Any, kind: Kind | None = None) -> Objects:
+        return Objects(name, len(items), functools.partial(_items, items, name), kind, items)
+
+    def __len__(self) -> int:
+        return self._size
+
+    def surveyed(self, rows: RowNumbers) -> Objects:
+        """This column, with the kind and the nulls that those rows show."""
+        rows = as_int64(rows, "rows")
+        kind, nulls = kind_of_values(list(self._read(rows)), self.name, rows)
+        column = Objects(self.name, self._size, self._read, kind, None if nulls else self._plain)
+        column.nulls = np.unique(counted_from_start(rows[nulls], self._size))
+        return column
+
+    def refuse_nulls(self, rows: Int64Array) -> None:
+        if len(self.nulls):
+            rows = counted_from_start(rows, self._size)
+            nearest = self.nulls.take(self.nulls.searchsorted(rows), mode="clip")
+            if (is_null := nearest == rows).any():
+                raise null_error(self.name, rows[is_null.argmax()])
+
+    def take(self, rows: Int64Array) -> list[Any]:
+        self.refuse_nulls(rows)
+        return self.with_nulls(rows)
+
+    def with_nulls(self, rows: Int64Array) -> list[Any]:
+        """Those rows, whether or not they are null."""
+        return list(self._read(rows))
+
+    def lengths(self, rows: Int64Array) -> Int64Array:
+        return measure(self.take(rows), self.name)
+
+    def convert(self, rows: Int64Array, dtype: np.dtype[Any]) -> Numbers:
+        return numbers_of(self.take(rows), self.kind, dtype, rows)
+
+
+class _Truncated(Objects):
+    """Lists of objects or nested lists, which are cut as they are read."""
+
+    def __init__(self, whole: Column, max_length: int, keep_end: bool) -> None:
+        super().__init__(getattr(whole, "name", ""), len(whole), self._read_cut, whole.kind)
+        self._whole, self._max_length, self.nulls = whole, max_length, whole.nulls
+        self._cut = slice(-max_length, None) if keep_end else slice(max_length)
+
+    def lengths(self, rows: Int64Array) -> Int64Array:
+        return np.minimum(self._whole.lengths(rows), self._max_length)
+
+    def _read_cut(self, rows: Int64Array) -> list[Any]:
+        return list(map(operator.itemgetter(self._cut), self._whole.take(rows)))
+
+
+def as_column(name: str, items: Any) -> Column:
+    """Any sequence as a column. Nothing is read or copied, so later edits show."""
+    if isinstance(items, Column):
+        return items
+    if isinstance(items, Ragged):
+        return Numbers.of_rows(items)
+    if not isinstance(items, np.ndarray) or items.dtype.hasobject:
+        return Objects.of_sequence(name, items)
+    if not is_number(items.dtype):
+        return Objects.of_sequence(name, items, Kind())
+    with naming(name):
+        array = as_array(items, "it")
+    if array.dtype.isnative and (array.ndim < 3 or array[:1, :1].flags.c_contiguous):
+        return Numbers.of_array(array)
+    return Objects.of_sequence(name, array, Kind(native(array.dtype), 0, array.shape[1:]))
+
+
+def as_tokens(rows: Any, name: str, kinds: str = "iu") -> Ragged:
+    """`rows` with one item for each token, whose dtype is of one of those `kinds`."""
+    ragged = rows if isinstance(rows, Ragged) else Ragged._of(table_from_rows(rows, name=name))
+    if ragged.step_shape or (ragged.dtype.kind not in kinds and ragged.lengths.any()):
+        raise TypeError(f"{name} must hold one integer for each token, but is {ragged!r}")
+    return ragged
+
+
+def numbers_of(items: list[Any], kind: Kind, dtype: np.dtype[Any], rows: Int64Array) -> Numbers:
+    """Python objects of `kind` as numbers of `dtype`. Errors call item `i` row `rows[i]`."""
+    if not kind.depth:
+        array = as_array(items, "it") if items else np.empty((0, *kind.step_shape), dtype)
+        if array.shape[1:] != kind.step_shape:
+            raise TypeError(f"its rows must have the shape {kind.step_shape}")
+        each = array.size // max(len(array), 1)
+        return Numbers.of_array(cast(array, dtype, lambda at: f"row {rows[at // each]}"))
+    # An object that many rows share, such as a paragraph, is converted and held once.
+    addresses = np.fromiter(map(id, items), np.uint64, len(items))
+    _, firsts, entries = np.unique(addresses, return_index=True, return_inverse=True)
+    if len(firsts) < len(items):
+        return numbers_of(take_column(items, firsts, None), kind, dtype, rows[firsts]).select(
+            entries
+        )
+    walk = Walk(items, None, kind.depth > 1, "row {}")
+    if walk.blocks is not None and walk.values.dtypes[0] == dtype and kind.depth == 1:
+        return Numbers.of_rows(Ragged._of(table_of(walk, dtype, rows)))
+    # Empty lists show neither the levels under them nor the features of their steps.
+    offsets = walk.offsets + [np.zeros(1, np.int64)] * (kind.depth - len(walk.offsets))
+    values = values_of(walk, dtype, rows)
+    if not len(values):
+        values = values.reshape(0, *kind.step_shape)
+    if (len(offsets), values.shape[1:]) != kind[1:]:
+        raise TypeError("its rows are nested in different ways")
+    return Numbers.of_nests([Nest(offsets, values)])
+
+
+def _items(items: Any, name: str, rows: Int64Array) -> list[Any]:
+    if isinstance(items, np.ndarray) and items.dtype.kind in "SUT":
+        return items[rows].tolist()  # type: ignore[no-any-return]
+    return take_column(items, rows, name)

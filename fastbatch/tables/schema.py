@@ -1,0 +1,352 @@
+"""What a table's columns mean: which gives a row's length, and which go with that one.
+
+Each answer comes from the whole table, at its first use, so that all views of it agree.
+"""
+
+from __future__ import annotations
+
+import copy
+import enum
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from fastbatch._core import misaligned_error
+from fastbatch.arrays.arguments import as_int64, counted_from_start
+from fastbatch.arrays.lengths import how_many_do
+from fastbatch.arrays.types import Int64Array
+from fastbatch.tables.columns import Column, Objects, RowNumbers, in_pieces
+from fastbatch.tables.kinds import naming
+
+T = TypeVar("T")
+LengthKey: TypeAlias = str | Callable[[Any], Any] | None
+
+NO_LABEL = -100  # what PyTorch's cross entropy ignores
+
+# The names that tokenizers, transformers and TRL use. Each may have a prefix, which ties it to
+# the ids with that prefix: `chosen_loss_mask` belongs to `chosen_input_ids`.
+IDS, LABELS, AUDIO = "input_ids", "labels", "input_values"
+ATTENTION_MASK, TOKEN_TYPES, POSITIONS = "attention_mask", "token_type_ids", "position_ids"
+PACK_LENGTHS = "seq_lengths"
+LOSS_MASKS = ("loss_mask", "completion_mask", "assistant_masks")
+TOKEN_COLUMNS = (ATTENTION_MASK, *LOSS_MASKS, "special_tokens_mask", TOKEN_TYPES, POSITIONS)
+
+_LENGTHS_AT_ONCE = 1 << 20
+_ROWS_AT_ONCE = 1024
+# Tags do not equal the ids by chance this often, so a large table need not be read to its end.
+_LABELS_THAT_DECIDE = 1 << 16
+
+
+def prefix_of(name: str, *roles: str) -> str | None:
+    """What stands before one of `roles` in `name`: "" or "chosen_". None if it has no such role."""
+    for role in roles:
+        if name == role or name.endswith(f"_{role}"):
+            return name.removesuffix(role)
+    return None
+
+
+class _Match(enum.Enum):
+    """How a column's lengths compare with those of the `length_key`."""
+
+    ALL = enum.auto()
+    ALL_BUT_CONSTANT = enum.auto()  # which may be chance, as with vectors of one size
+    MOST = enum.auto()
+    FEW = enum.auto()
+
+
+class Schema:
+    """The columns of a table, and what they mean.
+
+    Args:
+        length_key: The user's choice: a name, or a function from row numbers to their lengths.
+        aligned: The user's list of the columns that are cut and packed with the `length_key`.
+    """
+
+    def __init__(
+        self,
+        columns: Mapping[str, Column],
+        length_key: LengthKey = None,
+        aligned: Iterable[str] | None = None,
+    ) -> None:
+        self._columns, self._chosen_key = dict(columns), length_key
+        self._chosen_aligned = None if aligned is None else {self.find(name) for name in aligned}
+        if isinstance(length_key, str):
+            self._chosen_key = self.find(length_key)
+        self._all_rows = range(len(next(iter(columns.values()), ())))
+        self._valid_rows: Callable[[], RowNumbers] | None = None
+        self._answers: dict[Hashable, Any] = {}
+        self._answers_of_valid: dict[Hashable, Any] = {}
+
+    def for_view(self, valid_rows: Callable[[], RowNumbers]) -> Schema:
+        """The same schema. Where the whole table has a bad row, the valid rows decide."""
+        view = copy.copy(self)
+        view._valid_rows, view._answers_of_valid = valid_rows, {}
+        return view
+
+    def with_key(self, key: str) -> Schema:
+        """The same schema, with another column as its `length_key`."""
+        other = copy.copy(self)
+        other._chosen_key = key
+        return other
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._columns)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns
+
+    def find(self, name: Any) -> str:
+        """The name of a column that the user asks for. `*x` stands for `x`."""
+        if not isinstance(name, str):
+            raise TypeError(f"key must be the name of a column, not {type(name).__name__}")
+        if name.removeprefix("*") not in self._columns:
+            raise KeyError(f"there is no column {name!r}; the columns are {self.names}")
+        return name.removeprefix("*")
+
+    def column(self, name: str) -> Column:
+        """A column, with its kind known."""
+        column = self._columns[name]
+        if column.kind is None and isinstance(column, Objects):
+            return self._decided(("column", name), column.surveyed)
+        return column
+
+    def holds_lists(self, name: str) -> bool:
+        """Whether there is such a column, and each of its rows has a length."""
+        return name in self and any(self.column(name).kind[1:])
+
+    def holds_tokens(self, name: str) -> bool:
+        """Whether each row is a list of integers, in a list or in a two-dimensional array."""
+        dtype, depth, step_shape = self.column(name).kind
+        return dtype is not None and dtype.kind in "iu" and depth + len(step_shape) == 1
+
+    def lists(self, name: str) -> Column:
+        """A column that `holds_lists`, as lists even if it is stored as one array."""
+        column = self.column(name)
+        return column if column.kind.depth else column.as_lists()
+
+    @property
+    def length_key(self) -> LengthKey:
+        """What gives a row's length. None if the user has not said, and it is not plain."""
+        return self._chosen_key or self._decided("length_key", lambda _: self._default_key())
+
+    def required_key(self, purpose: str) -> str | Callable[[Any], Any]:
+        """The `length_key`, without which `purpose` cannot go on."""
+        if (key := self.length_key) is not None:
+            return key
+        if candidates := self._candidates() or self.numeric_lists():
+            raise ValueError(
+                f"{purpose} needs to know which column gives a row's length; pass length_key= "
+                f"with one of {candidates} when you make the set"
+            )
+        raise ValueError(
+            f"{purpose} needs a column of numeric rows, but {self.names} has none; turn text into "
+            "ids with encode or prepare, or pass length_key= when you make the set"
+        )
+
+    def all_ids(self, purpose: str) -> list[Any]:
+        """The columns named `input_ids`, with any prefix; or else the `length_key`."""
+        named = [name for name in self._columns if prefix_of(name, IDS) is not None]
+        return named or [self.required_key(purpose)]
+
+    def ids_of(self, name: str) -> str | None:
+        """The ids that a token column belongs to, if the table has them."""
+        prefix = prefix_of(name, *TOKEN_COLUMNS)
+        has_ids = prefix is not None and self.holds_lists(prefix + IDS) and self.holds_lists(name)
+        return f"{prefix}{IDS}" if has_ids else None
+
+    def beside(self, ids: str, *roles: str) -> list[str]:
+        """The columns of lists that have those `roles` for the column `ids`."""
+        prefix = prefix_of(ids, IDS) or ""
+        return [prefix + role for role in roles if self.holds_lists(prefix + role)]
+
+    def is_aligned(self, name: str, purpose: str | None = None) -> bool:
+        """Whether a column is cut and packed with the `length_key` column.
+
+        Where that is unclear it is not, and with a `purpose` that is an error.
+        """
+        key = self.length_key
+        if key is None or not self.holds_lists(name):
+            return False
+        return self._is_aligned_with(key, name, purpose)
+
+    def is_as_long(self, name: str) -> bool:
+        """Whether a column is aligned, or has the `length_key`'s lengths if only by chance."""
+        if self.is_aligned(name):
+            return True
+        return self._match(self.length_key, name) is _Match.ALL_BUT_CONSTANT
+
+    def check_lengths(self, name: str, ids: str, rows: RowNumbers) -> None:
+        """Refuses the first of `rows` that has other lengths in the two columns."""
+        if self._match(ids, name) in (_Match.ALL, _Match.ALL_BUT_CONSTANT):
+            return
+        done = 0
+        for piece in in_pieces(rows, _LENGTHS_AT_ONCE):
+            own, wanted = self.lengths(name, piece), self.lengths(ids, piece)
+            if len(odd := np.flatnonzero(own != wanted)):
+                raise misaligned_error(done + odd[0], ids, wanted[odd[0]], name, own[odd[0]])
+            done += len(piece)
+
+    def lengths(self, key: str | Callable[[Any], Any], rows: Int64Array) -> Int64Array:
+        if callable(key):
+            return as_int64(key(rows), "lengths")
+        with naming(key):
+            return self.column(key).lengths(rows)
+
+    def level_sizes(self, name: str) -> tuple[int | None, ...]:
+        """For each level of nested lists, the one size of all its lists, or None if they vary."""
+
+        def measure(rows: RowNumbers) -> tuple[int | None, ...]:
+            sizes: list[set[int]] = [set() for _ in range(self.lists(name).kind.depth)]
+            for ((offsets, _),) in self._values(rows, name):
+                for seen, lengths in zip(sizes, map(np.diff, offsets)):
+                    seen.update([int(lengths.min()), int(lengths.max())] if len(lengths) else [])
+                if all(len(seen) > 1 for seen in sizes):
+                    break
+            return tuple(seen.pop() if len(seen) == 1 else None for seen in sizes)
+
+        return self._decided(("level_sizes", name), measure)
+
+    def are_causal(self, labels: str, ids: str) -> bool:
+        """Whether `labels` are the `ids` wherever they are not -100, rather than tags."""
+
+        def compare(rows: RowNumbers) -> bool:
+            compared = 0
+            for (bounds, own), (wanted_bounds, tokens) in self._values(rows, labels, ids):
+                if own.shape != tokens.shape or not np.array_equal(bounds[0], wanted_bounds[0]):
+                    continue  # a row of another length is named where it is read
+                is_label = own.astype(np.int64) != NO_LABEL
+                if (own != tokens)[is_label].any():
+                    return False
+                if (compared := compared + int(is_label.sum())) > _LABELS_THAT_DECIDE:
+                    break
+            return compared > 0
+
+        is_of_ids = self.holds_tokens(labels) and self.holds_tokens(ids)
+        return is_of_ids and self._decided(("causal", labels, ids), compare)
+
+    def holds_packs(self, ids: str) -> bool:
+        """Whether some rows of `ids` are packs already, by their positions or their lengths."""
+
+        def search(rows: RowNumbers) -> bool:
+            for (((bounds, *_), values),) in self._values(rows, marks[0]):
+                restarts = np.flatnonzero(np.diff(values.astype(np.int64), axis=0) != 1) + 1
+                if not np.isin(restarts, bounds).all():
+                    return True
+            return False
+
+        if self.beside(ids, PACK_LENGTHS):
+            return True
+        marks = self.beside(ids, POSITIONS)
+        return bool(marks) and self._decided(("packs", ids), search)
+
+    def _decided(self, question: Hashable, decide: Callable[[RowNumbers], T]) -> T:
+        """The answer to a question, which is worked out once."""
+        for answers in (self._answers, self._answers_of_valid):
+            if question in answers:
+                return answers[question]  # type: ignore[no-any-return]
+        try:
+            answer = decide(self._all_rows)
+        except (TypeError, ValueError, LookupError):
+            if self._valid_rows is None:
+                raise
+            answer = self._answers_of_valid[question] = decide(self._valid_rows())
+        # What may rest on one view's rows is not handed to other views.
+        (self._answers_of_valid or self._answers)[question] = answer
+        return answer
+
+    def numeric_lists(self) -> list[str]:
+        """The columns whose rows are lists of numbers."""
+        kinds = {}
+        for name in self._columns:
+            try:
+                kinds[name] = self.column(name).kind
+            except TypeError:
+                continue  # a mixed column is refused only when it is read
+        return [name for name, kind in kinds.items() if kind.depth and kind.dtype is not None]
+
+    def _candidates(self) -> list[str]:
+        return [
+            name
+            for name in self.numeric_lists()
+            if prefix_of(name, LABELS, PACK_LENGTHS, *TOKEN_COLUMNS) is None
+        ]
+
+    def _default_key(self) -> str | None:
+        for name in (IDS, AUDIO):
+            if self.holds_lists(name) and self.column(name).kind.dtype is not None:
+                return name
+        candidates = self._candidates()
+        if candidates and all(self._is_aligned_with(candidates[0], n) for n in candidates[1:]):
+            return candidates[0]
+        return None
+
+    def _is_aligned_with(self, key: Any, name: str, purpose: str | None = None) -> bool:
+        if name == key or name in (self._chosen_aligned or ()):
+            return True
+        if ids := self.ids_of(name):
+            return self._is_aligned_with(key, ids, purpose)
+        is_fixed = not self.column(name).kind.depth
+        if (
+            self._chosen_aligned is not None
+            or is_fixed
+            or prefix_of(name, PACK_LENGTHS) is not None
+        ):
+            return False
+        match = self._match(key, name)
+        is_labels = prefix_of(name, LABELS) is not None
+        if match is _Match.ALL or (match is _Match.ALL_BUT_CONSTANT and is_labels):
+            return True
+        if purpose is not None and match is not _Match.FEW:
+            raise self._unclear(key, name, purpose)
+        return False
+
+    def _unclear(self, key: Any, name: str, purpose: str) -> ValueError:
+        odd, first, _ = self._compared(key, name)
+        doubt = (
+            f"except in row {first} ({how_many_do(odd)} differ)" if odd else "but they never vary"
+        )
+        return ValueError(
+            f"{purpose} cannot tell whether column {name!r} has an entry for each token: it has "
+            f"the lengths of the length_key, {doubt}. Say so with aligned=[{name!r}] in "
+            "DataSet.open, or pass an aligned= without it"
+        )
+
+    def _match(self, key: Any, name: str) -> _Match:
+        if key is None or not self.holds_lists(name):
+            return _Match.FEW
+        return self._compared(key, name)[2]
+
+    def _compared(self, key: Any, name: str) -> tuple[int, int, _Match]:
+        """How many rows have another length in `name` than by `key`, the first, and the verdict."""
+
+        def compare(rows: RowNumbers) -> tuple[int, int, _Match]:
+            count = odd = first = 0
+            sizes = set()
+            for piece in self._without_nulls(rows, _LENGTHS_AT_ONCE, name, key):
+                wanted = self.lengths(key, piece)
+                differing = piece[self.lengths(name, piece) != wanted]
+                first = int(differing[0]) if len(differing) and not odd else first
+                count, odd = count + len(piece), odd + len(differing)
+                sizes.update([wanted.min(), wanted.max()])
+            if odd:
+                return odd, first, _Match.MOST if 2 * odd <= count else _Match.FEW
+            return 0, 0, _Match.ALL_BUT_CONSTANT if len(sizes) == 1 else _Match.ALL
+
+        return self._decided(("lengths", key, name), compare)
+
+    def _without_nulls(self, rows: RowNumbers, size: int, *keys: Any) -> Iterator[Int64Array]:
+        nulls = np.concatenate([self.column(key).nulls for key in keys if isinstance(key, str)])
+        for piece in in_pieces(rows, size):
+            if len(nulls):
+                piece = piece[~np.isin(counted_from_start(piece, len(self._all_rows)), nulls)]
+            if len(piece):
+                yield piece
+
+    def _values(self, rows: RowNumbers, *names: str) -> Iterator[list[Any]]:
+        """The numbers in those columns, as a `Nest` for each, some rows at a time."""
+        columns = list(map(self.lists, names))
+        for piece in self._without_nulls(rows, _ROWS_AT_ONCE, *names):
+            converted = (column.convert(piece, column.kind.dtype) for column in columns)
+            yield [numbers.nest(np.arange(len(piece))) for numbers in converted]
