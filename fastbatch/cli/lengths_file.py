@@ -15,7 +15,8 @@ import numpy as np
 
 from fastbatch.arrays.arguments import as_int64, length_range
 from fastbatch.arrays.types import Int64Array
-from fastbatch.preparing.readers import guessing
+from fastbatch.cli import lengths_layout
+from fastbatch.files.formats import binary_format
 
 MAX_ROWS = 1_000_000_000  # of a histogram, which a few bytes can make larger than any memory
 MAX_UNPACKED_BYTES = 1 << 30  # and so can a few megabytes of gzip
@@ -33,9 +34,9 @@ def read_lengths(path: Path, field: str | None = None, delimiter: str | None = N
     """The lengths in a file, which may be gzipped. `field` names a table's column of them."""
     data = path.read_bytes()
     try:
-        if guessing.binary_format(data) == "gzip":
+        if binary_format(data) == "gzip":
             data = _unpack(data)
-        stored_as = guessing.binary_format(data)
+        stored_as = binary_format(data)
         if stored_as == "npy":
             return _from_npy(data, field)
         if stored_as:
@@ -43,9 +44,9 @@ def read_lengths(path: Path, field: str | None = None, delimiter: str | None = N
                 f"this is {stored_as} data; save the lengths as text or .npy, gzipped or not"
             )
         doubts: list[str] = []
-        text = guessing.decode_lengths(data, doubts)
+        text = lengths_layout.decode_lengths(data, doubts)
         _check_lines(text)
-        layout = guessing.find_lengths(text, field, delimiter or guessing.DELIMITERS["lengths"])
+        layout = lengths_layout.find_lengths(text, field, delimiter or lengths_layout.DELIMITERS)
         body = "".join(text.split("\n", layout.skip)[layout.skip :])
         lengths = _from_text(body, layout)
         for doubt in [*doubts, *layout.doubts, *_find_total(lengths, body, layout)]:
@@ -79,7 +80,7 @@ def _check_lines(text: str) -> None:
         start = end + 1
 
 
-def _find_total(lengths: Int64Array, body: str, layout: guessing.LengthsLayout) -> list[str]:
+def _find_total(lengths: Int64Array, body: str, layout: lengths_layout.LengthsLayout) -> list[str]:
     """A warning, if a line looks like a spreadsheet's sum of those above it, or of all below."""
     if len(layout.columns) > 1 or len(lengths) < 2:
         return []
@@ -113,7 +114,7 @@ def _from_npy(data: bytes, field: str | None) -> Int64Array:
     return lengths
 
 
-def _from_text(body: str, layout: guessing.LengthsLayout) -> Int64Array:
+def _from_text(body: str, layout: lengths_layout.LengthsLayout) -> Int64Array:
     if not layout.delimiter and body.strip() and not body.encode().translate(None, b"0123456789\n"):
         lengths = np.fromstring(body, np.int64, sep="\n")
         if lengths.max() < 10**18:  # NumPy clips what it cannot hold
@@ -139,18 +140,20 @@ def _from_text(body: str, layout: guessing.LengthsLayout) -> Int64Array:
     return np.array(found, np.int64).repeat(np.array(repeats, np.int64))
 
 
-def _records(body: str, layout: guessing.LengthsLayout) -> Iterator[tuple[int, list[str]]]:
+def _records(body: str, layout: lengths_layout.LengthsLayout) -> Iterator[tuple[int, list[str]]]:
     """The number and cells of each line that is neither blank nor a comment."""
     if layout.delimiter is None:
         for number, line in enumerate(io.StringIO(body), layout.skip + 1):
             line = line.strip().rstrip(",;")
-            if line and not guessing.COMMENT.match(line):
+            if line and not lengths_layout.COMMENT.match(line):
                 yield number, [line.strip('"')]
         return
     reader = csv.reader(io.StringIO(body), delimiter=layout.delimiter, skipinitialspace=True)
     for cells in reader:
         cells = [cell.strip() for cell in cells]
-        if any(cells) and not (guessing.COMMENT.match(cells[0]) and len(cells) != layout.width):
+        if any(cells) and not (
+            lengths_layout.COMMENT.match(cells[0]) and len(cells) != layout.width
+        ):
             yield layout.skip + reader.line_num, cells
 
 

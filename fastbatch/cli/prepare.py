@@ -43,7 +43,7 @@ def declare(parser: ArgumentParser) -> None:
         choices=("jsonl", "json", "text", "csv", "tsv", "parquet", "arrow"),
         help="the format of all inputs (default: by each file's extension)",
     )
-    add("--encoding", metavar="E", help="the encoding of text files (default: UTF-8 or UTF-16)")
+    add("--encoding", metavar="E", help="the encoding of text files (default: UTF-8)")
     add("--delimiter", type=delimiter, metavar="C", help=r"a table's delimiter, such as ; or \t")
     add(
         "--no-quotes",

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable, Sequence
 
-from fastbatch.preparing.readers.cells import check_delimiter
+from fastbatch.files.formats import check_delimiter
 from fastbatch.system.terminal import printable
 
 

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from fastbatch.arrays.arguments import as_flag, as_int, check_choice
-from fastbatch.preparing.readers.cells import check_delimiter
+from fastbatch.files.formats import check_delimiter
 from fastbatch.store.corpus import Corpus
 from fastbatch.system.files import PathLike, as_path
 
@@ -72,7 +72,7 @@ def prepare(
         overwrite: Whether to replace a corpus, or unfinished work of another call, in `out`.
         format: `"jsonl"`, `"json"`, `"text"`, `"csv"`, `"tsv"`, `"parquet"` or `"arrow"`, for
             every file; by default each file's name tells.
-        encoding: The codec of files without a byte-order mark, if it is not UTF-8 or UTF-16.
+        encoding: The codec of files without a byte-order mark, if it is not UTF-8.
         quotes: False makes quotation marks in CSV and TSV ordinary text.
         delimiter: The character between the cells of CSV and TSV; by default the header tells.
         add_special_tokens: Whether a Hugging Face tokenizer adds its own, as BERT's `[CLS]`.
@@ -104,11 +104,11 @@ def prepare(
     [[104, 105, 0], [121, 111, 117, 0]]
     """
     # These need pyarrow, which opening a corpus does not.
+    from fastbatch.files.reading import FORMATS
+    from fastbatch.files.text_files import UNITS
     from fastbatch.preparing.chats import arguments as chats
     from fastbatch.preparing.jobs.run import Job, RunOptions, take_sample
-    from fastbatch.preparing.readers.dispatch import FILE_FORMATS
-    from fastbatch.preparing.readers.finding import find_sources
-    from fastbatch.preparing.readers.text import UNITS
+    from fastbatch.preparing.readers.inputs import find_sources
     from fastbatch.preparing.tokenizers.eos import resolve_eos
     from fastbatch.preparing.tokenizers.loading import load_tokenizer
 
@@ -130,7 +130,7 @@ def prepare(
     check_choice(unit, "unit", UNITS)
     check_choice(on_error, "on_error", ("raise", "skip"))
     if format is not None:
-        check_choice(format, "format", FILE_FORMATS)
+        check_choice(format, "format", FORMATS)
     if delimiter is not None:
         check_delimiter(delimiter)
     running = RunOptions(

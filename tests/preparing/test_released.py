@@ -10,8 +10,8 @@ import shutil
 import pytest
 
 import fastbatch as fb
-from fastbatch.preparing.readers import finding
-from fastbatch.preparing.readers.sources import Source
+from fastbatch.files.stores import InputFile
+from fastbatch.preparing.readers import inputs as input_reader
 from tests.preparing.preparing import files_of, texts_of
 from tests.store.stores import FIXTURES
 
@@ -36,11 +36,11 @@ def stored(tmp_path, monkeypatch):
     for path in (folder / "raw").iterdir():
         os.utime(path, (0, 0))
 
-    class Moved(Source):
+    class Moved(InputFile):
         def here(self):
-            return Source(str(folder / "raw" / os.path.basename(self.path)), self.format)
+            return InputFile(str(folder / "raw" / os.path.basename(self.path)), self.format)
 
-        def open(self):
+        def open(self, span=None):
             return self.here().open()
 
         def stat(self):
@@ -49,8 +49,8 @@ def stored(tmp_path, monkeypatch):
     def moved(source):
         return Moved(*source._replace(path=f"{ORIGINAL_FOLDER}/{os.path.basename(source.path)}"))
 
-    find = finding.find_sources
-    monkeypatch.setattr(finding, "find_sources", lambda *given: list(map(moved, find(*given))))
+    find = input_reader.find_sources
+    monkeypatch.setattr(input_reader, "find_sources", lambda *given: list(map(moved, find(*given))))
     return folder
 
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from fastbatch.arrays.arguments import check_choice
 from fastbatch.preparing.chats.conversations import DEFAULT, TOOL_USE, ChatKind
 from fastbatch.preparing.chats.masks import IDS, MASK, MaskedKind, PairKind
+from fastbatch.preparing.readers.fields import describe
 from fastbatch.preparing.readers.kinds import RecordKind
-from fastbatch.preparing.readers.objects import describe
 from fastbatch.preparing.tokenizers.base import Tokenizer
 from fastbatch.preparing.tokenizers.eos import resolve_eos
 from fastbatch.preparing.tokenizers.huggingface import HuggingFaceTokenizer

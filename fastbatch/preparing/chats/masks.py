@@ -8,11 +8,11 @@ import numpy as np
 
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array
+from fastbatch.files.records import is_encodable
 from fastbatch.preparing.chats.messages import BadRecord
 from fastbatch.preparing.chats.template import CharRange
+from fastbatch.preparing.readers.fields import describe
 from fastbatch.preparing.readers.kinds import RecordKind, Rendered
-from fastbatch.preparing.readers.objects import describe
-from fastbatch.preparing.readers.records import is_encodable
 from fastbatch.preparing.tokenizers.base import Tokenizer
 from fastbatch.preparing.tokenizers.eos import Eos, end_rows, eos_id
 from fastbatch.preparing.tokenizers.texts import RowSpans, as_texts

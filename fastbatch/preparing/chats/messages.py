@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from fastbatch.preparing.readers.objects import describe
+from fastbatch.preparing.readers.fields import describe
 
 Message = dict[str, Any]
 Tools = list[dict[str, Any]] | None

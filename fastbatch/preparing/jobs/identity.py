@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fastbatch.preparing.readers.sources import Source, place_of
+from fastbatch.files.stores import InputFile, real_path
 from fastbatch.preparing.tokenizers.base import describe_code
 from fastbatch.store.folder import CorpusFolder
 from fastbatch.store.sidecars import History, Input
@@ -111,20 +111,22 @@ def check_kinds(old: CorpusFolder, history: History, kinds: dict[str, str]) -> N
             )
 
 
-def new_sources(old: CorpusFolder, history: History, sources: Sequence[Source]) -> list[Source]:
+def new_sources(
+    old: CorpusFolder, history: History, sources: Sequence[InputFile]
+) -> list[InputFile]:
     """The sources that the corpus does not hold. One that it may hold in part is an error."""
     if sources[0].in_memory:
         return list(sources)
     # URLs that differ only in their query share a place.
     versions = defaultdict(set)
     for entry in history.inputs:
-        versions[place_of(entry.path)].add((entry.size, entry.modified))
+        versions[real_path(entry.path)].add((entry.size, entry.modified))
     by_signature = {
         _file_signature(entry): entry for entry in history.inputs if entry.size and entry.modified
     }
     new = []
     for source in sources:
-        held = versions.get(place_of(source.path))
+        held = versions.get(real_path(source.path))
         if held is not None and (source.size, source.modified) not in held:
             raise ValueError(
                 f"{source.path} has changed since it went into {old.path}; leave it out of "
@@ -140,7 +142,7 @@ def new_sources(old: CorpusFolder, history: History, sources: Sequence[Source]) 
     return new
 
 
-def first_source(history: History, sources: Sequence[Source]) -> Source | None:
+def first_source(history: History, sources: Sequence[InputFile]) -> InputFile | None:
     """The corpus's first input, if it can still be read as it was."""
     first = history.inputs[0]
     for source in sources:
@@ -148,10 +150,10 @@ def first_source(history: History, sources: Sequence[Source]) -> Source | None:
             return source
     if not (os.path.isabs(first.path) and os.path.isfile(first.path)):
         return None
-    source = Source(*first)
+    source = InputFile(*first)
     return source if source.stat() == source else None
 
 
-def _file_signature(entry: Input | Source) -> tuple[str, int, int]:
+def _file_signature(entry: Input | InputFile) -> tuple[str, int, int]:
     """What a file keeps when it is moved."""
     return os.path.basename(entry.path), entry.size, entry.modified

@@ -9,13 +9,15 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fastbatch.files.arrow_files import pa
+from fastbatch.files.stores import InputFile
 from fastbatch.preparing.jobs import identity
 from fastbatch.preparing.jobs.schedule import TaskRunner, new_running_flag, open_pool
 from fastbatch.preparing.jobs.tasks import Attempt, default_shard_bytes, split_into_tasks
 from fastbatch.preparing.readers import conversion
-from fastbatch.preparing.readers.kinds import TEXT, RecordKind, pa
-from fastbatch.preparing.readers.sampling import Sample, settle
-from fastbatch.preparing.readers.sources import Request, Source
+from fastbatch.preparing.readers.fields import Request
+from fastbatch.preparing.readers.kinds import TEXT, RecordKind
+from fastbatch.preparing.readers.sampling import Sample, read_sample
 from fastbatch.preparing.tokenizers.base import FunctionTokenizer, Tokenizer
 from fastbatch.preparing.tokenizers.engines import serial_batches
 from fastbatch.preparing.tokenizers.eos import eos_id, token_warnings
@@ -66,14 +68,14 @@ class Job:
         self._skip = options["on_error"] == "skip"
         self._stored = identity.stored_options(options, tokenizer.name)
 
-    def run(self, sources: Sequence[Source]) -> None:
+    def run(self, sources: Sequence[InputFile]) -> None:
         with serial_batches():
             if self._running.append and os.path.lexists(self._out / MANIFEST):
                 self._append(sources, CorpusFolder(self._out, follow_links=False))
             else:
                 self._create(sources)
 
-    def _create(self, sources: Sequence[Source]) -> None:
+    def _create(self, sources: Sequence[InputFile]) -> None:
         sample = self._sample(sources)
         history = self._history(sources, sample)
         try:
@@ -93,7 +95,7 @@ class Job:
             if not draft.complete:
                 self._finish(draft, sources, sample, history)
 
-    def _append(self, sources: Sequence[Source], old: CorpusFolder) -> None:
+    def _append(self, sources: Sequence[InputFile], old: CorpusFolder) -> None:
         identity.check_options(old, self._stored)
         history = old.history()
         if history is None:
@@ -112,7 +114,7 @@ class Job:
         with self._draft(new, sample, added, old) as draft:
             self._finish(draft, new, sample, history._replace(inputs=inputs, kinds=kinds), old)
 
-    def _restore_history(self, sources: Sequence[Source], old: CorpusFolder) -> None:
+    def _restore_history(self, sources: Sequence[InputFile], old: CorpusFolder) -> None:
         """Gives a history to a corpus without one, if its fingerprint says that these made it."""
         sample = self._sample(sources)
         history = self._history(sources, sample)
@@ -143,7 +145,7 @@ class Job:
         return encode_vocabulary(history.definition, columns, sorted(delimiters), tokens)
 
     def _check_tokenizer(
-        self, sources: Sequence[Source], old: CorpusFolder, history: History
+        self, sources: Sequence[InputFile], old: CorpusFolder, history: History
     ) -> None:
         if self._tokenizer.fingerprint([]) != history.definition:
             raise identity.other_tokenizer_error(old)
@@ -154,14 +156,14 @@ class Job:
             if sample.texts and self._fingerprint(sample) != history.tokenizer:
                 raise identity.other_tokenizer_error(old)
 
-    def _sample(self, sources: Sequence[Source]) -> Sample:
+    def _sample(self, sources: Sequence[InputFile]) -> Sample:
         return take_sample(sources, self._options, self._record_kind)
 
     def _fingerprint(self, sample: Sample) -> str:
         with collecting():  # a task tokenizes these texts again, and gives their notices
             return self._tokenizer.fingerprint(sample.texts)
 
-    def _history(self, sources: Sequence[Source], sample: Sample) -> History:
+    def _history(self, sources: Sequence[InputFile], sample: Sample) -> History:
         """The history of a corpus of only these sources, still without its engines."""
         request = sample.request
         kinds = {
@@ -174,7 +176,7 @@ class Job:
 
     def _draft(
         self,
-        sources: Sequence[Source],
+        sources: Sequence[InputFile],
         sample: Sample,
         added: History,
         old: CorpusFolder | None = None,
@@ -193,7 +195,7 @@ class Job:
     def _finish(
         self,
         draft: Draft,
-        sources: Sequence[Source],
+        sources: Sequence[InputFile],
         sample: Sample,
         history: History,
         old: CorpusFolder | None = None,
@@ -228,10 +230,12 @@ class Job:
         if skipped := runner.total("skipped"):
             notify(f"skipped {skipped:,} bad record(s); Corpus.skipped lists them")
 
-    def _run_tasks(self, draft: Draft, sources: Sequence[Source], request: Request) -> TaskRunner:
+    def _run_tasks(
+        self, draft: Draft, sources: Sequence[InputFile], request: Request
+    ) -> TaskRunner:
         workspace, running, tokenizer = draft.workspace, self._running, self._tokenizer
         local, eos = running.executor == "local", self._options["eos"]
-        in_bulk = not (request.whole or isinstance(tokenizer, FunctionTokenizer))
+        in_bulk = not (request.as_records or isinstance(tokenizer, FunctionTokenizer))
         size = self._options["shard_bytes"] or default_shard_bytes(sources, in_bulk)
         for_workers = request._replace(chunk_bytes=_BULK_BYTES) if in_bulk else request
         with (
@@ -248,7 +252,7 @@ class Job:
 
 
 def take_sample(
-    sources: Sequence[Source], options: dict[str, Any], record_kind: RecordKind | None
+    sources: Sequence[InputFile], options: dict[str, Any], record_kind: RecordKind | None
 ) -> Sample:
     reading = {
         name: options[name] for name in ("unit", "encoding", "quotes", "delimiter", "transform")
@@ -258,10 +262,10 @@ def take_sample(
     request = Request(
         fields, chunk_bytes=chunk_bytes, keep=keep, record_kind=record_kind, **reading
     )
-    return settle(sources, request, options["on_error"] == "skip")
+    return read_sample(sources, request, options["on_error"] == "skip")
 
 
-def _progress_bar(sources: Sequence[Source], progress: bool | None) -> Any:
+def _progress_bar(sources: Sequence[InputFile], progress: bool | None) -> Any:
     return require("tqdm", "corpus").tqdm(
         total=sum(source.size for source in sources),
         unit="B",

@@ -12,8 +12,9 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from fastbatch.arrays.threads import get_num_threads
+from fastbatch.files.reading import line_word
 from fastbatch.preparing.jobs.tasks import Attempt, Task, read_skipped, run_task
-from fastbatch.preparing.readers.dispatch import FORMATS, Refused
+from fastbatch.preparing.readers.inputs import InputError
 from fastbatch.system.extras import require
 
 
@@ -176,7 +177,7 @@ class TaskRunner:
             wait([future for future in self._running if not future.cancel()], timeout)
         if self._failures:
             error = self._failures[self._first_failure]
-            if isinstance(error, Refused):
+            if isinstance(error, InputError):
                 *_, start = self._first_lines(self._first_failure + 1)
                 raise error.for_user(start)
             raise error
@@ -186,8 +187,8 @@ class TaskRunner:
         for number, start in enumerate(self._first_lines(len(self.tasks))):
             if self._notes[number]["skipped"]:
                 for source, bad in read_skipped(self._attempt.workspace, self.tasks[number]):
-                    place = FORMATS[source.format].place
-                    yield {"file": source.path, place: start + bad.place, "reason": bad.reason}
+                    place = line_word(source)
+                    yield {"file": source.path, place: start + bad.line, "reason": bad.reason}
 
     def notices(self) -> Counter[str]:
         """What the tasks have to tell the user, in row order, also those of earlier attempts."""
@@ -229,7 +230,7 @@ class TaskRunner:
         task, bar, self._notes[number] = self.tasks[number], self._bar, notes
         if notes["skipped"] and not self._attempt.skip:
             source, fault = next(read_skipped(self._attempt.workspace, task))
-            self._failures[number] = Refused(source, fault, skippable=True)
+            self._failures[number] = InputError(source, fault, skippable=True)
         if not bar.disable:  # `update` would count this work in the bar's rate
             bar.initial, bar.n, bar.last_print_n = (
                 count + task.size for count in (bar.initial, bar.n, bar.last_print_n)

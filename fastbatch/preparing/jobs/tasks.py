@@ -10,9 +10,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fastbatch.preparing.readers import conversion, dispatch
-from fastbatch.preparing.readers.records import Fault, Records
-from fastbatch.preparing.readers.sources import Request, Source, Span
+from fastbatch.files.reading import split_file
+from fastbatch.files.records import BadLine, Chunk, Span
+from fastbatch.files.stores import InputFile
+from fastbatch.preparing.readers import conversion, inputs
+from fastbatch.preparing.readers.fields import Request
 from fastbatch.preparing.tokenizers.base import Tokenizer
 from fastbatch.preparing.tokenizers.eos import Eos
 from fastbatch.store.shard_files import read_lines
@@ -31,41 +33,42 @@ class Task(NamedTuple):
 
     name: str
     size: int  # the bytes of input that it stands for
-    sources: Sequence[Source]
+    sources: Sequence[InputFile]
     span: Span | None = None
-    records: Sequence[Records] | None = None
-    refused: dispatch.Refused | None = None  # what ended the reading of `records`
+    records: Sequence[Chunk] | None = None
+    refused: inputs.InputError | None = None  # what ended the reading of `records`
     last: bool = True  # whether `records` reach the end of their file
     notices: Mapping[str, int] | None = None  # those that reading `records` gave
 
 
-def default_shard_bytes(sources: Sequence[Source], in_bulk: bool) -> int:
+def default_shard_bytes(sources: Sequence[InputFile], in_bulk: bool) -> int:
     """Shards small enough to spread over workers and to redo after a crash, but few to map.
 
     Where no Python code sees each record, a megabyte is done so soon that its files cost a sixth
     of the time, so a small input gets fewer shards.
     """
-    total = sum(source.weight for source in sources)
+    total = sum(source.unpacked_size for source in sources)
     return max(256 << 10, min(total // (16 if in_bulk else 64), 4 << 20), total // 8192)
 
 
 def split_into_tasks(
-    sources: Sequence[Source], request: Request, size: int, workspace: Workspace
+    sources: Sequence[InputFile], request: Request, size: int, workspace: Workspace
 ) -> Iterator[Task]:
     """Tasks of about `size` bytes of text, in row order. Small files share one."""
     if sources[0].in_memory:  # it is the only source, and workers cannot read it
         yield from _stream(0, sources[0], request, size, workspace)
         return
-    whole = max(size, _WHOLE_FILE_SHARE * sum(source.weight for source in sources))
+    whole = max(size, _WHOLE_FILE_SHARE * sum(source.unpacked_size for source in sources))
+    options = request.read_options()
     first = weight = 0  # of the small files that wait for a task
     for number, source in enumerate(sources):
-        spans = dispatch.split(source, request, size) if source.weight > size else None
-        alone = spans is not None or source.weight > whole
+        spans = split_file(source, options, size) if source.unpacked_size > size else None
+        alone = spans is not None or source.unpacked_size > whole
         if first < number and (alone or weight >= size):
             yield _group(sources, first, number)
             first, weight = number, 0
         if not alone:
-            weight += source.weight + _FILE_COST
+            weight += source.unpacked_size + _FILE_COST
             continue
         first = number + 1
         if spans is None:
@@ -80,13 +83,13 @@ def _name(source: int, part: int) -> str:
     return f"{source:05}-{part:05}"
 
 
-def _group(sources: Sequence[Source], start: int, stop: int) -> Task:
+def _group(sources: Sequence[InputFile], start: int, stop: int) -> Task:
     group = sources[start:stop]
     return Task(_name(start, 0), sum(source.size for source in group), group)
 
 
 def _stream(
-    number: int, source: Source, request: Request, size: int, workspace: Workspace
+    number: int, source: InputFile, request: Request, size: int, workspace: Workspace
 ) -> Iterator[Task]:
     """Reads a file here and hands out its records, unless an earlier attempt finished them all."""
     finished: list[Task] = []
@@ -96,15 +99,15 @@ def _stream(
             yield from finished
             return
 
-    chunks, part, start = dispatch.read(source, request), 0, 0
-    batch: list[Records] = []
+    chunks, part, start = inputs.read(source, request), 0, 0
+    batch: list[Chunk] = []
     notices: Counter[str] = Counter()
     taken, refused = 0, None
     while True:
         with collecting() as fresh:
             try:
                 records = next(chunks, None)
-            except dispatch.Refused as error:
+            except inputs.InputError as error:
                 records, refused = None, error
         if records is not None and taken >= size:
             stop = min(batch[-1].position, source.size)
@@ -146,12 +149,12 @@ def run_task(attempt: Attempt, task: Task) -> Any:
                 _check_running(attempt)
                 rows = conversion.convert(source, records, attempt.request, tokenizer, attempt.eos)
                 if rows.bad and not attempt.skip:
-                    raise dispatch.Refused(source, rows.bad[0], skippable=True)
+                    raise inputs.InputError(source, rows.bad[0], skippable=True)
                 for bad in rows.bad:
                     shard.skipped.append([number, *bad])
                 if rows.columns:
                     shard.append(rows.columns)
-                places, left_out = records.places, left_out + rows.left_out
+                places, left_out = records.last_line, left_out + rows.left_out
         _check_running(attempt)
         notices.update(task.notices or {})
         notes = {
@@ -167,12 +170,12 @@ def run_task(attempt: Attempt, task: Task) -> Any:
     return notes
 
 
-def read_skipped(workspace: Workspace, task: Task) -> Iterator[tuple[Source, Fault]]:
+def read_skipped(workspace: Workspace, task: Task) -> Iterator[tuple[InputFile, BadLine]]:
     """The records that a finished task skipped."""
     shard = workspace.finished(task.name)
     if shard and shard.skipped:
-        for number, place, reason in read_lines(workspace.shards, shard.skipped):
-            yield task.sources[number], Fault(place, reason)
+        for number, line, reason in read_lines(workspace.shards, shard.skipped):
+            yield task.sources[number], BadLine(line, reason)
 
 
 def _check_running(attempt: Attempt) -> None:
@@ -187,7 +190,7 @@ def _not_shared(path: object) -> OSError:
     )
 
 
-def _read(attempt: Attempt, task: Task, source: Source) -> Iterator[Records]:
+def _read(attempt: Attempt, task: Task, source: InputFile) -> Iterator[Chunk]:
     if task.records is not None:
         yield from task.records
         if task.refused:
@@ -195,6 +198,6 @@ def _read(attempt: Attempt, task: Task, source: Source) -> Iterator[Records]:
         return
     try:
         source.check_unchanged()
-        yield from dispatch.read(source, attempt.request, task.span)
+        yield from inputs.read(source, attempt.request, task.span)
     except FileNotFoundError:
         raise _not_shared(source.path) from None

@@ -1,1 +1,1 @@
-"""Streaming readers: any supported file, as chunks of records in Arrow arrays."""
+"""The inputs of `prepare`, read as chunks of checked fields and turned into a corpus's columns."""

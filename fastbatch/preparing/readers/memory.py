@@ -6,45 +6,44 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from functools import partial
 from typing import Any
 
-from fastbatch.preparing.readers import columnar, records
-from fastbatch.preparing.readers.guessing import find_column
-from fastbatch.preparing.readers.kinds import pa
-from fastbatch.preparing.readers.objects import Objects
-from fastbatch.preparing.readers.records import Records, Unreadable, missing_field
-from fastbatch.preparing.readers.sources import Request, Source, Span
+from fastbatch.files import records
+from fastbatch.files.arrow_files import pa, table_bytes
+from fastbatch.files.records import Chunk, ReadError, find_column, missing_field
+from fastbatch.files.stores import InputFile
+from fastbatch.preparing.readers.fields import ChunkBuilder, Request, check_batches
 from fastbatch.system.extras import is_instance
 
-FORMAT = "records"
+_FORMAT = "records"
 # Input of unknown size gets the shards of this many bytes, which are the largest usual ones.
 _ASSUMED_BYTES = 256 << 20
 _DATASET_BATCH_ROWS = 1024
 
 
-class InMemory(Source):
+class InMemory(InputFile):
     """It is read for samples and then for the corpus, though an iterator can be read once.
 
     So a reading gets the chunks of the samples again, and goes on where those stopped.
     """
 
-    _start: Callable[[Request], Iterator[Records]] | None = None
-    _chunks: Iterator[Records] | None = None
-    _seen: deque[Records]
+    _start: Callable[[Request], Iterator[Chunk]] | None = None
+    _chunks: Iterator[Chunk] | None = None
+    _seen: deque[Chunk]
 
     @property
     def in_memory(self) -> bool:
         return True
 
     @property
-    def weight(self) -> int:
+    def unpacked_size(self) -> int:
         return self.size or _ASSUMED_BYTES
 
-    def stat(self) -> Source:
+    def stat(self) -> InputFile:
         return self
 
     def __getstate__(self) -> None:
         """Workers are sent chunks, and need no more of their source than its name."""
 
-    def read(self, request: Request) -> Iterator[Records]:
+    def read(self, request: Request) -> Iterator[Chunk]:
         if self._start:
             self._chunks, self._start, self._seen = self._start(request), None, deque()
         if self._chunks and request.sampling:
@@ -61,17 +60,12 @@ class InMemory(Source):
             raise RuntimeError("records in memory can be read only in the process that has them")
 
 
-def read(source: Source, request: Request, span: Span | None) -> Iterator[Records]:
-    assert isinstance(source, InMemory)
-    return source.read(request)
-
-
-def from_table(value: Any) -> Source | None:
+def from_table(value: Any) -> InputFile | None:
     """`value` as a source, if it is a table."""
     if any(is_instance(value, "datasets", name) for name in ("DatasetDict", "IterableDatasetDict")):
         raise TypeError(f"inputs has the splits {', '.join(map(str, value))}; give one of them")
     if is_instance(value, "datasets", "Dataset"):
-        size = columnar.most_bytes(value.data.table) * len(value) // max(value.data.num_rows, 1)
+        size = table_bytes(value.data.table) * len(value) // max(value.data.num_rows, 1)
         return _source("<table>", size, partial(_read_dataset, value))
     if is_instance(value, "pandas", "DataFrame"):
         return _source("<table>", int(value.memory_usage().sum()), partial(_read_frame, value))
@@ -79,7 +73,7 @@ def from_table(value: Any) -> Source | None:
     if hasattr(value, "__arrow_c_stream__") and hasattr(value, "schema"):
         size = value.estimated_size() if is_instance(value, "polars", "DataFrame") else 0
         if isinstance(value, (pa.Table, pa.RecordBatch)):
-            size = columnar.most_bytes(value)
+            size = table_bytes(value)
         return _source("<table>", size, partial(_read_table, value))
     if isinstance(value, Mapping) and value and all(map(_is_column, value.values())):
         lengths = {name: len(column) for name, column in value.items()}
@@ -91,12 +85,12 @@ def from_table(value: Any) -> Source | None:
     return None
 
 
-def from_dicts(dicts: Iterable[Any]) -> Source:
+def from_dicts(dicts: Iterable[Any]) -> InputFile:
     return _source("<records>", 0, partial(_read_dicts, dicts))
 
 
-def _source(name: str, size: int, start: Callable[[Request], Iterator[Records]]) -> Source:
-    source = InMemory(name, FORMAT, size)
+def _source(name: str, size: int, start: Callable[[Request], Iterator[Chunk]]) -> InputFile:
+    source = InMemory(name, _FORMAT, size)
     source._start = start
     return source
 
@@ -105,29 +99,29 @@ def _is_column(value: Any) -> bool:
     return isinstance(value, Sized) and not isinstance(value, (str, bytes, Mapping))
 
 
-def _read_table(table: Any, request: Request) -> Iterator[Records]:
+def _read_table(table: Any, request: Request) -> Iterator[Chunk]:
     reader = pa.RecordBatchReader.from_stream(table)
-    yield from columnar.read_batches(reader.schema, reader, request)
+    yield from check_batches(reader.schema, reader, request)
 
 
-def _read_dataset(dataset: Any, request: Request) -> Iterator[Records]:
+def _read_dataset(dataset: Any, request: Request) -> Iterator[Chunk]:
     if dataset.format["type"] == "custom":  # its own transform makes the records
         yield from _read_dicts(dataset, request)
-    elif request.whole:  # only the library can decode such features as JSON and images
+    elif request.as_records:  # only the library can decode such features as JSON and images
         dataset = dataset.select_columns(_needed(dataset.column_names, request))
         yield from _read_dicts(dataset.with_format(None), request)
     else:
         # This follows the order and the choice of rows that `shuffle` or `filter` left.
         tables = dataset.with_format("arrow").iter(_DATASET_BATCH_ROWS)
         batches = (batch for table in tables for batch in table.combine_chunks().to_batches())
-        yield from columnar.read_batches(dataset.data.schema, batches, request)
+        yield from check_batches(dataset.data.schema, batches, request)
 
 
-def _read_frame(frame: Any, request: Request) -> Iterator[Records]:
+def _read_frame(frame: Any, request: Request) -> Iterator[Chunk]:
     frame = frame.rename(columns=str)
     frame = frame[_needed(list(frame.columns), request)]
     try:
-        table = None if request.whole else pa.Table.from_pandas(frame, None, False, nthreads=1)
+        table = None if request.as_records else pa.Table.from_pandas(frame, None, False, nthreads=1)
     except (pa.ArrowException, UnicodeError, OverflowError):
         table = None  # a column of mixed objects, whose bad rows are found one by one
     if table is None:
@@ -143,31 +137,31 @@ def _needed(names: list[str], request: Request) -> list[str]:
     if request.transform:
         return names
     needed = set()
-    for field in (*request.needed, *request.optional):
+    for field in (*request.required, *request.optional):
         places = {find_column(name, names) for name in (field, field.partition(".")[0])} - {None}
-        if not places and field in request.needed:
-            raise Unreadable(0, missing_field(field, names))
+        if not places and field in request.required:
+            raise ReadError(0, missing_field(field, names))
         needed |= places
     return [name for place, name in enumerate(names) if place in needed]
 
 
-def _read_dicts(dicts: Iterable[Any], request: Request) -> Iterator[Records]:
-    objects, place, taken, position = Objects(request), 0, 0, 0
+def _read_dicts(dicts: Iterable[Any], request: Request) -> Iterator[Chunk]:
+    builder, place, taken, position = ChunkBuilder(request), 0, 0, 0
     for place, record in enumerate(dicts, 1):
-        if request.whole and isinstance(record, Mapping):
+        if request.as_records and isinstance(record, Mapping):
             record, size = _copy(record, place)
-            objects.add(place, record, size)
-        elif objects.add(place, record):
-            size = objects.last_size()
+            builder.add(place, record, size)
+        elif builder.add(place, record):
+            size = builder.last_size()
         else:
-            size = len(objects.bad[-1].reason)
+            size = len(builder.bad[-1].reason)
         if size > records.MAX_RECORD_BYTES:
             raise records.too_large(place)
         taken += size
         if taken >= request.chunk_bytes:
             taken, position = 0, position + taken
-            yield objects.take(place, position)
-    yield objects.take(place, position + taken)
+            yield builder.take(place, position)
+    yield builder.take(place, position + taken)
 
 
 def _copy(record: Mapping[Any, Any], place: int) -> tuple[Any, int]:
@@ -176,5 +170,5 @@ def _copy(record: Mapping[Any, Any], place: int) -> tuple[Any, int]:
         data = pickle.dumps(dict(record), pickle.HIGHEST_PROTOCOL)
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         reason = f"the record cannot be copied for a worker ({error}); leave that value out"
-        raise Unreadable(place, reason) from None
+        raise ReadError(place, reason) from None
     return pickle.loads(data), len(data)

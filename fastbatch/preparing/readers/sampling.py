@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
-from fastbatch.preparing.readers import dispatch
-from fastbatch.preparing.readers.conversion import pick
-from fastbatch.preparing.readers.dispatch import Refused
-from fastbatch.preparing.readers.kinds import TEXT, RecordKind, kind_of, pa
-from fastbatch.preparing.readers.records import Fault, Records
-from fastbatch.preparing.readers.sources import Request, Source
+from fastbatch.files.records import BadLine, Chunk
+from fastbatch.files.stores import InputFile
+from fastbatch.preparing.readers import inputs
+from fastbatch.preparing.readers.conversion import select_fields
+from fastbatch.preparing.readers.fields import Request
+from fastbatch.preparing.readers.inputs import InputError
+from fastbatch.preparing.readers.kinds import TEXT, RecordKind, kind_of_column
 from fastbatch.system.notices import collecting
 
 # After this many bad records and no good one, skipping is unlikely to be the way out.
@@ -26,72 +27,72 @@ class Sample(NamedTuple):
     rows: int  # 0 if the input has no record, and the kinds are only defaults
 
 
-def settle(sources: Sequence[Source], request: Request, skip: bool) -> Sample:
+def read_sample(sources: Sequence[InputFile], request: Request, skip: bool) -> Sample:
     """Reads up to the first chunk that has a good record."""
     with collecting():  # the warnings come again when these records are read for the corpus
-        records = _first_records(sources, request._replace(sampling=True), skip)
+        chunk = _first_good_chunk(sources, request._replace(sampling=True), skip)
     # Without a record to tell, every field is taken for text.
-    columns = records.columns or [pa.array([], TEXT.arrow_type)] * len(request.names)
+    columns = chunk.columns or dict.fromkeys(request.names, TEXT.array([]))
     kinds = tuple(
-        kind_of(name, values.type, name in request.keep)
-        for name, values in zip(request.names, columns)
+        kind_of_column(name, values.type, name in request.keep) for name, values in columns.items()
     )
-    texts = [array for kind, values in zip(kinds, records.columns) for array in kind.texts(values)]
-    if request.record_kind and records.whole:
-        found = request.record_kind.texts([record.value for record in records.whole])
-        texts += [pa.array(found, TEXT.arrow_type)] if found else []
-    return Sample(request._replace(kinds=kinds), texts, records.rows)
+    texts = [values for kind, values in zip(kinds, chunk.columns.values()) if kind is TEXT]
+    if request.record_kind and chunk.records:
+        found = request.record_kind.texts([record.value for record in chunk.records])
+        texts += [TEXT.array(found)] if found else []
+    return Sample(request._replace(kinds=kinds), texts, chunk.rows)
 
 
-def _first_records(sources: Sequence[Source], request: Request, skip: bool) -> Records:
+def _first_good_chunk(sources: Sequence[InputFile], request: Request, skip: bool) -> Chunk:
     first_bad, count = None, 0
     try:
         for source in sources:
-            with closing(dispatch.read(source, request)) as chunks:
+            with closing(inputs.read(source, request)) as chunks:
                 for chunk in chunks:
-                    records = _pick_from_copy(source, chunk, request)
+                    selected = _select_from_copy(source, chunk, request)
                     if request.record_kind:
-                        records = _unless_all_bad(records, request.record_kind)
-                    if records.bad and not first_bad:
-                        first_bad = Refused(source, records.bad[0])
-                    if records.rows:
+                        selected = _drop_if_all_bad(selected, request.record_kind)
+                    if selected.bad and not first_bad:
+                        first_bad = InputError(source, selected.bad[0])
+                    if selected.rows:
                         if first_bad and not skip:
-                            raise Refused(first_bad.source, first_bad.fault, skippable=True)
+                            raise InputError(first_bad.source, first_bad.bad, skippable=True)
                         _check_repeatable(source, chunk, request)
-                        return records
-                    count += len(records.bad)
+                        return selected
+                    count += len(selected.bad)
                     if first_bad and not skip and count >= _ENOUGH_BAD:
                         raise first_bad
-    except Refused as error:
+    except InputError as error:
         earlier = first_bad if not (skip or error.skippable) else None
         raise (earlier or error).for_user() from error.__cause__
     if first_bad:
         lead = "every record is bad; the first is " if skip else ""
         raise ValueError(f"{lead}{first_bad.for_user()}")
-    return Records([], [], 0, 0)
+    return Chunk(0, 0)
 
 
-def _unless_all_bad(records: Records, kind: RecordKind) -> Records:
-    """The chunk as it is, or only its faults if `kind` refuses every record."""
-    faults = []
-    for place, value, _ in records.whole:
+def _drop_if_all_bad(chunk: Chunk, kind: RecordKind) -> Chunk:
+    """The chunk as it is, or only its bad records if `kind` refuses every record."""
+    bad = list(chunk.bad)
+    for line, value, _ in chunk.records:
         reason = kind.fault(value)
         if reason is None:
-            return records
-        faults.append(Fault(place, reason))
-    return records._replace(columns=[], whole=[], bad=sorted(records.bad + faults))
+            return chunk
+        bad.append(BadLine(line, reason))
+    return Chunk(chunk.last_line, chunk.position, bad=sorted(bad))
 
 
-def _pick_from_copy(source: Source, chunk: Records, request: Request) -> Records:
+def _select_from_copy(source: InputFile, chunk: Chunk, request: Request) -> Chunk:
     """`transform` may change its argument, and records from memory come again for the corpus."""
-    whole = copy.deepcopy(chunk.whole) if request.transform else chunk.whole
-    return pick(source, chunk._replace(whole=whole), request).records
+    records = copy.deepcopy(chunk.records) if request.transform else chunk.records
+    selected, _ = select_fields(source, chunk._replace(records=records), request)
+    return selected
 
 
-def _check_repeatable(source: Source, chunk: Records, request: Request) -> None:
+def _check_repeatable(source: InputFile, chunk: Chunk, request: Request) -> None:
     """A transform that drops what it has seen before would drop every record of the sample."""
-    alone = (chunk._replace(whole=[record]) for record in chunk.whole)
-    if request.transform and not any(_pick_from_copy(source, one, request).rows for one in alone):
+    alone = (chunk._replace(records=[record]) for record in chunk.records)
+    if request.transform and not any(_select_from_copy(source, one, request).rows for one in alone):
         raise ValueError(
             "transform kept the first records, and left them out when it was given them again; "
             "its result must depend on the record alone. To drop duplicates or take the first "

@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 import fastbatch as fb
-from fastbatch.preparing.readers import dispatch
+from fastbatch.preparing.readers import inputs
 from fastbatch.system.notices import notify, show
 from tests.preparing.preparing import jsonl, sentences
 
@@ -58,8 +58,8 @@ def test_from_a_file_that_the_calling_process_reads(tmp_path, monkeypatch):
             yield records
         notify("the end")
 
-    read = dispatch.read
-    monkeypatch.setattr(dispatch, "read", noisy)
+    read = inputs.read
+    monkeypatch.setattr(inputs, "read", noisy)
     (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(jsonl(TEXTS), 0))
     assert warnings_of(tmp_path / "a.jsonl.gz") == ["200 records were read", "the end"]
 

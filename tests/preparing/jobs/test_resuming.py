@@ -14,7 +14,7 @@ from functools import partial
 import pytest
 
 import fastbatch as fb
-from fastbatch.preparing.readers import dispatch
+from fastbatch.preparing.readers import inputs as input_reader
 from tests.preparing.preparing import files_of, jsonl, sentences
 
 pytestmark = pytest.mark.filterwarnings("ignore:skipped")
@@ -73,8 +73,8 @@ def test_a_finished_file_is_not_read_again(source, tmp_path, monkeypatch):
     last.write_text("last")
     with pytest.raises(ZeroDivisionError):
         run([first, source, last], tmp_path / "out", Flaky("last"))
-    paths, read = set(), dispatch.read
-    monkeypatch.setattr(dispatch, "read", lambda *a: paths.add(a[0].path) or read(*a))
+    paths, read = set(), input_reader.read
+    monkeypatch.setattr(input_reader, "read", lambda *a: paths.add(a[0].path) or read(*a))
     assert len(run([first, source, last], tmp_path / "out", Flaky())) == 402
     assert paths == {str(first), str(last)}
 

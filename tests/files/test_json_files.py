@@ -1,6 +1,8 @@
 import gzip
 import json
+import math
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -105,6 +107,31 @@ def test_a_broken_array_is_refused_even_when_skipping(end):
 def test_a_bad_element_of_an_array_is_skipped_by_its_line():
     texts, reasons = read_skipping("a.json", b'[{"text": "a"},\n7,\n{\n}, {"text": "b"}]')
     assert (texts, list(reasons)) == (["a", "b"], [2, 3])
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json"])
+@pytest.mark.parametrize("transform", [None, dict])
+def test_numbers_are_read_as_python_reads_them(tmp_path, name, transform):
+    numbers = [0.1, 7, 1e300, 5e-324, math.inf, -math.inf, math.nan, 2.5]
+    records = [{"text": "a", "x": x, "xs": [x, 1], "other": 10**30} for x in numbers]
+    lines = "\n".join(map(json.dumps, records))
+    (tmp_path / name).write_text(json.dumps(records) if name == "a.json" else lines)
+    options = {"keep": ["x", "xs"], "transform": transform, "shard_bytes": 100}
+    columns = fb.prepare(tmp_path / name, tmp_path / "out", **options).columns
+    np.testing.assert_array_equal(columns["x"].tolist(), numbers)
+    np.testing.assert_array_equal(columns["xs"].tolist(), [[x, 1] for x in numbers])
+
+
+@pytest.mark.parametrize("escapes", [r"\ud800", r"\udc00", r"\ud800\u0041"])
+def test_half_a_surrogate_pair_in_an_array_never_becomes_another_character(escapes):
+    data = f'[{{"text": "a"}},\n{{"text": "{escapes}"}},\n{{"text": "b"}}]'.encode()
+    texts, reasons = read_skipping("a.json", data)
+    assert texts == ["a", "b"] and "lone surrogate" in reasons[2]
+
+
+def test_a_record_over_two_lines_is_bad_in_json_lines():
+    texts, reasons = read_skipping("a.jsonl", jsonl("a") + b'{"text":\n"b"}\n' + jsonl("c"))
+    assert (texts, list(reasons)) == (["a", "c"], [2, 3])
 
 
 def test_real_json_lines(data_dir, tmp_path):

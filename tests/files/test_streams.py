@@ -12,8 +12,13 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import pyarrow as pa
 import pytest
 
-from fastbatch.preparing.readers import records
+from fastbatch.files import records
 from tests.preparing.preparing import jsonl, read, read_path, read_skipping, sentences
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 TEXTS = ["café 😀", "007", "last"]
 CLEAN = {
@@ -36,13 +41,12 @@ SAVED = {
     "no last newline": lambda text: text.rstrip().encode(),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
-    "utf-16 unmarked": lambda text: text.encode("utf-16-le"),
     "utf-32": lambda text: text.encode("utf-32"),
     "gzip of utf-16": lambda text: gzip.compress(text.encode("utf-16")),
 }
 
 
-@pytest.mark.filterwarnings("error", "ignore:.*on a guess")
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("way", SAVED)
 @pytest.mark.parametrize("name", CLEAN)
 def test_files_as_people_save_them_read_like_clean_ones(name, way):
@@ -112,25 +116,35 @@ def test_the_limit_counts_bytes_and_not_characters(name, layout, monkeypatch):
         read(name, layout.format(line * 400).encode())
 
 
-@pytest.mark.parametrize("name", CLEAN)
-@pytest.mark.parametrize("encoding", [None, "utf-16"])
-def test_a_guessed_encoding_is_told_once(name, encoding):
-    data = CLEAN[name].encode("utf-16-be")
-    with pytest.warns(UserWarning, match=f"{name}: .*read as utf-16-be on a guess") as told:
-        assert read(name, data, shard_bytes=8, encoding=encoding) == TEXTS
-    assert len(told) == 1
-
-
 @pytest.mark.filterwarnings("error")
-def test_a_named_encoding_is_no_guess():
-    assert read("a.txt", CLEAN["a.txt"].encode("utf-16-be"), encoding="utf-16-be") == TEXTS
+@pytest.mark.parametrize("name", CLEAN)
+@pytest.mark.parametrize("codec", ["utf-16-le", "utf-16-be", "utf-32-le"])
+def test_without_a_byte_order_mark_the_encoding_must_be_named(name, codec):
+    data = CLEAN[name].encode(codec)
+    with pytest.raises(ValueError, match=f"{name}, line 1: .*holds NUL.*encoding="):
+        read_skipping(name, data)
+    with pytest.raises(ValueError, match=f'no byte-order mark.*encoding="{codec[:6]}-le" or'):
+        read(name, data, encoding=codec[:6])
+    assert read(name, data, encoding=codec, shard_bytes=8) == TEXTS
 
 
-def test_utf8_that_passes_for_utf16_is_told():
-    with pytest.warns(UserWarning, match='on a guess.*encoding="utf-8"'):
-        read("a.txt", b"one\0two\0three.\n ")
-    with pytest.warns(UserWarning, match="holds NUL"):
-        assert read("a.txt", b"one\0two\0three.\n ", encoding="utf-8") == ["one\0two\0three."]
+def test_a_byte_order_mark_wins_over_the_option():
+    assert read("a.txt", CLEAN["a.txt"].encode("utf-16"), encoding="cp1252") == TEXTS
+
+
+@pytest.mark.parametrize("size", [100, None])
+@pytest.mark.parametrize(
+    ("name", "first", "line"),
+    [
+        ("a.txt", b"a\n", b"b\n"),
+        ("a.csv", b"text\n", b"b\n"),
+        ("a.jsonl", jsonl("a"), jsonl("b")),
+        ("a.json", b"[\n", b'{"text": "b"},\n'),
+    ],
+)
+def test_a_nul_is_refused_by_its_line_even_when_skipping(name, first, line, size):
+    with pytest.raises(ValueError, match=r'line 402: .*holds NUL.*encoding="utf-8"'):
+        read_skipping(name, first + line * 400 + bytes(50) + line, shard_bytes=size)
 
 
 def test_a_git_lfs_pointer_is_told():
@@ -138,22 +152,23 @@ def test_a_git_lfs_pointer_is_told():
         read("a.txt", b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n")
 
 
-def test_an_archive_under_the_name_of_a_text_is_told():
+def test_an_archive_under_the_name_of_a_text_is_refused():
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w:gz") as tar:
         tar.addfile(tarfile.TarInfo("empty.txt"))
-    with pytest.warns(UserWarning, match=r"x\.txt\.gz: .*(holds NUL|on a guess)"):
+    with pytest.raises(ValueError, match=r"x\.txt\.gz, line 1: .*holds NUL"):
         read("x.txt.gz", archive.getvalue())
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.csv"])
 @pytest.mark.parametrize("pool", [ThreadPoolExecutor, ProcessPoolExecutor])
-def test_a_nul_that_only_workers_see_is_told_once(name, pool):
+def test_under_a_named_encoding_a_nul_is_kept_and_told_once(name, pool):
     data = b"text\n" + b"fine\n" * 1000 + (b"a\0b\n" + b"fine\n" * 400) * 3
     if name == "a.csv" and sys.version_info < (3, 11):
         pytest.skip("the csv module refuses NUL")
     with pool(1) as executor, pytest.warns(UserWarning, match="holds NUL") as told:
-        assert read(name, data, shard_bytes=1000, executor=executor).count("a\0b") == 3
+        texts = read(name, data, shard_bytes=1000, executor=executor, encoding="utf-8")
+    assert texts.count("a\0b") == 3
     assert [warning.category for warning in told].count(UserWarning) == 1
 
 
@@ -180,3 +195,72 @@ def test_an_endless_line_is_refused_without_reading_it(tmp_path):
         file.truncate(1 << 40)
     with pytest.raises(ValueError, match=r"line 2: .* limit of 64 MiB"):
         read_path(tmp_path / "a.txt")
+
+
+@pytest.mark.parametrize(
+    ("suffix", "padding"), [*((suffix, 0) for suffix in COMPRESSORS), (".xz", 4), (".xz", 20_000)]
+)
+def test_every_stream_of_a_file_is_read(suffix, padding):
+    texts = sentences(3000)
+    data = "\n".join(texts).encode("utf-16")
+    pieces = [data[:1], b"", data[1:100_001], data[100_001:]]
+    stored = b"".join(COMPRESSORS[suffix](piece) + bytes(padding) for piece in pieces)
+    assert read(f"a.txt{suffix}", stored) == texts
+
+
+@pytest.mark.parametrize("suffix", COMPRESSORS)
+def test_a_damaged_later_stream_is_not_the_end_of_the_file(suffix):
+    first, second = COMPRESSORS[suffix](b"a\n"), COMPRESSORS[suffix](b"b\n")
+    cuts = [second[:size] for size in range(1, len(second))]
+    for damaged in [b"?" + second[1:], second[:8] + b"\xff" * 8 + second[-2:], *cuts]:
+        with pytest.raises(ValueError, match="damaged or cut short"):
+            read(f"a.txt{suffix}", first + damaged, on_error="skip")
+
+
+@pytest.mark.parametrize("suffix", COMPRESSORS)
+def test_a_download_that_failed_at_once_is_not_an_empty_file(suffix, tmp_path):
+    (tmp_path / "a.txt").write_text("a")
+    whole = COMPRESSORS[suffix](b"b\n")
+    for start in [*(whole[:size] for size in range(11)), bytes(5000)]:
+        (tmp_path / f"b.txt{suffix}").write_bytes(start)
+        with pytest.raises(ValueError, match=rf"b\.txt\{suffix}: .*cut short"):
+            read_path(tmp_path, on_error="skip")
+    assert read(f"b.txt{suffix}", COMPRESSORS[suffix](b"")) == []
+
+
+def test_a_file_that_is_compressed_in_name_alone_is_told():
+    with pytest.warns(UserWarning, match="is compressed, but it is not"):
+        assert read("a.txt.gz", b"Not Found") == ["Not Found"]
+
+
+def with_long_window(data):
+    """As `zstd --long=31` writes what comes through a pipe."""
+    parameters = zstd.CompressionParameter
+    frame = zstd.ZstdCompressor(options={parameters.window_log: 31, parameters.checksum_flag: 1})
+    return frame.compress(data) + frame.flush()
+
+
+def test_zstd_with_a_long_window_is_read_in_any_frame():
+    assert read("a.jsonl.zst", with_long_window(b'{"text":"a"}\n{"text":"b"}\n')) == ["a", "b"]
+    texts = sentences(3000)
+    data = "".join(f"{text}\n" for text in texts).encode()
+    short, long = COMPRESSORS[".zst"](data), with_long_window(data)
+    assert read("a.txt.zst", short + long + long + short, shard_bytes=50_000) == texts * 4
+
+
+def test_zstd_with_a_long_window_is_refused_if_cut_or_damaged():
+    frame = with_long_window(b"a\nb\n")
+    cuts = [frame[:size] for size in range(1, len(frame))]
+    for damaged in [*cuts, frame.replace(b"a\nb", b"a\nc"), b"more"]:
+        with pytest.raises(ValueError, match="damaged or cut short"):
+            read("a.txt.zst", frame + damaged)
+
+
+def test_a_text_may_begin_as_bzip2_does():
+    assert read("a.txt", b"BZh is a word") == ["BZh is a word"]
+
+
+def test_zstd_may_begin_with_a_skippable_frame():
+    """As `pzstd` writes it."""
+    skippable = b"\x50\x2a\x4d\x18\x04\0\0\0size"
+    assert read("a.txt.zst", (skippable + COMPRESSORS[".zst"](b"a\n")) * 2) == ["a", "a"]

@@ -16,9 +16,9 @@ import pytest
 
 import fastbatch as fb
 from fastbatch.cli import main
-from fastbatch.preparing.readers.finding import remote
+from fastbatch.files import stores
+from tests.files.test_arrow_files import saved
 from tests.preparing.preparing import files_of, jsonl, read_path, sentences, texts_of
-from tests.preparing.readers.test_columnar import saved
 
 TEXTS = sentences(200)
 FILES = {
@@ -76,7 +76,7 @@ class Site(http.server.ThreadingHTTPServer):
 
 @pytest.fixture
 def site(monkeypatch):
-    monkeypatch.setattr(remote, "_LEAST_REQUEST", 1024)  # so that small files take several
+    monkeypatch.setattr(stores, "_SMALLEST_REQUEST", 1024)  # so that small files take several
     with Site() as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
@@ -133,12 +133,28 @@ def test_folders_and_globs_are_read_as_local_ones_are(bucket):
         read_path(f"{bucket.root}/*.csv")
 
 
+def test_a_folder_that_cannot_be_listed_is_not_an_empty_one(bucket, monkeypatch):
+    def ls(self, path, **options):
+        if path.endswith("/b"):
+            raise OSError("the store is busy")
+        return real_ls(self, path, **options)
+
+    bucket("a.txt", b"a")
+    bucket("b/c.txt", b"c")
+    memory = type(fsspec.filesystem("memory"))
+    real_ls = memory.ls
+    with monkeypatch.context() as patch, pytest.raises(ConnectionError, match="store is busy"):
+        patch.setattr(memory, "ls", ls)
+        read_path(bucket.root)
+
+
 def test_files_in_an_archive_are_read(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("x/1.jsonl", FILES["a.jsonl"])
         archive.writestr("x/2.jsonl", jsonl(["last"]))
     url = f"zip://x/*.jsonl::file://{tmp_path}/a.zip"
     assert read_path(url, shard_bytes=6000) == [*TEXTS, "last"]
+    assert read_path(f"zip://::file://{tmp_path}/a.zip") == [*TEXTS, "last"]
 
 
 def test_a_bad_record_is_named_by_its_url_and_line(site):

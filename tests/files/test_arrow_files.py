@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import fastbatch as fb
-from fastbatch.preparing.readers import records
+from fastbatch.files import records
 from tests.preparing.preparing import read, read_path, read_skipping, sentences
 
 NAMES = ["a.parquet", "a.feather", "a.arrow"]

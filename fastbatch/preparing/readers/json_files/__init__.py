@@ -1,1 +1,0 @@
-"""The readers of JSON Lines and of other JSON files."""
