@@ -39,7 +39,8 @@ the integrations, which are in `fastbatch.integrations`. Everywhere:
 """
 DOCUMENTED_IN_SUBCLASSES = {"ClassicDataSet", "Sampler"}
 # The part of the sampler protocol that only `Loader` and the adapters use.
-INTERNAL = {f"BatchSampler.{name}" for name in ("assign_ranks", "num_rows", "schedule", "through")}
+FOR_ADAPTERS = "assign_ranks begin fix_length is_endless iterate known_length steps"
+INTERNAL = {f"BatchSampler.{name}" for name in FOR_ADAPTERS.split()}
 Definition = ast.FunctionDef | ast.ClassDef
 
 

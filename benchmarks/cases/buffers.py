@@ -10,8 +10,8 @@ import fastbatch as fb
 from benchmarks.case import Figure, Peer, Race, Setting, case
 from benchmarks.lengths import WIKIPEDIA_ROWS, wikipedia
 from benchmarks.memory import with_peak
-from fastbatch.loading.sampler.protocol import Start
-from fastbatch.loading.sampler.state import Anchor, Progress
+from fastbatch.loading.order import Position
+from fastbatch.loading.state import Progress, ReplayPoint
 
 BUFFER = 100_000
 
@@ -36,7 +36,7 @@ def billion(setting: Setting):
 
     # Training up to there would take minutes, so the sampler that saves is put at that buffer.
     saving = sampler()
-    saving._loaded = Start(0, Progress(anchor=Anchor(rows // BUFFER * 9 // 10)))
+    saving._seek(Position(0, Progress(point=ReplayPoint(rows // BUFFER * 9 // 10))))
     batches = iter(saving)
     list(itertools.islice(batches, 1000))
     positions = {"the first batch": (None, next(iter(sampler())))}

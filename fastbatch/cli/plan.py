@@ -21,7 +21,7 @@ from fastbatch.arrays.lengths import oversize_error
 from fastbatch.arrays.packing import pack
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.plan.costs import attention_costs
-from fastbatch.arrays.plan.sharding import MAX_WORLD_SIZE, Spans, deal
+from fastbatch.arrays.plan.sharding import MAX_WORLD_SIZE, Spans, shard
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Int64Array
 from fastbatch.cli.lengths_file import MAX_ROWS, read_lengths
@@ -105,7 +105,7 @@ def _waiting(plan: Plan, lengths: Int64Array, ranks: int, quadratic: float) -> f
     else:
         widths = np.maximum.reduceat(in_order, starts) if plan.widths is None else plan.widths
         costs = plan.sizes * attention_costs(widths, quadratic)
-    spent = ranks * costs[deal(plan, Spans.of(plan), ranks, "uneven").steps].max(axis=1).sum()
+    spent = ranks * costs[shard(plan, Spans.of(plan), ranks, "uneven").steps].max(axis=1).sum()
     return float(max(1 - costs.sum() / spent, 0)) if spent else 0.0
 
 

@@ -13,17 +13,15 @@ from fastbatch.arrays.arguments import as_flag, as_int, as_int64
 from fastbatch.arrays.bucketing import bucket, bucket_boundaries, is_bucket_count
 from fastbatch.arrays.lengths import check_oversize, oversize_error
 from fastbatch.arrays.packing import pack
-from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.plan.sharding import Tail
 from fastbatch.arrays.ragged import Ragged
-from fastbatch.arrays.types import Int64Array, Integers, Oversize
+from fastbatch.arrays.types import Int64Array, Oversize
 from fastbatch.dataset.batch_format import BatchFormat, Field, Options
 from fastbatch.dataset.gathering import Extras, epoch_gather
 from fastbatch.dataset.label_counts import label_counts
 from fastbatch.dataset.table import Table
-from fastbatch.loading import BatchSampler, BufferedSampler, Loader
-from fastbatch.loading.sampler.packs import MOST_PACKS, pack_steps
-from fastbatch.loading.sampler.planner import built_in
+from fastbatch.loading import BufferedOrder, Loader, PlannedOrder, make_loader, pack_steps
+from fastbatch.loading.planner import MOST_PACKS, group_within
 from fastbatch.tables.columns import Numbers
 from fastbatch.tables.kinds import naming
 
@@ -86,16 +84,15 @@ def dataset_loader(
         choice = _padding(batch_format, planning, lengths, by_length)
     planner_options = _with_users_options(choice.options, planning, options)
     gather = epoch_gather(batch_format, choice.extras)
-    options = dict(options)
-    num_workers = options.pop("num_workers")
-    every: Any = planner_options | options | {"seed": planning.seed, "tail": planning.tail}
+    settings: dict[str, Any] = {"seed": planning.seed, "tail": planning.tail}
+    settings |= {"options": planner_options, "source": _Source(table, collating.causal_labels)}
     if planning.buffer is None:
-        sampler = BatchSampler(choice.planner, lengths, **every)
+        order = PlannedOrder(choice.planner, lengths, **settings)
     else:
-        sampler = BufferedSampler(choice.planner, lengths, planning.buffer, **every)
+        order = BufferedOrder(choice.planner, lengths, planning.buffer, **settings)
     # Planning no rows refuses a bad value among the user's options now, and not at the first batch.
     choice.planner([], **planner_options, seed=planning.seed)
-    return Loader(gather, sampler, num_workers=num_workers)
+    return make_loader(gather, order, **options)
 
 
 class _Source(NamedTuple):
@@ -131,15 +128,6 @@ class _Source(NamedTuple):
         return np.concatenate(
             [np.empty(0, np.int64), *label_counts(self.table, self.causal_labels)]
         )
-
-
-@built_in
-def group_within(lengths: Integers, length: int, batch_size: int, **options: Any) -> Plan:
-    """`group` of the rows that have at most `length` tokens. The others are dropped."""
-    is_kept = as_int64(lengths, "lengths") <= length
-    plan = batching.group(np.flatnonzero(is_kept), batch_size, **options)
-    dropped = np.concatenate([np.flatnonzero(~is_kept), plan.dropped])
-    return Plan._of(plan.indices, plan.offsets, dropped=dropped, shuffled=plan.shuffled)
 
 
 def _checked(planning: Planning) -> Planning:

@@ -4,8 +4,8 @@ import functools
 import math
 from typing import Any
 
-from fastbatch.loading.sampler import Sampler
-from fastbatch.loading.sampler.ranks import Share
+from fastbatch.loading import Sampler
+from fastbatch.loading.ranks import Share
 from fastbatch.system.extras import require
 
 

@@ -9,8 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fastbatch.loading.sampler import Sampler
-from fastbatch.loading.sampler.protocol import is_endless
+from fastbatch.loading import Sampler
 
 # Lightning draws a batch ahead from a loader with no length, before the position is known.
 _LENGTH_OF_ENDLESS = 10**9
@@ -35,7 +34,7 @@ class LightningLoader:
         if not getattr(loader, "in_order", True):
             raise ValueError("trainer= needs in_order=True, or a resumed run would lose rows")
         self._loader, self._trainer = loader, trainer
-        self._batches: Sampler[Any] = loader.batch_sampler
+        self._batches: Sampler = loader.batch_sampler
         self._steps_before_pass: int | None = None  # None while no training pass has begun
 
     def __repr__(self) -> str:
@@ -43,9 +42,9 @@ class LightningLoader:
 
     def __len__(self) -> int:
         self._assign_ranks()
-        if is_endless(self._batches):
+        if self._batches.is_endless:
             return _LENGTH_OF_ENDLESS
-        schedule = self._batches.schedule(self._batches.epoch if self._is_trained_on() else 0)
+        schedule = self._batches.steps(self._batches.epoch if self._is_trained_on() else 0)
         return schedule.taken + len(schedule)
 
     def __iter__(self) -> Iterator[Any]:
@@ -54,7 +53,7 @@ class LightningLoader:
         if self._is_trained_on() and self._trainer.training:
             progress = self._trainer.fit_loop.epoch_loop.batch_progress
             self._steps_before_pass = progress.total.processed
-            if not is_endless(self._batches):
+            if not self._batches.is_endless:
                 self._tell_length(progress.current.ready + self._batches.remaining)
         elif self._is_trained_on():
             raise ValueError("validating on the training loader would move it; make a second one")
@@ -98,9 +97,9 @@ class LightningLoader:
         loop = self._trainer.fit_loop
         # Lightning loads no state at the start of an epoch, or after `estimated_stepping_batches`.
         unloaded, loop._combined_loader_states_to_load = loop._combined_loader_states_to_load, []
-        if unloaded and (loop.restarting or is_endless(self._batches)):
+        if unloaded and (loop.restarting or self._batches.is_endless):
             self.load_state_dict(unloaded[0])
-        if is_endless(self._batches):
+        if self._batches.is_endless:
             self._batches.load_state_dict(self.state_dict())
         elif not loop.restarting:
             self._batches.set_epoch(self._trainer.current_epoch)

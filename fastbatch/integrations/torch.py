@@ -7,8 +7,8 @@ from typing import Any
 
 from fastbatch.arrays.arguments import as_flag
 from fastbatch.integrations.lightning import LightningLoader
+from fastbatch.loading import Sampler
 from fastbatch.loading.loader import Loader
-from fastbatch.loading.sampler import Sampler
 from fastbatch.system.extras import require
 
 __all__ = ["data_loader"]
@@ -109,7 +109,7 @@ def data_loader(
         loader_type = require("torchdata.stateful_dataloader", "torch").StatefulDataLoader
     if loader_options.get("collate_fn") is None:
         loader_options["collate_fn"] = data.default_convert
-    rows = sampler.num_rows if isinstance(sampler, Sampler) else None
+    rows = sampler.order.num_rows if isinstance(sampler, Sampler) else None
     if not hasattr(sampler, "__dict__"):
         sampler = _FixedBatches(sampler)
     loader = loader_type(_Fetcher(fetch, rows), batch_sampler=sampler, **loader_options)

@@ -1,13 +1,13 @@
 """`Loader`: a sampler's batches, fetched ahead by threads."""
 
-from collections.abc import Callable, Generator, Iterable, Mapping, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
 from typing import Any, Generic, TypeVar
 
 from fastbatch.arrays.arguments import as_int
 from fastbatch.arrays.types import Int64Array
-from fastbatch.loading.sampler import Sampler
-from fastbatch.loading.sampler.protocol import fixed_length
-from fastbatch.loading.workers import MAX_BUFFER, as_worker_count, fetching
+from fastbatch.loading.order import Order
+from fastbatch.loading.sampler import Sampler, as_lists
+from fastbatch.loading.workers import MAX_BUFFER, as_worker_count, fetch_in_order
 
 T = TypeVar("T")
 
@@ -20,6 +20,10 @@ class Loader(Generic[T]):
     sampler's position counts only the batches handed to the caller, so `state_dict()` is exact.
     An exception in `fetch`, or in the iterable of batches, is raised in its batch's place.
 
+    A pass that is left after one batch runs again, and so does an unshuffled one. After a shuffled
+    pass is left later, the next is the next epoch; on several ranks, call `set_epoch` first. A
+    mixture and a stream go on with their next batch.
+
     `sampler` may also be a `Plan` or another iterable of batches, which has no epoch or state.
 
     >>> import fastbatch as fb
@@ -29,10 +33,12 @@ class Loader(Generic[T]):
     [[[1, 2], [3]], [[4, 5, 6]]]
     """
 
+    takes_arrays = False  # whether `fetch` is one of ours, which needs no list of the row numbers
+
     def __init__(
         self,
         fetch: Callable[[Any], T],
-        sampler: Sampler[Any] | Iterable[Any],
+        sampler: Sampler | Iterable[Any],
         *,
         num_workers: int = 2,
         prefetch: int = 2,
@@ -56,12 +62,12 @@ class Loader(Generic[T]):
     def __len__(self) -> int:
         if not isinstance(self.sampler, Sized):
             raise TypeError(f"the loader's {type(self.sampler).__name__} of batches has no len()")
-        fixed = fixed_length(self.sampler) if isinstance(self.sampler, Sampler) else None
+        fixed = self.sampler.known_length if isinstance(self.sampler, Sampler) else None
         return fixed or len(self.sampler)
 
     def __iter__(self) -> Generator[T, None, None]:
         if isinstance(self.sampler, Sampler):
-            return self.sampler.through(self._fetched)
+            return self.sampler.iterate(self._fetched_arrays)
         return self._fetched(self.sampler)
 
     @property
@@ -78,9 +84,9 @@ class Loader(Generic[T]):
         """See `BatchSampler.set_epoch`."""
         self._with_position().set_epoch(epoch)
 
-    def step_tokens(self) -> Int64Array:
+    def step_tokens(self, *, labels: bool = False) -> Int64Array:
         """See `BatchSampler.step_tokens`."""
-        return self._with_position().step_tokens()
+        return self._with_position().step_tokens(labels=labels)
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
         """The position after the batches handed to the caller, or after `consumed` of them."""
@@ -91,16 +97,37 @@ class Loader(Generic[T]):
         self._with_position().load_state_dict(state, replan=replan)
 
     def _fetched(self, batches: Iterable[Any]) -> Generator[T, None, None]:
-        with fetching(self.fetch, batches, self.num_workers, self.prefetch, "rows") as results:
-            yield from results
+        return fetch_in_order(self.fetch, batches, self.num_workers, self.prefetch, "rows")
 
-    def _with_position(self) -> Sampler[Any]:
+    def _fetched_arrays(self, batches: Iterator[Int64Array]) -> Generator[T, None, None]:
+        return self._fetched(batches if self.takes_arrays else as_lists(batches))
+
+    def _with_position(self) -> Sampler:
         if not isinstance(self.sampler, Sampler):
             raise _NoSamplerError(
                 f"a loader over a {type(self.sampler).__name__} has no epoch or position: "
                 "give it a BatchSampler"
             )
         return self.sampler
+
+
+def make_loader(
+    gather: Callable[[Int64Array], T],
+    order: Order,
+    *,
+    rank: int | None,
+    world_size: int | None,
+    num_batches: int | None,
+    num_workers: int,
+) -> Loader[T]:
+    """What every `loader` method returns, from the options that they share.
+
+    `gather` gets a step's rows as an int64 view of the plan, which it must not change or return.
+    Behind a framework that iterates the sampler itself, it gets a list.
+    """
+    loader = Loader(gather, Sampler(order, rank, world_size, num_batches), num_workers=num_workers)
+    loader.takes_arrays = True
+    return loader
 
 
 class _NoSamplerError(TypeError, AttributeError):

@@ -375,7 +375,8 @@ class Windows:
         >>> [x.tolist() for x in Windows([1, 2, 3, 4], 2).loader(2)]
         [[[1, 2], [2, 3]], [[3, 4]]]
         """
-        from fastbatch.loading import BatchSampler, Loader
+        from fastbatch.loading import PlannedOrder, make_loader
+        from fastbatch.series.identity import WindowsSource
 
         check_choice(tail, "tail", TAILS)
         planner: Any = group_lazily
@@ -385,9 +386,18 @@ class Windows:
             tail = "drop" if is_endless else "repeat"  # neither splits a batch
             options["weights"] = run_weights(self._layout, weights)
             options |= {"counts": self._layout.counts, "is_endless": is_endless}
-        options |= {"seed": seed, "rank": rank, "world_size": world_size}
-        sampler = BatchSampler(planner, len(self), tail=tail, num_batches=num_batches, **options)
-        return Loader(self.take, sampler, num_workers=num_workers)
+        source = WindowsSource(self._layout)
+        order = PlannedOrder(
+            planner, len(self), seed=seed, tail=tail, options=options, source=source
+        )
+        return make_loader(
+            self.take,
+            order,
+            rank=rank,
+            world_size=world_size,
+            num_batches=num_batches,
+            num_workers=num_workers,
+        )
 
     def select(self, indices: Integers | slice) -> Windows:
         """Windows `indices`, in that order: integers, a range, a slice or a mask of bools.

@@ -114,6 +114,7 @@ class Blocks:
         rank: int | None = None,
         world_size: int | None = None,
         tail: Tail = "split",
+        num_batches: int | None = None,
         num_workers: int = 0,
         causal_labels: bool = False,
     ) -> Loader[dict[str, Array]]:
@@ -127,14 +128,17 @@ class Blocks:
         >>> [batch["input_ids"].tolist() for batch in Blocks([[1, 2, 3], [4]], 2).loader(2)]
         [[[1, 2], [3, 4]]]
         """
-        from fastbatch.loading import Loader
-        from fastbatch.tokens.blocks_sampler import BlocksSampler
+        from fastbatch.loading import make_loader
+        from fastbatch.tokens.blocks_order import blocks_order
 
-        options: dict[str, Any] = {"seed": seed, "rank": rank, "world_size": world_size}
-        sampler = BlocksSampler(
-            self._rows, self._stream, self._size, self._overlap, batch_size, tail=tail, **options
+        return make_loader(
+            self._gather(causal_labels),
+            blocks_order(self, batch_size, seed, tail),
+            rank=rank,
+            world_size=world_size,
+            num_batches=num_batches,
+            num_workers=num_workers,
         )
-        return Loader(self._gather(causal_labels), sampler, num_workers=num_workers)
 
     def _gather(self, causal_labels: bool) -> Gather:
         """What makes the batch of blocks that are named by their numbers, or by their addresses."""

@@ -8,7 +8,7 @@ import pytest
 
 import fastbatch as fb
 from tests import forks
-from tests.loading.sampler.test_protocol import Counter
+from tests.loading.test_order import Counter
 
 pytestmark = pytest.mark.frameworks
 

@@ -10,7 +10,7 @@ import pytest
 
 import fastbatch as fb
 from fastbatch.integrations.torch import data_loader
-from tests.loading.sampler.test_protocol import Counter
+from tests.loading.test_order import Counter
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("error:the sampler")]
 

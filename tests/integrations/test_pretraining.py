@@ -19,7 +19,7 @@ from tests.integrations.language_models import (
 )
 from tests.integrations.test_lightning import in_order, saver
 from tests.integrations.test_ranks import run_ranks
-from tests.loading.sampler.test_sampler import take
+from tests.loading.test_sampler import take
 from tests.tokens.mixture.test_mixture import numbered, starts, stored
 
 pytestmark = pytest.mark.frameworks

@@ -3,7 +3,7 @@ import pickle
 import pytest
 
 import fastbatch as fb
-from tests.loading.sampler.test_sampler import LENGTHS, epoch, sampler, take
+from tests.loading.test_sampler import LENGTHS, epoch, sampler, take
 
 
 @pytest.mark.parametrize("num_workers", [0, 1, 3])

@@ -6,7 +6,7 @@ import weakref
 import pytest
 
 import fastbatch as fb
-from tests.loading.sampler.test_sampler import take
+from tests.loading.test_sampler import take
 from tests.store.stores import FIXTURES
 
 
@@ -175,12 +175,12 @@ def test_a_stream_of_datasets_resumes_on_other_ranks(is_shuffled, recwarn):
     assert any("reading past" in str(warning.message) for warning in recwarn) is is_shuffled
 
 
-def test_the_stored_fixture_loads_and_is_what_is_saved():
+def test_the_stored_fixture_of_version_2_loads():
     stored = json.loads((FIXTURES / "stream_state_v2.json").read_text())
     saved, resumed = (stream(Seekable(), rank=1, world_size=2) for _ in range(2))
     take(saved, 40)
-    assert saved.state_dict() == stored
     resumed.load_state_dict(stored)
+    assert resumed.state_dict() == saved.state_dict()
     assert take(resumed, 20) == take(saved, 20)
 
 

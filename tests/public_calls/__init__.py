@@ -20,7 +20,7 @@ OWNERS = {name: make for layer in LAYERS for name, make in layer.OWNERS.items()}
 INTERNAL = [
     f"{sampler}.{method}"
     for sampler in ("BatchSampler", "BufferedSampler")
-    for method in ("assign_ranks", "schedule", "through")
+    for method in ("assign_ranks", "begin", "fix_length", "iterate", "steps")
 ]
 
 

@@ -28,5 +28,5 @@ ACCEPTED = {
         "overlap": v.COUNT,
         "weights": v.HUGE_ITEMS | v.UINT64_ITEMS,
     },
-    "Mixture.loader": {"steps": v.POSITIVE, "causal_labels": v.FLAG},
+    "Mixture.loader": {"steps": v.POSITIVE, "num_batches": v.POSITIVE, "causal_labels": v.FLAG},
 }

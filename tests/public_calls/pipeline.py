@@ -51,10 +51,12 @@ ACCEPTED = {
     "BufferedSampler": {"buffer": v.POSITIVE, "lengths": v.USUALLY_ACCEPTED["lengths"] | v.ZERO},
     "BufferedSampler.load_state_dict": {"replan": v.FLAG},
     "BufferedSampler.state_dict": {"consumed": v.ZERO},
+    "BufferedSampler.step_tokens": {"labels": v.FLAG},
     # The items are read only by a loop.
     "batch_stream": {"items": v.COLLECTIONS, "buffer": v.POSITIVE},
     "BatchSampler.load_state_dict": {"replan": v.FLAG},
     "BatchSampler.state_dict": {"consumed": v.ZERO},
+    "BatchSampler.step_tokens": {"labels": v.FLAG},
     "CachedDataset": {"samples": v.ITERABLES},
     "CachedDataset.get_item": {"key": v.COUNT | v.NEGATIVE},
     "DatasetOptions": {"data_buffer_size": v.POSITIVE},
@@ -62,6 +64,7 @@ ACCEPTED = {
     "Loader": {"sampler": v.COLLECTIONS, "prefetch": v.POSITIVE},
     "Loader.load_state_dict": {"replan": v.FLAG},
     "Loader.state_dict": {"consumed": v.ZERO},
+    "Loader.step_tokens": {"labels": v.FLAG},
     "blend": {
         "sizes": v.HUGE_ITEMS,
         "weights": v.HUGE_ITEMS | v.UINT64_ITEMS,

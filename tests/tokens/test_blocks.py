@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastbatch as fb
-from tests.loading.sampler.test_sampler import take
+from tests.loading.test_sampler import take
 from tests.reference import windows as reference
 from tests.reference.mixture import block
 from tests.store.stores import FIXTURES
@@ -201,14 +201,14 @@ def test_a_loader_resumes_on_other_ranks_and_batch_sizes():
         fb.Blocks(NUMBERED[::-1], 5).loader(2, seed=1).load_state_dict(state)
 
 
-def test_the_stored_state_of_a_loader_loads_and_is_what_is_saved():
+def test_the_stored_state_of_version_2_loads():
     stored = json.loads((FIXTURES / "blocks_state_v2.json").read_text())
     rows = [range(n % 7) for n in range(100)]
     saved, resumed = (fb.Blocks(rows, 8, overlap=1).loader(2, seed=3) for _ in range(2))
     batches = iter(saved)
     next(batches)
-    assert saved.state_dict() == stored
     resumed.load_state_dict(stored)
+    assert resumed.state_dict() == saved.state_dict()
     assert [b["input_ids"].tolist() for b in resumed] == [b["input_ids"].tolist() for b in batches]
 
 

@@ -16,7 +16,7 @@ from fastbatch.arrays.types import Int64Array
 _ROWS_AT_ONCE = 8192
 
 
-class Order(Protocol):
+class LazyRows(Protocol):
     """Row numbers of which any slice can be worked out, as `LazyPermutation`'s can."""
 
     def __len__(self) -> int: ...
@@ -26,30 +26,45 @@ class Order(Protocol):
 class LazyPlan:
     """The first `size` of `indices`, in batches of `batch_size`. The last may be short."""
 
-    def __init__(self, indices: Order, batch_size: int, drop_last: bool = False) -> None:
+    def __init__(
+        self, indices: LazyRows, batch_size: int, drop_last: bool = False, shuffled: bool = True
+    ) -> None:
         self.indices, self.batch_size = indices, as_int(batch_size, "batch_size", 1)
-        self.size = len(indices)
+        self.size, self.shuffled = len(indices), shuffled
+        self.batches_at_once = max(_ROWS_AT_ONCE // self.batch_size, 1)
         if as_flag(drop_last, "drop_last"):
             self.size -= self.size % self.batch_size
 
     def __iter__(self) -> Iterator[Int64Array]:
         size = self.batch_size
-        at_once = size * max(_ROWS_AT_ONCE // size, 1)
+        at_once = size * self.batches_at_once
         for start in range(0, self.size, at_once):
             rows = self.indices[start : min(start + at_once, self.size)]
             for first in range(0, len(rows), size):
                 yield rows[first : first + size]
+
+    def read(
+        self, starts: Int64Array, stops: Int64Array
+    ) -> tuple[Int64Array, Int64Array, Int64Array]:
+        """The rows of some batches end to end, and where each batch starts and stops in them."""
+        if (starts[1:] == stops[:-1]).all():
+            rows = self.indices[int(starts[0]) : int(stops[-1])]
+        else:
+            spans = map(slice, starts.tolist(), stops.tolist())
+            rows = np.concatenate(list(map(self.indices.__getitem__, spans)))
+        ends = np.cumsum(stops - starts)
+        return rows, ends - (stops - starts), ends
 
 
 def group_lazily(
     count: int, batch_size: int, *, drop_last: bool = False, seed: int | None = None, epoch: int = 0
 ) -> LazyPlan:
     """The planner for more rows than could be listed: `group`, in `LazyPermutation`'s order."""
-    return LazyPlan(LazyPermutation(count, seed, epoch), batch_size, drop_last)
+    return LazyPlan(LazyPermutation(count, seed, epoch), batch_size, drop_last, seed is not None)
 
 
-class LazyDeal:
-    """Positions `rows` of a lazy plan, dealt out to the ranks in turn.
+class LazySharding:
+    """Positions `rows` of a lazy plan, given to the ranks in turn.
 
     Each step takes the next positions, so what is left after any step is a range again. Where
     batches must be split, the rows of the last steps are spread evenly over those steps.
@@ -78,13 +93,11 @@ class LazyDeal:
         """How many steps `rank` takes: the last `idle` ranks miss the last."""
         return self.num_steps - (self.idle > 0 and rank >= self._world_size - self.idle)
 
-    def bounds(self, steps: slice, ranks: slice) -> tuple[Int64Array, Int64Array]:
-        """Where those ranks' batches start and stop in the plan: a line for each of `steps`."""
-        lines, places = range(self.num_steps)[steps], range(self._world_size)[ranks]
-        batches = np.add.outer(
-            np.arange(lines.start, lines.stop) * self._world_size,
-            np.arange(places.start, places.stop),
-        )
+    def bounds(self, steps: slice, ranks: int | slice) -> tuple[Int64Array, Int64Array]:
+        """Where those ranks' batches start and stop in the plan: a row for each of `steps`."""
+        first, stop, _ = steps.indices(self.num_steps)
+        places = ranks if isinstance(ranks, int) else np.arange(self._world_size)[ranks]
+        batches = np.add.outer(np.arange(first, stop) * self._world_size, places)
         batches %= max(self._batches, 1)  # for tail="repeat"
         return self._start_of(batches), self._start_of(batches + 1)
 

@@ -14,7 +14,7 @@ from fastbatch._core import RowTable, as_int, as_int64, check_offsets, seed_key,
 from fastbatch.arrays.arguments import as_flag, as_position, check_choice
 from fastbatch.arrays.plan.costs import as_costs, batch_costs, count_slots
 from fastbatch.arrays.plan.restore import restore_order
-from fastbatch.arrays.plan.sharding import TAILS, Spans, Tail, as_rank, as_world_size, deal
+from fastbatch.arrays.plan.sharding import TAILS, Spans, Tail, as_rank, as_world_size, shard
 from fastbatch.arrays.types import Array, Int64Array, Integers
 
 _FIELDS = ("indices", "offsets", "widths", "packed", "dropped", "lower_bound", "costs", "shuffled")
@@ -188,9 +188,9 @@ class Plan:
         world_size = as_world_size(world_size)
         rank = as_rank(rank, world_size)
         check_choice(tail, "tail", TAILS)
-        dealt = deal(self, Spans.of(self), world_size, tail)
-        own = dealt.spans.select(dealt.steps[: dealt.steps_of(rank), rank])
-        left_out, _ = dealt.left_after(dealt.num_steps).gather(self.indices)
+        sharding = shard(self, Spans.of(self), world_size, tail)
+        own = sharding.spans.select(sharding.steps[: sharding.steps_of(rank), rank])
+        left_out, _ = sharding.left_after(sharding.num_steps).gather(self.indices)
         return Plan._of(
             *own.gather(self.indices),
             widths=None if self.widths is None else self.widths[own.origins],

@@ -1,8 +1,9 @@
-"""Deals a plan's batches out to ranks, in steps of one batch for each."""
+"""Shards a plan's batches among ranks, in steps of one batch for each."""
 
 from __future__ import annotations
 
 import zlib
+from collections.abc import Iterator
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -18,7 +19,7 @@ MAX_WORLD_SIZE = 1 << 24
 
 
 class Batches(Protocol):
-    """What dealing reads of a `Plan`."""
+    """What sharding reads of a `Plan`."""
 
     offsets: Int64Array
     costs: Int64Array | None
@@ -26,7 +27,7 @@ class Batches(Protocol):
 
 
 class Spans(NamedTuple):
-    """Batches as runs of a plan's `indices`, so that dealing them never copies a row number.
+    """Batches as runs of a plan's `indices`, so that sharding them never copies a row number.
 
     Span `s` is `indices[starts[s]:stops[s]]`: batch `origins[s]` of the plan, or a part of it.
     """
@@ -45,10 +46,8 @@ class Spans(NamedTuple):
 
     def gather(self, indices: Int64Array) -> tuple[Int64Array, Int64Array]:
         """A copy of the spans' row numbers, and the offset of each span in it."""
-        bounds = np.column_stack([self.starts, self.stops]).ravel()
-        # As offsets, the bounds make every other row a span; the rows between are never read.
-        table = RowTable((indices,), (bounds,), indices.dtype, ())
-        return table.take(np.arange(0, len(bounds), 2, dtype=np.int64))
+        table = _as_even_rows(indices, self.starts, self.stops)
+        return table.take(np.arange(0, 2 * len(self.starts), 2, dtype=np.int64))
 
     def costs(self, offsets: Int64Array, batch_costs: Int64Array) -> Int64Array:
         """Each span's share of its batch's cost, by rows."""
@@ -61,7 +60,19 @@ class Spans(NamedTuple):
         return costs
 
 
-class Deal(NamedTuple):
+def _as_even_rows(values: Int64Array, starts: Int64Array, stops: Int64Array) -> RowTable:
+    """A table whose row `2 * i` is `values[starts[i]:stops[i]]`. The odd rows are never read."""
+    bounds = np.empty(2 * len(starts), np.int64)
+    bounds[::2], bounds[1::2] = starts, stops
+    return RowTable((values,), (bounds,), values.dtype, ())
+
+
+def slices(values: Int64Array, starts: Int64Array, stops: Int64Array) -> Iterator[Int64Array]:
+    """Each `values[start:stop]`, in less than half the time that NumPy's slicing takes."""
+    return map(_as_even_rows(values, starts, stops).row, range(0, 2 * len(starts), 2))
+
+
+class Sharding(NamedTuple):
     """At step `s`, rank `r` takes span `steps[s, r]`, but the last `idle` ranks miss the last."""
 
     spans: Spans
@@ -76,8 +87,8 @@ class Deal(NamedTuple):
         """How many steps `rank` takes."""
         return len(self.steps) - (self.idle > 0 and rank >= self.steps.shape[1] - self.idle)
 
-    def bounds(self, steps: slice, ranks: slice) -> tuple[Int64Array, Int64Array]:
-        """Where those ranks' batches start and stop in the plan: a line for each of `steps`."""
+    def bounds(self, steps: slice, ranks: int | slice) -> tuple[Int64Array, Int64Array]:
+        """Where those ranks' batches start and stop in the plan: a row for each of `steps`."""
         chosen = self.steps[steps, ranks]
         return self.spans.starts[chosen], self.spans.stops[chosen]
 
@@ -105,7 +116,7 @@ def as_rank(rank: object, world_size: int) -> int:
 
 
 def count_steps(count: int, world_size: int, tail: Tail, num_batches: int | None) -> int:
-    """How many steps `count` batches are dealt in."""
+    """How many steps `count` batches take."""
     needed = -(-count // world_size)
     if num_batches is None:
         return count // world_size if tail == "drop" else needed
@@ -117,30 +128,32 @@ def count_steps(count: int, world_size: int, tail: Tail, num_batches: int | None
     return num_batches
 
 
-def deal(
+def shard(
     plan: Batches, spans: Spans, world_size: int, tail: Tail, num_batches: int | None = None
-) -> Deal:
+) -> Sharding:
     """Arranges `spans` of `plan` in whole steps: `num_batches` of them, if that is given."""
     count = len(spans.starts)
     steps = count_steps(count, world_size, tail, num_batches)
     total = steps * world_size
+    if world_size == 1 and steps <= count:
+        return Sharding(spans, np.arange(steps, dtype=np.int64)[:, None])
     if total > count and tail == "uneven" and num_batches is None:
         last = np.minimum(np.arange(total - world_size, total), count - 1)
-        whole = deal(plan, spans, world_size, "drop")
-        return Deal(spans, np.vstack([whole.steps, last]), total - count)
+        whole = shard(plan, spans, world_size, "drop")
+        return Sharding(spans, np.vstack([whole.steps, last]), total - count)
     if total > count and (tail != "repeat" or num_batches is not None):
         sizes = spans.stops - spans.starts
         most = int(np.maximum(sizes, 1).sum())
         # Repeats may fill up the last step, but never make one of their own.
         if most + (world_size - 1 if tail == "repeat" else 0) < total:
             raise too_few_rows(int(sizes.sum()), count, steps, world_size, num_batches)
-        spans = _halve(spans, min(most, total) - count)
+        spans = halve(spans, min(most, total) - count)
     order = np.arange(total, dtype=np.int64)
     order[len(spans.starts) :] %= len(spans.starts)
 
     if plan.shuffled and plan.costs is not None and world_size > 1 and steps > 1:
-        order = order[_by_like_cost(spans.costs(plan.offsets, plan.costs)[order], world_size)]
-    return Deal(spans, order.reshape(steps, world_size))
+        order = order[_by_similar_cost(spans.costs(plan.offsets, plan.costs)[order], world_size)]
+    return Sharding(spans, order.reshape(steps, world_size))
 
 
 def too_few_rows(
@@ -158,7 +171,7 @@ def too_few_rows(
     )
 
 
-def _halve(spans: Spans, times: int) -> Spans:
+def halve(spans: Spans, times: int) -> Spans:
     """Halves the span with most rows, the first of equals, `times` times over."""
     starts, stops, origins = spans
     while times:
@@ -174,11 +187,11 @@ def _halve(spans: Spans, times: int) -> Spans:
     return Spans(starts, stops, origins)
 
 
-def _by_like_cost(costs: Int64Array, world_size: int) -> Int64Array:
+def _by_similar_cost(costs: Int64Array, world_size: int) -> Int64Array:
     """An order of randomly ordered `costs` in which each step holds neighbours in cost."""
     ranking = argsort(costs).astype("<i8", copy=False)
     # A plan does not know its seed, but the ranking is as random as the plan.
     key = zlib.crc32(ranking.data)
-    # Within a step the batches keep their random order, so no rank always has the dearest.
+    # Within a step the batches keep their random order, so no rank always has the costliest.
     steps = np.sort(ranking.reshape(-1, world_size), axis=1)
     return steps[shuffled_range(len(steps), key)].ravel()

@@ -15,8 +15,7 @@ from fastbatch.arrays.plan.lazy import group_lazily
 from fastbatch.integrations.keras import callers
 from fastbatch.integrations.keras.batches import Fetch, Form, Keys, keras
 from fastbatch.integrations.keras.epochs import Epochs
-from fastbatch.loading import BatchSampler, Loader
-from fastbatch.loading.sampler import Sampler
+from fastbatch.loading import BatchSampler, Loader, Sampler
 from fastbatch.series.windows import Windows
 from fastbatch.tokens.blocks import Blocks
 
@@ -87,7 +86,7 @@ def tf_dataset(
     def take(epoch: np.uint64, step: np.int64) -> Any:
         if threading.current_thread() is not threading.main_thread():
             enter_worker()
-        return keras.tree.flatten(source.fetch(schedule(int(epoch))[int(step)]))
+        return keras.tree.flatten(source.fetch(schedule(int(epoch))[int(step)].tolist()))
 
     def fetch(epoch: Any, step: Any) -> Any:
         tensors = tf.nest.flatten(tf.numpy_function(take, [epoch, step], dtypes))
@@ -162,7 +161,7 @@ class _Batches(keras.utils.PyDataset):  # type: ignore[misc]
             batch = as_position(batch, self.num_batches, "batch")
         if batch < 2 and callers.is_finding_shapes():
             return self._source.form.widened() if batch else self._source.form.sample
-        return self._source.fetch(self._schedule[batch])
+        return self._source.fetch(self._schedule[batch].tolist())
 
     def __repr__(self) -> str:
         count = "endless" if self.num_batches is None else f"{self.num_batches:,}"

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbatch.arrays.plan import Plan
 from fastbatch.integrations.keras.epochs import Epochs
 from fastbatch.system.extras import require
 
@@ -86,12 +85,12 @@ class Form(NamedTuple):
         schedule = epochs.schedule(epochs.next_epoch)
         last = (epochs.length or _SAMPLED_BATCHES) - 1
         steps = {last * part // (_SAMPLED_BATCHES - 1) for part in range(1, _SAMPLED_BATCHES)}
-        samples += [fetch(schedule[step]) for step in sorted(steps)]
+        samples += [fetch(schedule[step].tolist()) for step in sorted(steps)]
         parts = list(zip(*map(keras.tree.flatten, samples)))
         # A user's fetch need not take an empty batch. Then the others have to do.
         empty = [np.empty((0, *arrays[0].shape[1:])) for arrays in parts]
         with contextlib.suppress(Exception):
-            empty = keras.tree.flatten(fetch(_without_rows(epochs.first_batch)))
+            empty = keras.tree.flatten(fetch(epochs.first_batch[:0]))
         return Form(samples[0], [_shared_shape(*arrays, e) for arrays, e in zip(parts, empty)])
 
     def widened(self) -> Any:
@@ -101,12 +100,6 @@ class Form(NamedTuple):
             for part, shape in zip(keras.tree.flatten(self.sample), self.shapes)
         ]
         return keras.tree.pack_sequence_as(self.sample, parts)
-
-
-def _without_rows(batch: Any) -> Any:
-    if isinstance(batch, Plan):  # a step of packs, whose number and width are fixed
-        return Plan((), [0] * (len(batch) + 1), widths=batch.widths, packed=batch.packed)
-    return batch[:0]
 
 
 def _shared_shape(*arrays: Any) -> Shape:

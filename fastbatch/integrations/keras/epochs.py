@@ -6,7 +6,8 @@ import copy
 from typing import Any
 
 from fastbatch.arrays.order import epoch_after
-from fastbatch.loading.sampler.protocol import Sampler, Schedule, is_endless
+from fastbatch.loading import Sampler
+from fastbatch.loading.order import Steps
 
 # How many of the first epochs are planned to find the length. Changing it changes the batches.
 _SURVEYED_EPOCHS = 8
@@ -19,9 +20,9 @@ class Epochs:
     split to reach it. A still longer one has the order of one of the first instead.
     """
 
-    def __init__(self, sampler: Sampler[Any]) -> None:
+    def __init__(self, sampler: Sampler) -> None:
         self._sampler = sampler
-        if not is_endless(sampler) and (loaded := sampler.schedule(sampler.epoch)).taken:
+        if not sampler.is_endless and (loaded := sampler.steps(sampler.epoch)).taken:
             if len(loaded):
                 raise ValueError(
                     "Keras cannot resume in mid-epoch, and the loader has a loaded position; make "
@@ -31,14 +32,14 @@ class Epochs:
         self._own = copy.copy(sampler)
         self._own.set_epoch(sampler.epoch)
         self.first_batch: Any = next(iter(self._own), None)  # a pass also settles the ranks
-        self._split: Sampler[Any] | None = None
+        self._split: Sampler | None = None
         self.length: int | None = None
-        if is_endless(self._own):
+        if self._own.is_endless:
             return
         self.length = sampler.num_batches
         if self.length is None:
             self._split = copy.copy(self._own)
-            self.length = max(len(self._own.schedule(e)) for e in range(_SURVEYED_EPOCHS))
+            self.length = max(len(self._own.steps(e)) for e in range(_SURVEYED_EPOCHS))
             self._split.num_batches = self.length or None
 
     @property
@@ -52,10 +53,10 @@ class Epochs:
             self._sampler.set_epoch(epoch_after(epoch))
         return epoch
 
-    def schedule(self, epoch: int) -> Schedule:
-        unsplit = self._own.schedule(epoch)
+    def schedule(self, epoch: int) -> Steps:
+        unsplit = self._own.steps(epoch)
         if self._split is None or self.length is None or len(unsplit) == self.length:
             return unsplit
         if len(unsplit) < self.length:
-            return self._split.schedule(epoch)
+            return self._split.steps(epoch)
         return self.schedule(epoch % _SURVEYED_EPOCHS)

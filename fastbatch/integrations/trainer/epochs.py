@@ -8,20 +8,19 @@ import os
 from typing import Any
 
 from fastbatch.integrations.trainer.step_record import StepRecord
-from fastbatch.loading.sampler import Sampler
-from fastbatch.loading.sampler.protocol import is_endless
+from fastbatch.loading import Sampler
 from fastbatch.system.extras import require
 
 
-def fix_epoch_length(sampler: Sampler[Any], args: Any, checkpoint: str | None) -> StepRecord:
+def fix_epoch_length(sampler: Sampler, args: Any, checkpoint: str | None) -> StepRecord:
     """Gives every epoch the batches of the run's longest: `Trainer` reads `len` only once.
 
     An endless sampler stays so, and `Trainer` takes the whole run for one epoch. Its record counts
     0 batches in an epoch.
     """
-    if is_endless(sampler) and args.max_steps <= 0:
+    if sampler.is_endless and args.max_steps <= 0:
         raise ValueError("batch_sampler is endless; set max_steps in the TrainingArguments")
-    batches = 0 if is_endless(sampler) else _longest_epoch(sampler, args)
+    batches = 0 if sampler.is_endless else _longest_epoch(sampler, args)
     accumulation = args.gradient_accumulation_steps
     record = StepRecord(sampler.state_dict(), sampler.world_size, accumulation, batches)
     if checkpoint is not None and not args.ignore_data_skip:
@@ -46,7 +45,7 @@ def pass_epochs_on(sampler: Any, dataset: Any) -> None:
     sampler.set_epoch = set_epoch
 
 
-def _longest_epoch(sampler: Sampler[Any], args: Any) -> int:
+def _longest_epoch(sampler: Sampler, args: Any) -> int:
     most, epoch, epochs = 0, 0, 1
     sampler.set_epoch(1)  # so that epoch 0 does not go on with a pass that was begun
     while epoch < epochs:

@@ -24,12 +24,11 @@ from fastbatch.integrations.trainer.gathering import check_equal_steps, uneven_g
 from fastbatch.integrations.trainer.mixture_record import MixtureRecord, is_of_mixture
 from fastbatch.integrations.trainer.parallelism import count_sharers, refuse_unsafe_packs
 from fastbatch.integrations.trainer.step_record import StepRecord
-from fastbatch.loading.sampler import BatchSampler, Sampler
-from fastbatch.loading.sampler.protocol import is_endless
+from fastbatch.loading import BatchSampler, Sampler
 from fastbatch.system.extras import require
 from fastbatch.tokens import Mixture
 
-SamplerOrMaker: TypeAlias = Sampler[Any] | Callable[[Any], Sampler[Any]]
+SamplerOrMaker: TypeAlias = Sampler | Callable[[Any], Sampler]
 
 _LOADER_OPTIONS = (
     "num_workers",
@@ -134,7 +133,7 @@ class BatchSamplerMixin:
             dataset = self.data_collator
         own = self._own_sampler(sampler, dataset, "batch_sampler", "train_dataset")
         batches: Any = own
-        if is_of_mixture(own, dataset) and is_endless(own):
+        if is_of_mixture(own, dataset) and own.is_endless:
             self._step_record = batches = MixtureRecord(own, self.args, self._resumed_from)
         else:
             self._step_record = fix_epoch_length(own, self.args, self._resumed_from)
@@ -171,7 +170,7 @@ class BatchSamplerMixin:
         kept = self._eval_loaders.get(name)
         if kept is None or kept.sampler is not sampler or kept.dataset is not dataset:
             own = self._own_sampler(sampler, dataset, "eval_batch_sampler", "eval_dataset")
-            if is_endless(own):
+            if own.is_endless:
                 raise ValueError("eval_batch_sampler is endless; set its num_batches")
             kept = _KeptLoader(sampler, dataset, self._loader(dataset, own))
             self._eval_loaders[name] = kept
@@ -258,11 +257,11 @@ class BatchSamplerMixin:
         has_own = self._was_given_collator or not is_default_collator(self.data_collator)
         return is_read_by_column(dataset) and not has_own
 
-    def _assign_ranks(self, sampler: Sampler[Any]) -> None:
+    def _assign_ranks(self, sampler: Sampler) -> None:
         args, sharers = self.args, count_sharers(self)
         sampler.assign_ranks(args.process_index // sharers, args.world_size // sharers, "Trainer")
 
-    def _own_sampler(self, given: Any, dataset: Any, name: str, dataset_name: str) -> Sampler[Any]:
+    def _own_sampler(self, given: Any, dataset: Any, name: str, dataset_name: str) -> Sampler:
         """A copy of the sampler that was given, or made by the function, on the right ranks."""
         dataset = with_len(dataset)
         if not hasattr(dataset, "__len__"):
@@ -274,16 +273,16 @@ class BatchSamplerMixin:
         if not isinstance(sampler, Sampler):
             verb = "return" if callable(given) else "be"
             raise TypeError(f"{name} must {verb} a BatchSampler, not {type(sampler).__name__}")
-        if sampler.num_rows is not None and sampler.num_rows != len(dataset):
+        if (rows := sampler.order.num_rows) not in (None, len(dataset)):
             raise ValueError(
-                f"{name} has {sampler.num_rows} rows, but {dataset_name} has {len(dataset)}; if "
+                f"{name} has {rows} rows, but {dataset_name} has {len(dataset)}; if "
                 f"the trainer drops or joins rows, pass a function of the data set as {name}"
             )
         own = copy.copy(sampler)
         self._assign_ranks(own)
         return own
 
-    def _loader(self, dataset: Any, sampler: Sampler[Any], **options: Any) -> Any:
+    def _loader(self, dataset: Any, sampler: Sampler, **options: Any) -> Any:
         fetch: Callable[[list[int]], Any]
         dataset = with_len(dataset)
         if isinstance(dataset, Collator):

@@ -8,19 +8,19 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from fastbatch.loading.sampler import Sampler
+from fastbatch.loading import Sampler
 from fastbatch.tokens.mixture import Mixture
-from fastbatch.tokens.mixture.sampler import MixtureSampler
+from fastbatch.tokens.mixture.order import MixedOrder
 
 FILE_NAME = "mixture.json"
 
 
-def is_of_mixture(sampler: Sampler[Any], dataset: Any) -> bool:
+def is_of_mixture(sampler: Sampler, dataset: Any) -> bool:
     """Whether it is a mixture's sampler. Its addresses would mean other blocks in another one."""
-    if not isinstance(sampler, MixtureSampler):
+    if not isinstance(sampler.order, MixedOrder):
         return False
     mixture = getattr(dataset, "blocks", None)
-    if isinstance(mixture, Mixture) and not sampler.fits(mixture._sources):
+    if isinstance(mixture, Mixture) and not sampler.order.fits(mixture._sources):
         raise ValueError("batch_sampler is from another mixture than train_dataset; leave it out")
     return True
 
@@ -33,7 +33,7 @@ class MixtureRecord:
     the saved state.
     """
 
-    def __init__(self, sampler: Sampler[Any], args: Any, checkpoint: str | None) -> None:
+    def __init__(self, sampler: Sampler, args: Any, checkpoint: str | None) -> None:
         if args.max_steps <= 0:
             raise ValueError("a mixture is endless; set max_steps in the TrainingArguments")
         self._sampler, self.batch_size = sampler, sampler.batch_size

@@ -1,14 +1,11 @@
 """Runs a job's tasks on threads, on the user's executor or on Ray, with results in row order."""
 
 import os
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from fastbatch.arrays.threads import get_num_threads
@@ -16,6 +13,7 @@ from fastbatch.files.reading import line_word
 from fastbatch.preparing.jobs.tasks import Attempt, Task, read_skipped, run_task
 from fastbatch.preparing.readers.inputs import InputError
 from fastbatch.system.extras import require
+from fastbatch.system.thread_pool import ThreadPool
 
 
 class Pool(NamedTuple):
@@ -41,30 +39,19 @@ def open_pool(executor: str | Executor, workers: int | None) -> Iterator[Pool]:
 
 @contextmanager
 def _thread_pool(size: int) -> Iterator[Pool]:
-    """Daemon threads: Python's exit waits for a `ThreadPoolExecutor`'s, even for one that hangs."""
-    waiting: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-    threads: list[threading.Thread] = []
-
-    def work() -> None:
-        while run := waiting.get():
-            run()
-            del run  # and with it the task's records
+    threads = ThreadPool(_run_into, size, "fastbatch-prepare")
 
     def submit(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         result: Future[Any] = Future()
-        waiting.put(partial(_run_into, result, function, arguments))
-        if len(threads) < size:
-            threads.append(threading.Thread(target=work, name="fastbatch-prepare", daemon=True))
-            threads[-1].start()
+        threads.submit(result, function, arguments)
         return result
 
     try:
         yield Pool(submit, size + 1)
-    finally:
-        for _ in threads:
-            waiting.put(None)
-    for thread in threads:
-        thread.join()
+    except BaseException:
+        threads.stop(0)  # a task that hangs must not hold up the error
+        raise
+    threads.stop(None)
 
 
 def _run_into(result: Future[Any], function: Callable[..., Any], arguments: Any) -> None:

@@ -91,6 +91,7 @@ class Mixture:
         steps: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
+        num_batches: int | None = None,
         num_workers: int = 0,
         causal_labels: bool = False,
     ) -> Loader[dict[str, Array]]:
@@ -105,15 +106,22 @@ class Mixture:
             steps: The length of an epoch, which counts the steps before a resume. The next epoch
                 goes on with the next blocks. Without it, the loader is endless and has no `len`.
             rank, world_size: As for a `BatchSampler`.
+            num_batches: Another name for `steps`, as in other loaders.
             num_workers: Threads that fetch ahead, for files that are slow to read.
             causal_labels: Adds `labels`. If a source has a mask of the loss, they follow it, and
                 the batch also has `loss_mask`.
         """
-        from fastbatch.loading import Loader
-        from fastbatch.tokens.mixture.sampler import MixtureSampler
+        from fastbatch.loading import make_loader
+        from fastbatch.tokens.mixture.order import MixedOrder, as_epoch_length
 
-        sampler = MixtureSampler(self._sources, self._seed, batch_size, steps, rank, world_size)
-        return Loader(self._gather(causal_labels), sampler, num_workers=num_workers)
+        return make_loader(
+            self._gather(causal_labels),
+            MixedOrder(self._sources, self._seed, batch_size),
+            rank=rank,
+            world_size=world_size,
+            num_batches=as_epoch_length(steps, num_batches),
+            num_workers=num_workers,
+        )
 
     def _gather(self, causal_labels: bool) -> Gather:
         """What makes the batch of the blocks that the sampler has named."""

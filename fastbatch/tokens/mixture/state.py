@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from fastbatch.arrays.arguments import as_int
 from fastbatch.arrays.order import as_seed_part
 from fastbatch.loading.blending import MAX_DRAWS, as_weight
-from fastbatch.loading.sampler.state import read_checked
+from fastbatch.loading.state import read_checked
 from fastbatch.system.stamped import CRC32
 from fastbatch.tokens.mixture.sources import Identity
 

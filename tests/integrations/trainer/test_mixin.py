@@ -12,7 +12,7 @@ from tests.integrations.language_models import (
     recording_trainer,
     small_model,
 )
-from tests.loading.sampler.test_protocol import Counter
+from tests.loading.test_order import Counter
 
 pytestmark = pytest.mark.frameworks
 

@@ -12,7 +12,7 @@ from tests.integrations.language_models import (
     small_model,
 )
 from tests.integrations.test_ranks import run_ranks
-from tests.loading.sampler.test_sampler import take
+from tests.loading.test_sampler import take
 
 pytestmark = pytest.mark.frameworks
 

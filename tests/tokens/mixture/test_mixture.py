@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import fastbatch as fb
 from fastbatch.store.megatron import write_megatron
-from tests.loading.sampler.test_sampler import take
+from tests.loading.test_sampler import take
 from tests.reference import mixture as reference
 
 WEIGHTS = {"web": 5, "code": 3, "maths": 2}
@@ -125,11 +125,11 @@ def test_an_endless_loader_has_no_length():
 
 def test_a_step_is_found_by_its_number():
     sampler = fb.Mixture(three_sources(), WEIGHTS, 8).loader(100, rank=1, world_size=3).sampler
-    batches, schedule = take(sampler, 300), sampler.schedule(0)
-    assert all(schedule[step] == batches[step] for step in (299, 0, 27, 26, 150))
-    assert len(set(schedule[200_000_000])) > 50
+    batches, steps = take(sampler, 300), sampler.steps(0)
+    assert all(steps[step].tolist() == batches[step] for step in (299, 0, 27, 26, 150))
+    assert len(set(steps[200_000_000])) > 50
     with pytest.raises(ValueError, match="at most 68,719,476,736 blocks"):
-        schedule[2**36]
+        steps[2**36]
 
 
 def test_the_next_epoch_goes_on_with_the_next_blocks():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import fastbatch as fb
 from fastbatch.system.stamped import CRC32
-from tests.loading.sampler.test_sampler import take
+from tests.loading.test_sampler import take
 from tests.store.stores import FIXTURES
 from tests.tokens.mixture.test_mixture import WEIGHTS, numbered, starts, stored, three_sources
 

@@ -8,70 +8,96 @@ from typing import Any, NamedTuple, TypeVar
 
 from fastbatch.arrays.arguments import as_int, check_choice
 from fastbatch.arrays.order import as_seed_part
+from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.plan.sharding import TAILS, Tail, as_world_size
-from fastbatch.loading.sampler.planner import BUILT_IN, Planner, Planning
+from fastbatch.loading.planner import BUILT_IN, Planner, PlannerName
 from fastbatch.system.stamped import CRC32
 
 # A state is written in the lowest version that holds it.
-VERSIONS = (1, 2)
+VERSIONS = (1, 2, 3)
 
 T = TypeVar("T")
 
 
-class Stretch(NamedTuple):
-    """A part of an epoch that ran on one number of ranks and one planner, and its steps."""
+class Phase(NamedTuple):
+    """A part of an epoch that ran on one number of ranks and one planner: an entry of `legs`."""
 
     world_size: int
     steps: int
     tail: Tail
     num_batches: int | None
-    planning: Planning | None  # None for the sampler's own planner, which a state cannot name
+    planner: PlannerName | None  # None for a user's own planner, which a state cannot name
 
 
-class Anchor(NamedTuple):
-    """Where a buffered epoch is replayed from: a batch in a buffer's plan, after some steps."""
+class Waiting(NamedTuple):
+    """Batches that were planned and not yet taken, as the lists of a `Plan`."""
+
+    indices: list[int]
+    offsets: list[int]
+    costs: list[int] | None
+    shuffled: bool
+
+    @staticmethod
+    def of(plan: Plan) -> Waiting:
+        costs = None if plan.costs is None else plan.costs.tolist()
+        return Waiting(plan.indices.tolist(), plan.offsets.tolist(), costs, plan.shuffled)
+
+    def as_plan(self) -> Plan:
+        return Plan(self.indices, self.offsets, costs=self.costs, shuffled=self.shuffled)
+
+
+class ReplayPoint(NamedTuple):
+    """Where a buffered epoch is replayed from: a batch in a buffer's plan, after some steps.
+
+    Any `waiting` batches come before it.
+    """
 
     buffer: int = 0
     batch: int = 0
     steps: int = 0
+    waiting: Waiting | None = None
+
+    def first_buffer(self, size: int) -> int:
+        """The earliest buffer whose rows are still needed, in a stream."""
+        return min(self.waiting.indices) // size if self.waiting else self.buffer
 
 
 class Progress(NamedTuple):
     """What has been done in an epoch. `plan` is a fingerprint of the plans that it was done in."""
 
-    stretches: tuple[Stretch, ...] = ()
+    phases: tuple[Phase, ...] = ()
     plan: str | None = None
-    anchor: Anchor = Anchor()
+    point: ReplayPoint = ReplayPoint()
 
-    def continued(self, fresh: Stretch) -> Progress:
-        """This progress, ending in the stretch that a sampler with the settings of `fresh` runs."""
-        if not self.stretches:
-            return self._replace(stretches=(fresh,))
-        last = self.stretches[-1]
-        if last._replace(steps=0, num_batches=fresh.num_batches) == fresh:
+    def continued(self, fresh: Phase) -> Progress:
+        """This progress, ending in the phase that a sampler with the settings of `fresh` runs."""
+        if not self.phases:
+            return self._replace(phases=(fresh,))
+        if self.phases[-1]._replace(steps=0, num_batches=fresh.num_batches) == fresh:
             return self
         # num_batches counts a whole epoch on one number of ranks, and says nothing of a remainder.
-        return self._replace(stretches=(*self.stretches, fresh._replace(num_batches=None)))
+        return self._replace(phases=(*self.phases, fresh._replace(num_batches=None)))
 
     def after(self, steps: int) -> Progress:
-        *earlier, last = self.stretches
-        return self._replace(stretches=(*earlier, last._replace(steps=last.steps + steps)))
+        *earlier, last = self.phases
+        return self._replace(phases=(*earlier, last._replace(steps=last.steps + steps)))
 
 
 class State(NamedTuple):
-    """`lengths` and `options` are fingerprints. `buffer` is the size of a buffer, if any."""
+    """`lengths`, `options` and `rows` are fingerprints. `buffer` is a buffer's size, if any."""
 
     seed: int | None
     epoch: int
     lengths: str
     options: str
+    rows: str | None
     buffer: int | None
     progress: Progress
 
     def progress_under(self, planner: Planner, buffer: int | None, replan: bool) -> Progress:
         """The progress, unless it would mean something else to a sampler with these settings."""
-        stretches = self.progress.stretches
-        is_named = all(stretch.planning for stretch in stretches)
+        phases = self.progress.phases
+        is_named = all(phase.planner for phase in phases)
         if self.seed != planner.seed:
             raise self.refusal(f"with seed={self.seed}, not seed={planner.seed}")
         if self.buffer != buffer:
@@ -84,8 +110,8 @@ class State(NamedTuple):
         if self.options != planner.fingerprint and not replan:
             hint = " (replan=True takes those)" if is_named else ""
             raise self.refusal(f"with another planner or other options{hint}")
-        named = (s._replace(planning=s.planning or planner.planning) for s in stretches)
-        return self.progress._replace(stretches=tuple(named))
+        named = (phase._replace(planner=phase.planner or planner.stored_name) for phase in phases)
+        return self.progress._replace(phases=tuple(named))
 
     def refusal(self, difference: str) -> ValueError:
         return ValueError(
@@ -94,23 +120,25 @@ class State(NamedTuple):
         )
 
 
+def too_many_steps(steps: int, most: int) -> ValueError:
+    return ValueError(f"the sampler state has taken {steps} steps, but there are only {most}")
+
+
 def encode(state: State) -> dict[str, Any]:
-    stretches = [stretch for stretch in state.progress.stretches if stretch.steps]
-    is_plain = state.buffer is None and not any(stretch.planning for stretch in stretches)
+    phases, (*point, waiting) = state.progress.phases, state.progress.point
+    version = 2 if state.buffer or any(phase.planner for phase in phases) else 1
+    version = 3 if state.rows is not None or waiting else version
     legs = []
-    for *settings, planning in stretches:
-        planner = planning and {"name": planning.name, "options": json.loads(planning.options)}
-        legs.append(settings if is_plain else [*settings, planner])
-    fields = {"version": 1 if is_plain else 2, "seed": state.seed, "epoch": state.epoch}
-    content: dict[str, Any] = {
-        **fields,
-        "legs": legs,
-        "lengths": state.lengths,
-        "options": state.options,
-    }
-    content["plan"] = state.progress.plan if legs else None
-    if not is_plain:
-        content["buffer"] = state.buffer and [state.buffer, *state.progress.anchor]
+    for *settings, name in phases:
+        planner = name and {"name": name.name, "options": json.loads(name.options)}
+        legs.append(settings if version == 1 else [*settings, planner])
+    content: dict[str, Any] = {"version": version, "seed": state.seed, "epoch": state.epoch}
+    content["legs"] = legs
+    content |= {"lengths": state.lengths, "options": state.options, "plan": state.progress.plan}
+    if version > 1:
+        content["buffer"] = state.buffer and [state.buffer, *point]
+    if version > 2:
+        content |= {"rows": state.rows, "waiting": waiting and waiting._asdict()}
     return CRC32.add(content)
 
 
@@ -150,36 +178,43 @@ def read_checked(
 
 def _parse(stored: Mapping[str, Any], version: int) -> State:
     seed, plan = stored["seed"], stored["plan"]
-    stretches = tuple(_parse_stretch(leg, version) for leg in _as_list(stored["legs"], "legs"))
-    if (plan is None) != (not stretches):
+    phases = tuple(_parse_phase(entry, version) for entry in _as_list(stored["legs"], "legs"))
+    if (plan is None) != (not phases):
         raise ValueError("plan must be null just where legs is empty")
-    buffer, anchor = None, Anchor()
+    buffer, point, rows = None, ReplayPoint(), stored["rows"] if version > 2 else None
     if version > 1 and stored["buffer"] is not None:
-        buffer, *numbers = (as_int(n, "buffer") for n in _as_list(stored["buffer"], "buffer", 4))
-        anchor = Anchor(*numbers)
+        numbers = (as_int(number, "buffer") for number in _as_list(stored["buffer"], "buffer", 4))
+        buffer, first, batch, steps = numbers
+        point = ReplayPoint(first, batch, steps)
+    if version > 2 and stored["waiting"] is not None:
+        waiting = Waiting(**stored["waiting"]).as_plan()
+        as_int(waiting.indices.min(), "a waiting row")
+        point = point._replace(waiting=Waiting.of(waiting))
     return State(
         None if seed is None else as_seed_part(seed, "seed"),
         as_seed_part(stored["epoch"], "epoch"),
         _as_text(stored["lengths"], "lengths"),
         _as_text(stored["options"], "options"),
+        None if rows is None else _as_text(rows, "rows"),
         buffer,
-        Progress(stretches, None if plan is None else _as_text(plan, "plan"), anchor),
+        Progress(phases, None if plan is None else _as_text(plan, "plan"), point),
     )
 
 
-def _parse_stretch(leg: object, version: int) -> Stretch:
-    world_size, steps, tail, num_batches, *rest = _as_list(leg, "a leg", 4 if version == 1 else 5)
+def _parse_phase(entry: object, version: int) -> Phase:
+    fields = _as_list(entry, "an entry of legs", 4 if version == 1 else 5)
+    world_size, steps, tail, num_batches, *rest = fields
     check_choice(tail, "tail", TAILS)
-    planning = None
+    name = None
     if rest and (planner := rest[0]) is not None:
         check_choice(planner["name"], "a planner's name", BUILT_IN)
-        planning = Planning(planner["name"], json.dumps({**planner["options"]}, sort_keys=True))
-    return Stretch(
+        name = PlannerName(planner["name"], json.dumps({**planner["options"]}, sort_keys=True))
+    return Phase(
         as_world_size(world_size),
         as_int(steps, "steps", 1),
         tail,
         None if num_batches is None else as_int(num_batches, "num_batches"),
-        planning,
+        name,
     )
 
 

@@ -1,18 +1,19 @@
-"""The sampler of `Blocks.loader`, and the fingerprint by which a state knows its tokens."""
+"""The order of `Blocks.loader`, and the fingerprint by which a state knows its tokens."""
 
 from __future__ import annotations
 
 import zlib
+from functools import partial
 from typing import Any
 
 from fastbatch._core import FIRST_ADDRESS, BlockTable, TokenStream
 from fastbatch.arrays.arguments import as_int
 from fastbatch.arrays.order import LazyPermutation
 from fastbatch.arrays.plan.lazy import group_lazily
+from fastbatch.arrays.plan.sharding import Tail
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Int64Array
-from fastbatch.loading.sampler import BatchSampler
-from fastbatch.loading.sampler.protocol import Converted, Schedule, Start
+from fastbatch.loading import PlannedOrder, Source
 from fastbatch.system.stamped import short_checksum_of
 
 # A stream is recognised by this many evenly spread samples of this many tokens. Stored states
@@ -36,32 +37,31 @@ def stream_fingerprint(rows: Ragged, stream: TokenStream) -> str:
     return f"{len(rows)}:{stream.tokens}:{checksum:08x}"
 
 
-class BlocksSampler(BatchSampler):
+def blocks_order(blocks: Any, batch_size: int, seed: int | None, tail: Tail) -> PlannedOrder:
     """Every block once in each epoch. With a seed it names them by address, as their cuts move."""
+    stride = blocks._size - blocks._overlap
+    return PlannedOrder(
+        group_lazily,
+        len(blocks),
+        seed=seed,
+        tail=tail,
+        options={"batch_size": as_int(batch_size, "batch_size", 1)},
+        source=_BlocksSource(blocks),
+        row_length=blocks._size,
+        addresses=None if seed is None else partial(_addresses, stride, seed),
+    )
 
-    def __init__(
-        self,
-        rows: Ragged,
-        stream: TokenStream,
-        size: int,
-        overlap: int,
-        batch_size: int,
-        **options: Any,
-    ) -> None:
-        self._size, self._stride = size, size - overlap
-        count = len(BlockTable([stream], size, self._stride))
-        batch_size = as_int(batch_size, "batch_size", 1)
-        super().__init__(group_lazily, count, batch_size=batch_size, **options)
-        cut = [stream_fingerprint(rows, stream), size, overlap]
-        self._lengths_fingerprint = short_checksum_of(cut)
 
-    def _make_schedule(self, start: Start) -> Schedule:
-        numbers, seed, stride = super()._make_schedule(start), self._planner.seed, self._stride
-        if seed is None:
-            return numbers
-        # No two of any `stride` epochs in a row share a cut.
-        first = FIRST_ADDRESS + LazyPermutation(stride, seed)[start.epoch % stride]
-        return Converted(numbers, lambda batch: [first + block * stride for block in batch])
+def _addresses(stride: int, seed: int, epoch: int, blocks: Int64Array) -> Int64Array:
+    # No two of any `stride` epochs in a row share a cut.
+    return blocks * stride + (FIRST_ADDRESS + LazyPermutation(stride, seed)[epoch % stride])
 
-    def step_tokens(self) -> Int64Array:
-        return super().step_tokens() * self._size
+
+class _BlocksSource(Source):
+    def __init__(self, blocks: Any) -> None:
+        self._blocks = blocks
+
+    def fingerprint(self) -> str:
+        blocks = self._blocks
+        tokens = stream_fingerprint(blocks._rows, blocks._stream)
+        return short_checksum_of([tokens, blocks._size, blocks._overlap])

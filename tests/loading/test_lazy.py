@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import fastbatch as fb
 from fastbatch.arrays.plan.lazy import group_lazily
-from tests.loading.sampler.test_sampler import take
+from tests.loading.test_sampler import take
 
 TAILS = st.sampled_from(["split", "drop", "repeat"])
 
@@ -49,13 +49,13 @@ def test_ranks_take_as_many_steps_and_rows_as_from_a_stored_plan(
             len(lazy[0])
         assert str(caught.value) == str(error)
         return
-    tokens, last = lazy[0].step_tokens().tolist(), lazy[-1].schedule(0)
+    tokens, last = lazy[0].step_tokens().tolist(), lazy[-1].steps(0)
     passes = [list(sampler) for sampler in lazy]
     assert list(map(len, passes)) == list(map(len, expected))
     assert rows_of(passes) == rows_of(expected)
     assert all(0 < len(batch) <= size for batch in itertools.chain(*passes))
     assert tokens == [sum(map(len, step)) for step in zip(*passes)]
-    assert [last[step] for step in range(len(last))] == passes[-1]
+    assert [last[step].tolist() for step in range(len(last))] == passes[-1]
 
 
 @given(
@@ -90,8 +90,8 @@ def test_the_most_rows_there_can_be_need_no_memory():
     sampler, other = (ranks_of(group_lazily, rows, n, batch_size=10)[-1] for n in (3, 2))
     take(sampler, 2)
     other.load_state_dict(sampler.state_dict())
-    schedule = other.schedule(0)
-    first, last = schedule[0], schedule[-1]
+    steps = other.steps(0)
+    first, last = steps[0].tolist(), steps[-1].tolist()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     order = fb.LazyPermutation(rows, 0)
@@ -113,5 +113,5 @@ def test_a_state_from_another_lazy_order_is_refused():
 @pytest.mark.parametrize("tail", ["split", "drop", "repeat"])
 def test_a_batch_asked_for_by_number_is_the_one_that_a_pass_gives(planner, tail):
     for sampler in ranks_of(planner, 51, 3, batch_size=4, tail=tail):
-        schedule = sampler.schedule(0)
-        assert [schedule[step] for step in range(len(schedule))] == list(sampler)
+        steps = sampler.steps(0)
+        assert [steps[step].tolist() for step in range(len(steps))] == list(sampler)

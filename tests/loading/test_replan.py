@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 import fastbatch as fb
 from fastbatch.arrays.plan.lazy import group_lazily
-from tests.loading.sampler.test_buffered import rows_of
-from tests.loading.sampler.test_resuming import FIXTURE, odd_values, pairs, state_after
-from tests.loading.sampler.test_sampler import LENGTHS, epoch, sampler, take
+from tests.loading.test_buffered import rows_of
+from tests.loading.test_resuming import FIXTURE, odd_values, pairs, state_after
+from tests.loading.test_sampler import LENGTHS, epoch, sampler, take
 
-FIXTURES = Path(__file__).parents[2] / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def test_a_lower_budget_takes_the_rest_of_the_epoch_and_then_its_own_epochs():

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastbatch as fb
-from tests.loading.sampler.test_sampler import take
+from tests.loading.test_sampler import take
 
 LENGTHS = np.arange(5000) * 37 % 23 + 1
 PLANNINGS = st.sampled_from(
@@ -115,8 +115,8 @@ def test_resuming_on_the_same_ranks_gives_the_very_same_batches(world_size, buff
     sampler, seen = make(), []
     while sampler.remaining:
         assert (len(sampler), sampler.remaining) == (len(first), len(first) - len(seen))
-        schedule = sampler.schedule(0)
-        assert [schedule[-1], schedule[0]] == [first[-1], first[len(seen)]]
+        steps = sampler.steps(0)
+        assert [steps[-1].tolist(), steps[0].tolist()] == [first[-1], first[len(seen)]]
         seen += take(sampler, data.draw(st.integers(1, min(sampler.remaining, 9))))
         state, sampler = sampler.state_dict(), make()
         sampler.load_state_dict(through_json(state))
@@ -145,13 +145,13 @@ def test_starting_resuming_and_saving_plan_a_few_buffers():
 
     sampler, other = (fb.BufferedSampler(planner, LENGTHS, 100) for _ in range(2))
     next(iter(sampler))
-    assert sizes == [100, 100]
+    assert sizes == [100]
     take(sampler, 700)
     sizes.clear()
     state = sampler.state_dict(consumed=650)
     assert (sizes, len(json.dumps(state)) < 300) == ([], True)
     other.load_state_dict(state)
-    assert next(iter(other)) == sampler.schedule(0)[650]
+    assert next(iter(other)) == sampler.steps(0)[650].tolist()
     assert len(sizes) <= 8
 
 

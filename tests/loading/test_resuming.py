@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 import fastbatch as fb
 from fastbatch._core import fingerprint, subkey
-from fastbatch.loading.sampler import state as sampler_state
-from tests.loading.sampler.test_sampler import LENGTHS, epoch, sampler, take
+from fastbatch.loading import state as sampler_state
+from tests.loading.test_sampler import LENGTHS, epoch, sampler, take
 
-FIXTURE = Path(__file__).parents[2] / "fixtures" / "sampler_state_v1.json"
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "sampler_state_v1.json"
 
 
 def resumed(state, **options):
@@ -255,13 +255,13 @@ def test_any_changed_or_missing_field_is_refused(data, value):
 def test_impossible_steps_are_refused_even_under_a_right_checksum():
     state = sampler_state.decode(state_after(1))
     state = state._replace(progress=state.progress.after(2**62))
-    with pytest.raises(ValueError, match="steps in a leg of"):
+    with pytest.raises(ValueError, match="steps, but there are only"):
         sampler().load_state_dict(sampler_state.encode(state))
 
 
 def test_other_versions_and_other_objects_are_named():
-    with pytest.raises(ValueError, match="has version 3"):
-        sampler().load_state_dict({"version": 3})
+    with pytest.raises(ValueError, match="has version 4"):
+        sampler().load_state_dict({"version": 4})
     with pytest.raises(TypeError, match="not str"):
         sampler().load_state_dict(FIXTURE.read_text())
 

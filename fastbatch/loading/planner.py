@@ -7,12 +7,12 @@ import inspect
 import json
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastbatch._core import fingerprint, subkey
-from fastbatch.arrays.arguments import as_int, length_range
+from fastbatch.arrays.arguments import as_int, as_int64, length_range
 from fastbatch.arrays.batching import cluster, group
 from fastbatch.arrays.bucketing import bucket
 from fastbatch.arrays.lengths import as_columns, with_row_numbers
@@ -20,23 +20,50 @@ from fastbatch.arrays.order import as_seed_part
 from fastbatch.arrays.packing import pack
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.plan.lazy import LazyPlan, group_lazily
-from fastbatch.arrays.types import Array, Int64Array
+from fastbatch.arrays.types import Array, Int64Array, Integers
 from fastbatch.system.stamped import short_checksum_of
 
-# The planners that a state can name, and so that a later run can call again with their old options.
-BUILT_IN: dict[str, Any] = {p.__name__: p for p in (group, cluster, bucket, pack, group_lazily)}
+MOST_PACKS = 1 << 20
 _SAMPLED_ROWS = 1024
 
-Function = TypeVar("Function", bound=Callable[..., Plan])
+
+def pack_steps(lengths: Integers, max_tokens: int, packs: int, **options: Any) -> Plan:
+    """A plan in which each batch is the rows of `packs` packs of `pack`, or of the last few.
+
+    Such a batch is sharded, split and resumed like any other. Filling packs with its rows in order
+    finds the packs again, and never takes more of them, for the batch or for any part of it.
+
+    >>> pack_steps([3, 3, 2, 1], 3, 2).tolist()
+    [[0, 1], [2, 3]]
+    """
+    plan = pack(lengths, max_tokens, **options)
+    firsts = np.arange(0, len(plan), as_int(packs, "packs", 1, MOST_PACKS))
+    return Plan._of(
+        plan.indices,
+        np.append(plan.offsets[firsts], len(plan.indices)),
+        dropped=plan.dropped,
+        costs=None if plan.costs is None else np.add.reduceat(plan.costs, firsts),
+        shuffled=plan.shuffled,
+    )
 
 
-def built_in(planner: Function) -> Function:
-    """Adds a planner of the library's own, whose options are all plain values, to `BUILT_IN`."""
-    BUILT_IN[planner.__name__] = planner
-    return planner
+def group_within(lengths: Integers, length: int, batch_size: int, **options: Any) -> Plan:
+    """`group` of the rows that have at most `length` tokens. The others are dropped."""
+    is_kept = as_int64(lengths, "lengths") <= length
+    plan = group(np.flatnonzero(is_kept), batch_size, **options)
+    dropped = np.concatenate([np.flatnonzero(~is_kept), plan.dropped])
+    return Plan._of(plan.indices, plan.offsets, dropped=dropped, shuffled=plan.shuffled)
 
 
-class Planning(NamedTuple):
+# The planners that a state can name, and so that a later run can call again with their old options.
+BUILT_IN: dict[str, Any] = {
+    planner.__name__: planner
+    for planner in (group, cluster, bucket, pack, pack_steps, group_lazily, group_within)
+}
+_built_in_signature = functools.cache(inspect.signature)
+
+
+class PlannerName(NamedTuple):
     """A built-in planner and its options, as a state records them."""
 
     name: str
@@ -47,7 +74,7 @@ class Planner:
     """Calls `function(lengths, seed=, epoch=, **options)`, and checks what it returns."""
 
     def __init__(
-        self, function: Callable[..., Plan | LazyPlan], seed: int | None, options: dict[str, Any]
+        self, function: Callable[..., Plan | LazyPlan], seed: int | None, options: Mapping[str, Any]
     ) -> None:
         if not callable(function):
             raise TypeError(
@@ -60,33 +87,36 @@ class Planner:
         self.function, self.options = function, options
         self.name: str = getattr(function, "__name__", type(function).__name__)
         self.seed = None if seed is None else as_seed_part(seed, "seed")
+        self.is_built_in = BUILT_IN.get(self.name) is function
+        self.is_lazy = function is group_lazily
+        self.reads_lengths = function not in (group, group_lazily)
         self._check_signature()
         self._has_warned = False
 
     @functools.cached_property
-    def planning(self) -> Planning | None:
+    def stored_name(self) -> PlannerName | None:
         """None for a user's own planner."""
-        if BUILT_IN.get(self.name) is not self.function:
+        if not self.is_built_in:
             return None
-        return Planning(self.name, json.dumps(dict(_plain(self.options)), sort_keys=True))
+        return PlannerName(self.name, json.dumps(dict(_plain(self.options)), sort_keys=True))
 
     @functools.cached_property
     def fingerprint(self) -> str:
         return short_checksum_of([self.name, _plain(self.options)])
 
-    def as_in(self, planning: Planning | None) -> Planner:
-        """The planner that a stretch of an epoch was planned by."""
-        if planning is None or planning == self.planning:
+    def named(self, stored: PlannerName | None) -> Planner:
+        """The planner that a state names, with this one's seed. None stands for this one."""
+        if stored is None or stored == self.stored_name:
             return self
-        return Planner(BUILT_IN[planning.name], self.seed, json.loads(planning.options))
+        return Planner(BUILT_IN[stored.name], self.seed, json.loads(stored.options))
 
     def plan(self, lengths: Array | int, epoch: int) -> Plan | LazyPlan:
         rows = count_of(lengths)
-        source = rows if self.function in (group, group_lazily) else lengths
+        source = lengths if self.reads_lengths else rows
         plan = self.function(source, **{**self.options, "seed": self.seed, "epoch": epoch})
         if not isinstance(plan, (Plan, LazyPlan)):
             raise TypeError(f"planner must return a Plan, not {type(plan).__name__}")
-        if self.planning is None and isinstance(plan, Plan) and len(plan.indices):
+        if not self.is_built_in and isinstance(plan, Plan) and len(plan.indices):
             self._check_rows(plan.indices, rows)
         return plan
 
@@ -101,8 +131,9 @@ class Planner:
         return Plan._of(rows[plan.indices], plan.offsets, costs=plan.costs, shuffled=plan.shuffled)
 
     def _check_signature(self) -> None:
+        signature_of = _built_in_signature if self.is_built_in else inspect.signature
         try:
-            signature = inspect.signature(self.function)
+            signature = signature_of(self.function)
         except ValueError:  # compiled, without one
             return
         try:
@@ -152,7 +183,7 @@ def lengths_fingerprint(lengths: Array | int, rows: int) -> str:
     return f"{subkey(values, rows):016x}"
 
 
-def plan_key(plan: Plan | LazyPlan) -> int:
+def plan_fingerprint(plan: Plan | LazyPlan) -> int:
     """Covers all that decides which rank gets which rows at which step."""
     if isinstance(plan, LazyPlan):  # its order cannot be read whole, so the start stands for it
         return subkey(subkey(fingerprint(plan.indices[:_SAMPLED_ROWS]), plan.size), plan.batch_size)

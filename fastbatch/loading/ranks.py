@@ -52,7 +52,7 @@ class Ranks:
         """The share of a pass that does start. It still holds once the process group is gone."""
         share = self.current()
         if doubt := None if self.are_assigned else self._doubt(share):
-            warnings.warn(doubt, stacklevel=3)
+            warnings.warn(doubt, stacklevel=4)
         if self.can_settle():
             self._settled = share
         return share

@@ -1,23 +1,24 @@
-"""A sampler that is no `BatchSampler` works wherever one does."""
+"""A sampler of any other order works wherever a `BatchSampler` does."""
 
 import itertools
 
+import numpy as np
 import pytest
 
 import fastbatch as fb
 from fastbatch.integrations.torch import data_loader
-from fastbatch.loading.sampler import Sampler
-from fastbatch.loading.sampler.protocol import Schedule, Start
-from tests.loading.sampler.test_sampler import take
+from fastbatch.loading import Sampler
+from fastbatch.loading.order import Order, Position, Steps
+from tests.loading.test_sampler import take
 
 
-class Counting(Schedule):
+class CountingSteps(Steps):
     """Endless, so that anything that asks for its length fails."""
 
-    taken = 0
+    taken, shuffled = 0, False
 
-    def __init__(self, first, rank, world_size):
-        self.first, self.world_size = first + rank, world_size
+    def __init__(self, drawn, share):
+        self.drawn, self.share = drawn, share
 
     def __len__(self):
         raise TypeError("there is no end")
@@ -26,32 +27,34 @@ class Counting(Schedule):
         return map(self.__getitem__, itertools.count())
 
     def __getitem__(self, step):
-        return [self.first + step * self.world_size]
+        return np.array([self.progress_after(step) + self.share.rank])
 
-    def step_tokens(self):
+    def progress_after(self, steps):
+        return self.drawn + steps * self.share.world_size
+
+    def step_tokens(self, labels):
         raise TypeError("there is no end")
 
-    def ends_after(self, steps):
+    def end_after(self, steps):
         return False
 
 
-class Counter(Sampler):
+class CountingOrder(Order):
     num_rows, batch_size = None, 1
 
+    def steps(self, position, share, num_batches):
+        return CountingSteps(position.progress or 0, share)
+
+    def encode(self, position):
+        return {"drawn": position.progress or 0}
+
+    def decode(self, state, replan):
+        return Position(0, state["drawn"])
+
+
+class Counter(Sampler):
     def __init__(self, rank=0, world_size=1):
-        super().__init__(rank, world_size, None)
-
-    def _continued(self, start):
-        return Start(start.epoch, start.progress or 0)
-
-    def _make_schedule(self, start):
-        return Counting(start.progress, self.rank, self.world_size)
-
-    def _encode(self, start, steps):
-        return {"drawn": (start.progress or 0) + steps * self.world_size}
-
-    def _decode(self, state, replan):
-        return Start(0, state["drawn"])
+        super().__init__(CountingOrder(), rank, world_size, None)
 
 
 def test_a_loader_resumes_an_endless_sampler_on_other_ranks():

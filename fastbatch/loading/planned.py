@@ -1,0 +1,248 @@
+"""`PlannedOrder`: each epoch is one plan of all rows, sharded among the ranks."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from fastbatch._core import subkey
+from fastbatch.arrays.arguments import check_choice
+from fastbatch.arrays.plan import Plan
+from fastbatch.arrays.plan.lazy import LazyPlan, LazySharding
+from fastbatch.arrays.plan.sharding import TAILS, Spans, Tail, shard
+from fastbatch.arrays.types import Int64Array
+from fastbatch.loading.order import CANNOT_COUNT_LABELS, Order, Position, Source, Steps
+from fastbatch.loading.planner import (
+    Planner,
+    PlannerName,
+    as_lengths,
+    count_of,
+    lengths_fingerprint,
+    plan_fingerprint,
+)
+from fastbatch.loading.ranks import Share
+from fastbatch.loading.sharded_plan import ShardedPlan
+from fastbatch.loading.state import Phase, Progress, State, decode, encode, too_many_steps
+
+
+class PlannedOrder(Order):
+    """The batches of `planner(lengths, seed=seed, epoch=epoch, **options)`.
+
+    Args:
+        source: Lets a state record which rows it is of, and `step_tokens` count labels.
+        row_length: The tokens in every row, where `lengths` is only their count.
+        addresses: Turns `(epoch, row numbers)` into what the batches hold instead.
+    """
+
+    buffer: int | None = None
+
+    def __init__(
+        self,
+        planner: Callable[..., Plan | LazyPlan],
+        lengths: Any,
+        *,
+        seed: int | None,
+        tail: Tail,
+        options: Mapping[str, Any],
+        source: Source | None = None,
+        row_length: int = 1,
+        addresses: Callable[[int, Int64Array], Int64Array] | None = None,
+    ) -> None:
+        self.planner = Planner(planner, seed, options)
+        self._set_lengths(lengths)
+        check_choice(tail, "tail", TAILS)
+        self.tail, self.source = tail, source
+        self.row_length, self.addresses = row_length, addresses
+        self.batch_size = self.planner.options.get("batch_size")
+        self._cached: tuple[tuple[int, PlannerName | None], Plan | LazyPlan] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_cached": None}
+
+    def __str__(self) -> str:
+        return f"{self.planner.name}, {self.num_rows:,} rows"
+
+    def steps(self, position: Position, share: Share, num_batches: int | None) -> Steps:
+        progress = self._continued(position, share, num_batches)
+        return _PlannedSteps(self, position.epoch, progress, share.rank)
+
+    def encode(self, position: Position) -> dict[str, Any]:
+        fingerprints = self._lengths_fingerprint, self.planner.fingerprint, self._rows_fingerprint
+        progress = position.progress or Progress()
+        return encode(
+            State(self.planner.seed, position.epoch, *fingerprints, self.buffer, progress)
+        )
+
+    def decode(self, state: Mapping[str, Any], replan: bool) -> Position:
+        saved = decode(state)
+        if self.source is not None and saved.rows not in (None, self._rows_fingerprint):
+            raise saved.refusal("from other data: another selection, split or set of rows")
+        as_saved = self._with_saved_lengths(saved, replan)
+        progress = saved.progress_under(self.planner, self.buffer, replan)
+        if not progress.phases:
+            return Position(saved.epoch)
+        if progress.plan != as_saved._plan_fingerprint(saved.epoch, progress):
+            raise saved.refusal(f"when the planner gave another plan for epoch {saved.epoch}")
+        if as_saved is not self:
+            progress = progress._replace(plan=self._plan_fingerprint(saved.epoch, progress))
+        return Position(saved.epoch, progress)
+
+    def row_tokens(self, labels: bool) -> Any:
+        """What `step_tokens` adds up for each row, or an integer if it counts rows."""
+        if not labels:
+            return self.lengths
+        if self.source is None:
+            raise ValueError(CANNOT_COUNT_LABELS)
+        return self.source.label_counts()
+
+    def replay(self, epoch: int, phases: tuple[Phase, ...]) -> Iterator[ShardedPlan]:
+        """Shards the epoch's plan for the first phase, and for each other what was left.
+
+        Only the latest plan is held, however often the epoch was planned anew.
+        """
+        planner, sharded = phases[0].planner, None
+        plan = self._whole_plan(epoch, planner)
+        left: Any = range(plan.size) if isinstance(plan, LazyPlan) else Spans.of(plan)
+        for phase in phases:
+            if sharded:
+                # Rows that a finished epoch dropped stay dropped, whatever new ranks could take.
+                if sharded.taken == sharded.sharding.num_steps and not phase.steps:
+                    return
+                left = sharded.sharding.left_after(sharded.taken)
+            if phase.planner != planner:
+                planner = phase.planner
+                plan, left = self._replan(plan, left, epoch, self.planner.named(planner))
+            settings = phase.world_size, phase.tail, phase.num_batches
+            if isinstance(plan, LazyPlan):
+                sharding: Any = LazySharding(left, plan.batch_size, *settings)
+            else:
+                sharding = shard(plan, left, *settings)
+            if phase.steps > sharding.num_steps:
+                raise too_many_steps(phase.steps, sharding.num_steps)
+            yield (sharded := ShardedPlan(plan, sharding, phase.steps))
+
+    def _continued(self, position: Position, share: Share, num_batches: int | None) -> Progress:
+        phase = Phase(share.world_size, 0, self.tail, num_batches, self.planner.stored_name)
+        return (position.progress or Progress()).continued(phase)
+
+    def _whole_plan(self, epoch: int, name: PlannerName | None) -> Plan | LazyPlan:
+        cached = self._cached  # read once, since Keras asks from several threads
+        if cached is None or cached[0] != (epoch, name):
+            self._cached = cached = None  # so that two plans are not held at once
+            plan = self.planner.named(name).plan(self.lengths, epoch)
+            self._cached = cached = (epoch, name), plan
+        return cached[1]
+
+    def _replan(
+        self, plan: Plan | LazyPlan, left: Any, epoch: int, planner: Planner
+    ) -> tuple[Plan | LazyPlan, Any]:
+        """The plan of the rows that are `left` of `plan`, and all its batches."""
+        if isinstance(plan, Plan):
+            # Rows that were too long for the old budget may fit the new one.
+            rows = np.concatenate([left.gather(plan.indices)[0], plan.dropped])
+        elif planner.is_lazy:  # the same order, cut elsewhere
+            lazy: Any = planner.plan(self.lengths, epoch)
+            return lazy, range(left.start, lazy.size)
+        else:
+            rows = plan.indices[left.start :]
+        rows = np.sort(rows)
+        lengths = len(rows) if isinstance(self.lengths, int) else self.lengths[rows]
+        replanned = planner.plan_rows(rows, lengths, epoch)
+        return replanned, Spans.of(replanned)
+
+    def _with_saved_lengths(self, saved: State, replan: bool) -> PlannedOrder:
+        """This order, with the lengths that the state has a fingerprint of.
+
+        They may differ from today's only if the plans that the state was saved in ignored them.
+        """
+        if saved.lengths == self._lengths_fingerprint:
+            return self
+        # Before version 3, a data set gave its first list column, and blocks their fingerprint.
+        older = self.source if saved.rows is None else None
+        if older is not None and saved.lengths == self._rows_fingerprint:
+            return self
+        counted = self._with_lengths(self.num_rows)
+        if (replan or older is not None) and saved.lengths == counted._lengths_fingerprint:
+            return counted
+        if older is not None and (column := older.first_list_column()):
+            name, other = column[0], self._with_lengths(column[1])
+            if saved.lengths == other._lengths_fingerprint:
+                used = [self.planner.named(phase.planner) for phase in saved.progress.phases]
+                if any(planner.reads_lengths for planner in used or [self.planner]):
+                    raise ValueError(
+                        f"the sampler state was planned by the lengths of column {name!r}; to "
+                        f"resume it, open the data set with length_key={name!r}"
+                    )
+                return other
+        raise saved.refusal("from other data: the lengths differ")
+
+    def _with_lengths(self, lengths: Any) -> PlannedOrder:
+        other = copy.copy(self)
+        other._set_lengths(lengths)
+        vars(other).pop("_lengths_fingerprint", None)
+        return other
+
+    @functools.cached_property
+    def _rows_fingerprint(self) -> str | None:
+        return None if self.source is None else self.source.fingerprint()
+
+    # A `BufferedOrder` replaces `steps` and these three.
+
+    def _set_lengths(self, lengths: Any) -> None:
+        self.lengths: Any = as_lengths(lengths)
+        self.num_rows = count_of(self.lengths)
+
+    @functools.cached_property
+    def _lengths_fingerprint(self) -> str:
+        return lengths_fingerprint(self.lengths, count_of(self.lengths))
+
+    def _plan_fingerprint(self, epoch: int, progress: Progress) -> str | None:
+        """That of the plans in which `progress` was made, as they come out now."""
+        return _PlannedSteps(self, epoch, progress, 0).fingerprint
+
+
+class _PlannedSteps(Steps):
+    def __init__(self, order: PlannedOrder, epoch: int, progress: Progress, rank: int) -> None:
+        self._order, self._epoch, self._progress, self._rank = order, epoch, progress, rank
+        self._convert = order.addresses and functools.partial(order.addresses, epoch)
+        self._earlier_plans: list[int] = []  # the fingerprints of those that were replaced
+        phases = order.replay(epoch, progress.phases)
+        last = next(phases)
+        self.taken = last.taken
+        for sharded in phases:
+            if sharded.plan is not last.plan:
+                self._earlier_plans.append(plan_fingerprint(last.plan))
+            last, self.taken = sharded, self.taken + sharded.taken
+        self._sharded, self._to_come = last, last.to_come(rank)
+        self.shuffled = order.planner.seed is not None or last.plan.shuffled
+
+    def __len__(self) -> int:
+        return len(self._to_come)
+
+    def __iter__(self) -> Iterator[Int64Array]:
+        return self._sharded.batches(self._rank, self._convert)
+
+    def __getitem__(self, step: int) -> Int64Array:
+        rows = self._sharded.batch(self._to_come[step], self._rank)
+        return self._convert(rows) if self._convert else rows
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        keys = [*self._earlier_plans, plan_fingerprint(self._sharded.plan)]
+        return f"{functools.reduce(subkey, keys):016x}"
+
+    def progress_after(self, steps: int) -> Progress:
+        return self._progress.after(steps)._replace(plan=self.fingerprint)
+
+    def step_tokens(self, labels: bool) -> Int64Array:
+        lengths, parts = self._order.row_tokens(labels), []
+        for sharded in self._order.replay(self._epoch, self._progress.phases):
+            own = lengths if isinstance(lengths, int) else lengths[sharded.plan.indices[:]]
+            tokens = sharded.step_tokens(own)
+            parts.append(tokens[: sharded.taken])
+        parts[-1] = tokens
+        return np.concatenate(parts) * (1 if labels else self._order.row_length)
