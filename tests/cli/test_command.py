@@ -226,7 +226,7 @@ def test_verify_names_the_damaged_file(run, tmp_path):
         ("plan lengths.txt --max-tokens 8", "row 3 has 9 tokens.*--oversize split or"),
         ("plan lengths.txt --max-tokens 1 --oversize drop", "4 rows do.*--oversize split$"),
         ("plan huge.txt --max-tokens 1 --oversize split", "more than 1,000,000,000 rows"),
-        ("plan lengths.txt --max-tokens 9 --field size", "no header names"),
+        ("plan lengths.txt --max-tokens 9 --field size", "there is no field 'size'"),
         ("plan lengths.txt --max-tokens 9 --plot a.doc", "must end in"),
         ("plan lengths.txt --max-tokens 9 --plot nowhere/a.png", "nowhere does not exist"),
     ],

@@ -40,17 +40,16 @@ def read(tmp_path):
         "\n3\r\n\r\n3\r\n0\r\n1200",
         'Report\n""\nlength\n3\n3\n0\n1200\n',
         "3\r3\r0\r1200\r",
-        '\ufeff# made by hand\n 3 \n"3"\n# more\n0.0\n1.2e+03\n',
-        "Length\n003\n+3\n0\n1\u202f200\n",
+        "\ufeff# made by hand\n 3 \n003\n# more\n0.0\n1.2e+03\n",
+        "Length\n3\n3\n0\n1200\n",
         "3\n3\n0\n1200\n".encode("utf-16"),
-        "\ufeff3\n3\n\ufeff0\n1200\n",
-        "length,count,share\n3,2,50%\n0,1,25%\n1200,1,2.5e-1\n",
         "length,count\n3,2\n7,0\n0,1\n1200,1\n",
+        "length,count\n3,2\n0,1\n1200,1\n".encode("utf-16"),
         'Lengths of 2024;\n;\n"Count"; LENGTH \n2;3\n;\n1;0\n1;1200;\n',
-        "# length count\n3  2\n0  1\n1200 1\n",
-        "\tlength\tfrequency\n0\t3\t2\n1\t0\t1\n2\t1200\t1\n",
+        "\tlength\tcount\n0\t3\t2\n1\t0\t1\n2\t1200\t1\n",
         ",length\n0,3\n1,3\n2,0\n3,1200\n",
         "Längen\nlength,count\n3,2\n0,1\n1200,1\n".encode("cp1252"),
+        gzip.compress(b"length,count\n3,2\n0,1\n1200,1\n", mtime=0),
         gzip.compress(b"3\n3\n0\n1200\n", mtime=0),
         npy(np.array(LENGTHS, ">u2")),
     ],
@@ -66,15 +65,16 @@ def test_any_lengths_are_read_exactly(read, lengths, end):
     assert read("".join(f"{length}{end}" for length in lengths)) == lengths
 
 
-def test_a_title_that_could_be_a_lost_row_is_told(read):
-    with pytest.warns(UserWarning, match="taking 'twelve' for a title"):
-        assert read("twelve\n3\n") == [3]
+@pytest.mark.parametrize("name", ["a.txt", "a.txt.gz"])
+def test_what_numpy_saves_as_text_is_read(tmp_path, name):
+    np.savetxt(tmp_path / name, LENGTHS, header="lengths")
+    assert read_lengths(tmp_path / name).tolist() == LENGTHS
 
 
 def test_a_field_chooses_the_column_of_a_table(read):
     assert read('path,Samples\n"a,\nb.wav",30\n#c.wav,4\n', "samples") == [30, 4]
     assert read("samples\n30\n", "samples") == [30]
-    with pytest.raises(ValueError, match="no header names the column 'size'"):
+    with pytest.raises(ValueError, match="there is no field 'size'; the fields are: 'path'"):
         read("path,samples\na,3\n", "size")
 
 
@@ -83,25 +83,27 @@ def test_a_field_chooses_the_column_of_a_table(read):
     [
         ("3\n\n-4\n", "line 3: '-4' is not a whole number"),
         ("3\n2.5\n", "line 2: '2.5' is not a whole number"),
-        ("NaN\n3\n", "line 1: 'NaN' is not a whole number"),
+        ("NaN\n3\n", "no field 'length'; the fields are: 'NaN'"),
+        ("twelve\n3\n", "no field 'length'; the fields are: 'twelve'"),
         ("#N/A\n3\n", "line 1: '#N/A' is not a whole number"),
         ("3\n#DIV/0!\n", "line 2: '#DIV/0!' is not a whole number"),
-        ('""\n3\n', "line 1: '' is not a whole number"),
         ("length\nabout 12\n3\n", "line 2: 'about 12' is not a whole number"),
         ("12x\n3\n", "line 1: '12x' is not a whole number"),
         (f"3\n{2**63}\n", "line 2: .* is not a whole number from 0 to 2"),
         ("3\n1.000\n", "line 2: '1.000' may have a thousands separator"),
         ("3,2\n4,1\n", "line 1: .* a table needs the header length,count"),
         ("3 200\n4 100\n", "line 1: .* a table needs the header length,count"),
-        ("length,anzahl\n3,2\n", "line 1: .* no column named count.*--field length"),
-        ("length,count,count\n3,2,1\n", "line 1: the header repeats"),
-        ("length,count\n3,2\n4\n", "line 3: the header has 2 cells, and this line 1"),
-        ("length,count\n3,1,200\n", "line 2: the header has 2 cells, and this line 3"),
+        ("length count\n3 2\n", "the fields are: 'length count'.*--delimiter"),
+        ("length,anzahl\n3,2\n", "may or may not be a histogram.*--field length"),
+        ("length,count,share\n3,2,1\n", "may or may not be a histogram.*only the columns length"),
+        ("length,count,count\n3,2,1\n", "line 1: two columns have one name"),
+        ("length,count\n3,2\n4\n", "line 3: the header has 2 fields and this record 1"),
+        ("length,count\n3,1,200\n", "line 2: the header has 2 fields and this record 3"),
         ("length,count\n3,\n", "line 2: '' is not a whole number"),
         ("length,count\n3,1000000000000\n", "the counts add up to 1,000,000,000,000 rows"),
-        ("To be, or not to be\nthat is the question\n", "line 1: 'To be"),
+        ("To be, or not to be\nthat is, the question\n", "the fields are: 'To be'"),
         (b"PAR1\0\0\0", "this is parquet data"),
-        (b"\x01\x02\x00\x00", "neither text nor"),
+        (b"\x01\x02\x00\x00", "NUL characters"),
         (gzip.compress(b"3\n" * 99, mtime=0)[:-9], "ended before"),
         (npy(np.ones(3)), "must hold integers, not float64"),
         (npy(np.ones((3, 2), int)), "must be 1-D"),
@@ -118,15 +120,30 @@ def test_a_bad_file_is_named_with_the_line_and_the_cause(read, content, message)
 
 def test_a_delimiter_settles_a_header_that_reads_in_two_ways(read):
     assert read("path:samples\na,b:30\n", "samples", ":") == [30]
+    assert read("length count\n3 2\n", delimiter=" ") == [3, 3]
     table = "samples,old;samples\n1,5;30\n"
     assert read(table, "samples") == [1]
     assert read(table, "samples", ";") == [30]
 
 
-def test_lengths_are_read_without_pyarrow(tmp_path):
-    (tmp_path / "a.gz").write_bytes(gzip.compress(b"length;count\n3;2\n"))
-    script = "import sys; sys.modules['pyarrow'] = None; import fastbatch.cli as c; exit(c.main())"
-    command = [sys.executable, "-c", script, "plan", tmp_path / "a.gz", "--max-tokens", "9"]
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"3\n3\n",
+        gzip.compress(b"3\n3\n"),
+        npy(np.array([3, 3])),
+        gzip.compress(b"length;count\n3;2\n"),
+    ],
+    ids=["list", "gzip", "npy", "csv"],
+)
+def test_lengths_are_read_with_numpy_alone(tmp_path, content):
+    (tmp_path / "a").write_bytes(content)
+    missing = ["filelock", "fsspec", "highspy", "msgspec", "pandas", "pyarrow", "tqdm", "xopen"]
+    script = (
+        f"import sys; sys.modules |= dict.fromkeys({missing}); "
+        "import fastbatch.cli; exit(fastbatch.cli.main())"
+    )
+    command = [sys.executable, "-c", script, "plan", tmp_path / "a", "--max-tokens", "9"]
     assert subprocess.check_output(command).startswith(b"2 rows, 6 tokens")
 
 
@@ -169,25 +186,11 @@ def test_the_real_length_sets(data_dir):
 def test_a_column_named_like_a_count_does_not_make_a_list_of_files_a_histogram(read):
     assert read("path,samples,frequency\na.wav,30,16000\nb.wav,4,16000\n", "samples") == [30, 4]
     assert read("tokens,count\n30,2\n", "tokens") == [30, 30]
-    with pytest.raises(ValueError, match=r"line 1: .*may be a histogram's or not.*--field length"):
+    assert read("title;length;count\nEmma;30;2\n", "length") == [30]
+    with pytest.raises(ValueError, match=r"may or may not be a histogram.*--field length"):
         read("path,length,freq\na.wav,30,16000\n")
-    assert read("length,count,share\n30,2,1e-3\n") == read("len,freq\n30,2\n") == [30, 30]
-
-
-@pytest.mark.parametrize(
-    ("content", "field", "lengths", "message"),
-    [
-        ("id,samples,frequency\n1,30,16000\n", "samples", [30], "whatever its 'frequency'"),
-        ("title;length;count\nEmma;30;2\n", "length", [30], "whatever its 'count'"),
-        ("length,count,remarks\n30,2,short\n", None, [30, 30], "'count' for the number of rows"),
-        ("samples,frequency\n30,2\n", "samples", [30, 30], "'frequency' for the number of rows"),
-    ],
-)
-def test_a_table_that_may_be_a_histogram_says_how_it_is_read(
-    read, content, field, lengths, message
-):
-    with pytest.warns(UserWarning, match=message):
-        assert read(content, field) == lengths
+    with pytest.raises(ValueError, match=r"may or may not be a histogram.*remove 'frequency'"):
+        read("samples,frequency\n30,2\n", "samples")
 
 
 @pytest.mark.parametrize(("name", "pack"), [("xz", lzma.compress), ("bzip2", bz2.compress)])
@@ -196,31 +199,10 @@ def test_another_compression_is_named(read, name, pack):
         read(pack(b"3\n"))
 
 
-@pytest.mark.parametrize(
-    ("content", "line"),
-    [
-        ("name,length\na,2000\nb,90\nTotal,2090\n\n", 4),
-        ("name,length\na,2000\nb,90\nTotal,2090\nMean,1045\n", 4),
-        ("name,length\nSum:,2090\na,2000\nb,90\n", 2),
-        ("name,length\na,2000\nb,90\n,2090\n", 4),
-        ("length\n2000\n50\n20\n10\n10\n2090\n", 7),
-    ],
-)
-def test_a_total_is_told_with_its_line(read, content, line):
-    with pytest.warns(UserWarning, match=f"line {line}: 2090 is the sum of other lengths"):
-        read(content, "length")
-
-
-@pytest.mark.filterwarnings("error")
-def test_a_sum_by_chance_is_no_total(read):
-    assert read("name,length\na,1\nb,2\nc,3\n", "length") == read("1\n2\n3\n") == [1, 2, 3]
-    lengths = [1, 1, 2, 4, 8, 16, 5]
-    assert read("name,length\n" + "".join(f"a,{n}\n" for n in lengths), "length") == lengths
-
-
-def test_a_guessed_encoding_is_told(read):
-    with pytest.warns(UserWarning, match="read as utf-16-be on a guess"):
-        assert read("3\n3\n0\n1200\n".encode("utf-16-be")) == LENGTHS
+def test_a_total_is_refused_and_a_sum_by_chance_is_not(read):
+    with pytest.raises(ValueError, match="line 4: this is the total"):
+        read("name,length\na,2000\nb,90\nTotal,2090\nMean,1045\n", "length")
+    assert read("name,length\nsum,1\ntotal,2\nc,3\n", "length") == [1, 2, 3]
 
 
 def test_input_past_a_limit_is_refused(read, monkeypatch):
@@ -229,5 +211,5 @@ def test_input_past_a_limit_is_refused(read, monkeypatch):
     assert len(read(member)) == 1 << 19
     with pytest.raises(ValueError, match="unpacks to more than the limit of 1 MiB"):
         read(member * 6000)
-    with pytest.raises(ValueError, match="line 3 is longer than the limit"):
+    with pytest.raises(ValueError, match="line 3: the record has more cells than the limit"):
         read("length,count\n3,1\n" + "," * (2 << 20))
