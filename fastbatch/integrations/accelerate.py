@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from fastbatch.loading import Sampler
@@ -49,9 +50,14 @@ def _prepared_loader_type() -> Any:
                 _non_blocking=accelerator.non_blocking,
                 _drop_last=True,
             )
-            self.base_dataloader = loader
+            self.base_dataloader, loader.is_wrapped = loader, True
             self.use_stateful_dataloader = hasattr(loader, "state_dict")
             self.dl_state_dict: Any = None
+
+        def __iter__(self) -> Iterator[Any]:
+            # Counted out here, since the base class holds one batch back.
+            batches: Iterator[Any] = self.base_dataloader.counted(super().__iter__)
+            return batches
 
         def __reduce__(self) -> tuple[Any, ...]:
             # The gradient state is the process's, and refers weakly to every loader in mid-pass.
@@ -72,7 +78,15 @@ def _prepared_loader_type() -> Any:
             if not isinstance(epoch, _SamplersEpoch) and hasattr(self.batch_sampler, "set_epoch"):
                 self.batch_sampler.set_epoch(epoch)
 
+        def _update_state_dict(self) -> None:
+            """Keeps the state from before the batch that is held back. A sampler needs none."""
+            if not isinstance(self.batch_sampler, Sampler):
+                super()._update_state_dict()
+
         def state_dict(self) -> Any:
+            if isinstance(self.batch_sampler, Sampler):
+                # As in the base class, a state after the last batch resumes with the next epoch.
+                return self.base_dataloader.state_dict() | {"_iterator_finished": True}
             return self.dl_state_dict or self.base_dataloader.state_dict()
 
         def load_state_dict(self, state: Any) -> None:

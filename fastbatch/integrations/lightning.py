@@ -1,7 +1,6 @@
 """A loader for Lightning's `Trainer`, which keeps the trainer's counts and the sampler's in step.
 
-A plain `DataLoader` cannot: Lightning reads its length once, before a saved position is loaded,
-and starts its workers before it says which epoch is next.
+A plain `DataLoader` cannot: Lightning reads its length once, before a saved position is loaded.
 """
 
 from __future__ import annotations
@@ -10,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fastbatch.loading import Sampler
+from fastbatch.loading.stream_batches import BatchStream
 
 # Lightning draws a batch ahead from a loader with no length, before the position is known.
 _LENGTH_OF_ENDLESS = 10**9
@@ -26,15 +26,16 @@ class LightningLoader:
     def __init__(self, loader: Any, trainer: Any) -> None:
         if not hasattr(trainer, "fit_loop"):
             raise TypeError(f"trainer must be a Lightning Trainer, not {type(trainer).__name__}")
-        if not isinstance(loader.batch_sampler, Sampler):
+        sampler = loader.batch_sampler
+        if not isinstance(sampler, Sampler) or isinstance(sampler, BatchStream):
             raise TypeError(
-                "trainer= needs a sampler, which has ranks and epochs, and not a fixed list of "
-                "batches: use a BatchSampler, or a loader such as ds.loader(...)"
+                "trainer= needs a sampler, which has ranks and epochs, and not a stream or a "
+                "list of batches: use a BatchSampler, or a loader such as ds.loader(...)"
             )
         if not getattr(loader, "in_order", True):
             raise ValueError("trainer= needs in_order=True, or a resumed run would lose rows")
         self._loader, self._trainer = loader, trainer
-        self._batches: Sampler = loader.batch_sampler
+        self._batches: Sampler = sampler
         self._steps_before_pass: int | None = None  # None while no training pass has begun
 
     def __repr__(self) -> str:
@@ -44,8 +45,8 @@ class LightningLoader:
         self._assign_ranks()
         if self._batches.is_endless:
             return _LENGTH_OF_ENDLESS
-        schedule = self._batches.steps(self._batches.epoch if self._is_trained_on() else 0)
-        return schedule.taken + len(schedule)
+        steps = self._batches.steps(self._batches.epoch if self._is_trained_on() else 0)
+        return steps.taken + len(steps)
 
     def __iter__(self) -> Iterator[Any]:
         # As a generator, this starts nothing until the first batch is asked for.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -9,7 +10,6 @@ from fastbatch.arrays.arguments import as_flag
 from fastbatch.integrations.lightning import LightningLoader
 from fastbatch.loading import Sampler
 from fastbatch.loading.loader import Loader
-from fastbatch.system.extras import require
 
 __all__ = ["data_loader"]
 
@@ -20,10 +20,8 @@ class _Fetcher:
     """A data set that PyTorch asks for all rows of a batch in one call."""
 
     def __init__(self, fetch: Callable[[Any], Any], rows: int | None) -> None:
-        self.fetch, self.rows = fetch, rows
-
-    def __getitems__(self, indices: Any) -> Any:
-        return self.fetch(indices)
+        # A partial costs no Python call, and is true whatever the `len` of `fetch`.
+        self.__getitems__, self.rows = functools.partial(fetch), rows
 
     def __len__(self) -> int:
         if self.rows is None:
@@ -56,15 +54,16 @@ def data_loader(
     """A PyTorch `DataLoader` of a `Loader`, or of `fetch(row numbers)` for `sampler`'s batches.
 
     NumPy arrays in the result become tensors without a copy. Workers share memory-mapped rows,
-    however they are started.
+    however they are started. The sampler's position counts the batches handed to the loop, and a
+    pass that is left is followed as in a `Loader`.
 
     Args:
         fetch: A `Loader`, whose fetch and sampler are used without its threads. Or what makes a
             batch, as `windows.take`, `functools.partial(pad, rows)` and a `Collator` do. It must
             pickle unless the workers are forked.
         sampler: Without a `Loader`: a `BatchSampler`, or a `Plan` or list of this rank's batches.
-        stateful: Gives torchdata's `StatefulDataLoader`, whose state counts only the batches
-            handed out, and not those that workers have drawn ahead.
+        stateful: Gives torchdata's `StatefulDataLoader`, which has a `state_dict` of its own
+            for frameworks to save.
         accelerator: An `accelerate.Accelerator`. The loader is prepared for it without being
             sharded a second time.
         trainer: A Lightning `Trainer`. The result, an iterable that is no `DataLoader`, takes its
@@ -78,6 +77,7 @@ def data_loader(
     [[1, 2], [3, 0]]
     [[4]]
     """
+    takes_arrays = isinstance(fetch, Loader) and fetch.takes_arrays
     if isinstance(fetch, Loader):
         if sampler is not None:
             raise TypeError("data_loader takes no sampler beside a Loader, which has its own")
@@ -101,18 +101,22 @@ def data_loader(
     if trainer is not None and (stateful or accelerator is not None):
         raise TypeError("trainer= goes without stateful and accelerator: it does their work")
 
-    data = require("torch.utils.data", "torch")
-    loader_type = data.DataLoader
+    from fastbatch.integrations.counting_loader import CountingLoader, as_tensors
+
+    loader_type = CountingLoader
     if as_flag(stateful, "stateful"):
         if not loader_options.get("in_order", True):
             raise ValueError("stateful=True needs in_order=True, or a resumed run would lose rows")
-        loader_type = require("torchdata.stateful_dataloader", "torch").StatefulDataLoader
+        from fastbatch.integrations.stateful_loader import StatefulLoader
+
+        loader_type = StatefulLoader
     if loader_options.get("collate_fn") is None:
-        loader_options["collate_fn"] = data.default_convert
+        loader_options["collate_fn"] = as_tensors
     rows = sampler.order.num_rows if isinstance(sampler, Sampler) else None
     if not hasattr(sampler, "__dict__"):
         sampler = _FixedBatches(sampler)
     loader = loader_type(_Fetcher(fetch, rows), batch_sampler=sampler, **loader_options)
+    loader.takes_arrays = takes_arrays
     if trainer is not None:
         return LightningLoader(loader, trainer)
     if accelerator is None:

@@ -222,9 +222,10 @@ class Sampler:
         It plans the first `epochs(the longest so far)` epochs. A shorter epoch's batches are split.
         A later epoch that is still longer takes the order of one of those that were planned.
         """
-        longest, planned = len(self.steps(0)), 1
-        while longest and planned < epochs(longest):
-            longest, planned = max(longest, len(self.steps(planned))), planned + 1
+        longest = planned = 0
+        while not planned or (longest and planned < epochs(longest)):
+            steps = self.steps(planned)
+            longest, planned = max(longest, steps.taken + len(steps)), planned + 1
         if longest and self.num_batches is None:
             self.num_batches, self._surveyed_epochs = longest, planned
         return longest
@@ -240,7 +241,7 @@ class Sampler:
             self._latest.has_successor = True
         return self._iterate(deliver, is_exact)
 
-    def begin(self, is_exact: bool) -> Iteration:
+    def begin(self, is_exact: bool) -> tuple[Iteration, Steps]:
         """Starts a pass, whose `count` the caller keeps."""
         share, current = self._ranks.settle(), self._current()
         if current and share.world_size > 1 and self._was_left_shuffled(current):
@@ -255,12 +256,12 @@ class Sampler:
         self._latest = Iteration(settings, self._steps(settings), is_exact)
         self._epoch = settings.start.epoch
         self._resumes &= self._loaded is not None and self._loaded.epoch == self._epoch
-        return self._latest
+        return self._latest, self._steps_of(self._latest)
 
     def _iterate(
         self, deliver: Callable[[Iterator[Array]], Iterable[T]], is_exact: bool
     ) -> Generator[T, None, None]:
-        iteration = self.begin(is_exact)
+        iteration = self.begin(is_exact)[0]
         try:
             for item in deliver(self._batches_of(iteration)):
                 iteration.count += 1

@@ -226,6 +226,26 @@ def test_an_endless_loader_goes_on_from_its_position(adapter):
     assert seen == [[[5], [6]], [[7], [8]]]
 
 
+def test_a_second_fit_repeats_nothing_of_an_endless_loader_and_a_peek_loses_nothing(
+    adapters, adapter
+):
+    loader = fb.Loader(lambda rows: fetch([row % 61 for row in rows]), Counter())
+    dataset = adapter(loader, x="steps", y="row")
+    next(iter(dataset))
+    assert rows_seen_by_fit(dataset, steps_per_epoch=3) == [[[0], [1], [2]]]
+    assert loader.state_dict(consumed=3) == {"drawn": 3}
+    drawn = loader.state_dict()["drawn"]
+    # Keras itself draws ahead of a PyDataset.
+    assert drawn == 3 if adapter is adapters.tf_dataset else drawn >= 3
+    assert rows_seen_by_fit(dataset, steps_per_epoch=1)[0][0][0] >= drawn
+
+
+def test_a_shuffled_pass_that_was_left_is_not_repeated(adapters):
+    loader = jittered()
+    list(itertools.islice(loader, 2))
+    assert repr(adapters.py_dataset(loader)) == "py_dataset(6 batches, epoch 1)"
+
+
 def test_x_and_y_choose_from_a_dict(adapter):
     def first(**keys):
         return next(iter(adapter(jittered(), **keys)))

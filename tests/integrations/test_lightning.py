@@ -12,7 +12,7 @@ import fastbatch as fb
 from fastbatch.integrations.torch import data_loader
 from tests.loading.test_order import Counter
 
-pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("error:the sampler")]
+pytestmark = pytest.mark.frameworks
 
 EVERY_ROW = list(range(61))
 
@@ -153,15 +153,47 @@ def test_an_endless_sampler_goes_on_across_epochs_and_checkpoints(models, tmp_pa
         assert in_order(rest["train"]) == in_order(seen["train"])[steps:], path.name
 
 
+@pytest.mark.parametrize("plain", [False, True])
 @pytest.mark.parametrize("stage", ["longer", "shorter", "validation"])
-def test_without_the_trainer_a_change_of_length_warns(models, stage):
+def test_without_the_trainer_a_change_of_length_is_refused(models, stage, plain):
+    import torch
+
+    class Scheduled(models.Recorder):
+        def on_train_epoch_end(self):
+            assert len(varying)  # which is the next epoch's, and not what Lightning goes by
+
     fixed = data_loader(np.array, fb.group(61, 30))
     five_then_four, five_then_six = models.new_loader(250, seed=1), models.new_loader(200, seed=2)
-    varying = data_loader(five_then_four if stage == "shorter" else five_then_six)
+    loader = five_then_four if stage == "shorter" else five_then_six
+    varying = data_loader(loader)
+    if plain:
+        varying = torch.utils.data.DataLoader(range(61), batch_sampler=loader.sampler)
     loaders = (fixed, varying) if stage == "validation" else (varying, fixed)
-    harm = "skips the validation" if stage == "shorter" else "rows are lost"
-    with pytest.warns(UserWarning, match=f"{harm}.*num_batches"):
-        models.new_trainer(max_epochs=2).fit(models.Recorder(), *loaders)
+    harm = "skip its validation" if stage == "shorter" else "lose its last rows"
+    with pytest.raises(ValueError, match=f"epoch 1 has .* counts 5 .*{harm}.*num_batches"):
+        models.new_trainer(max_epochs=2).fit(Scheduled(), *loaders)
+
+
+def test_without_the_trainer_a_resumed_run_has_its_own_epoch_or_is_refused(models, tmp_path):
+    def fit(epochs, checkpoint=None, **options):
+        trainer, model = models.new_trainer(max_epochs=epochs), models.Recorder()
+        loader = data_loader(models.new_loader(200, seed=2, **options), **models.FORKED)
+        trainer.fit(model, loader, ckpt_path=checkpoint)
+        trainer.save_checkpoint(tmp_path / f"{epochs}.ckpt")
+        return model.seen["train"]
+
+    fit(1)
+    with pytest.raises(ValueError, match="lose its last rows"):
+        fit(2, tmp_path / "1.ckpt")
+    expected = epochs_of(models.new_loader(200, seed=2, num_batches=6), 2)
+    assert fit(2, tmp_path / "1.ckpt", num_batches=6) == {1: expected[1]}
+
+
+def test_without_the_trainer_epochs_that_lightning_cuts_may_differ(models):
+    trainer, model = models.new_trainer(max_epochs=3, limit_train_batches=2), models.Recorder()
+    trainer.fit(model, data_loader(models.new_loader(200, seed=2)))
+    expected = epochs_of(models.new_loader(200, seed=2), 3)
+    assert model.seen["train"] == {epoch: batches[:2] for epoch, batches in expected.items()}
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ import fastbatch as fb
 PRIVATE_NAMES = {
     "accelerate": {
         "accelerate.accelerator": "_is_accelerate_prepared _prepare_device_mesh",
-        "accelerate.data_loader": "_drop_last _non_blocking base_dataloader "
+        "accelerate.data_loader": "_drop_last _non_blocking _update_state_dict base_dataloader "
         "dl_state_dict iteration use_stateful_dataloader",
     },
     "datasets": {"datasets.arrow_dataset": "_indices"},
@@ -28,10 +28,15 @@ PRIVATE_NAMES = {
     },
     "lightning": {
         "lightning.pytorch.loops.fit_loop": "_combined_loader _combined_loader_states_to_load "
-        "_data_fetcher _set_sampler_epoch batch_progress limits max_batches restarting "
+        "_data_fetcher batch_progress limits max_batches restarting "
         "val_check_batch",
         "lightning.pytorch.loops.fetchers": "length",
         "lightning.pytorch.utilities.combined_loader": "_iterator",
+    },
+    "torch": {
+        "torch.utils.data.dataloader": "_index_sampler",
+        "torchdata.stateful_dataloader.stateful_dataloader": "_index_sampler_state "
+        "_iterator_finished _main_snapshot _snapshot _steps_since_snapshot",
     },
     "transformers": {
         "transformers.trainer": "_get_collator_with_removed_columns _internal_call "

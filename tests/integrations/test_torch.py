@@ -1,6 +1,7 @@
 import copy
 import functools
 import itertools
+import json
 import pickle
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import fastbatch as fb
 from fastbatch.integrations.torch import data_loader
+from tests.store.stores import FIXTURES
 
 pytestmark = pytest.mark.frameworks
 
@@ -114,6 +116,80 @@ def test_a_stateful_loader_resumes_from_every_position(options, max_tokens, acce
         loader.load_state_dict(state)
         batches = rows_of(loader) + rows_of(loader)
         assert batches and batches == expected[given : given + len(batches)], given
+
+
+@pytest.mark.parametrize("stateful", [False, True])
+@pytest.mark.parametrize("options", [{}, FORKED, {**FORKED, "persistent_workers": True}])
+def test_the_position_counts_the_batches_that_reached_the_loop(options, stateful, accelerator):
+    expected, loader = epochs_of(new_sampler(), 2), fb.Loader(FETCH, new_sampler())
+    batches = data_loader(loader, stateful=stateful, accelerator=accelerator, **options)
+    for used, _ in enumerate(batches, 1):
+        resumed = new_sampler()
+        resumed.load_state_dict(loader.state_dict())
+        assert (loader.epoch, loader.remaining) == (0, len(expected[0]) - used)
+        assert list(resumed) == expected[0][used:]
+    assert loader.epoch == 1
+
+
+@pytest.mark.parametrize("stateful", [False, True])
+@pytest.mark.parametrize("options", [{}, {**FORKED, "persistent_workers": True}])
+def test_a_peek_starts_again_and_a_pass_left_later_gives_way(options, stateful, accelerator):
+    expected = epochs_of(new_sampler(), 3)
+    batches = data_loader(
+        FETCH, new_sampler(), stateful=stateful, accelerator=accelerator, **options
+    )
+    iter(batches), next(iter(batches))
+    assert [rows_of(itertools.islice(batches, 3)) for _ in range(3)] == [e[:3] for e in expected]
+
+
+def test_a_mixture_and_a_stream_go_on_behind_workers():
+    def mixture():
+        return fb.Mixture([[range(500)]], [1], 2).loader(2)
+
+    def stream():
+        return fb.Loader(FETCH, fb.batch_stream(fb.group, range(20), 4, length=int, batch_size=2))
+
+    for make, read in ((mixture, lambda batch: batch["input_ids"]), (stream, lambda batch: batch)):
+        batches = data_loader(make(), **FORKED)
+        seen = [*itertools.islice(batches, 3), *itertools.islice(batches, 3)]
+        assert rows_of(map(read, seen)) == rows_of(map(read, itertools.islice(make(), 6)))
+
+
+@pytest.mark.parametrize("options", [{}, FORKED])
+def test_the_states_that_torchdata_saved_still_load(options, accelerator):
+    expected = list(itertools.chain(*epochs_of(new_sampler(), 2)))
+    for saved in json.loads((FIXTURES / "stateful_loader_states.json").read_text()):
+        loader = data_loader(
+            FETCH, new_sampler(), stateful=True, accelerator=accelerator, **options
+        )
+        loader.load_state_dict(saved["state"])
+        batches = rows_of(loader)
+        assert batches and batches == expected[saved["given"] :][: len(batches)]
+
+
+def test_a_list_of_batches_resumes_too(accelerator):
+    first, second = (
+        data_loader(FETCH, [[0], [1], [2]], stateful=True, accelerator=accelerator)
+        for _ in range(2)
+    )
+    next(iter(first))
+    second.load_state_dict(first.state_dict())
+    assert rows_of(second) == [[1], [2]]
+
+
+def test_a_batch_is_converted_as_pytorch_converts_it():
+    from torch.utils.data import default_convert
+
+    numbers, words = np.arange(2), np.array(["a", "b"])
+    nested = {"ids": numbers, "size": 2, "names": ["a"], "more": {"x": np.float32(1)}}
+    for batch in (
+        nested,
+        {"ids": numbers, "words": words},
+        (numbers, numbers),
+        (numbers, 2),
+        numbers,
+    ):
+        assert repr(*data_loader(lambda _, b=batch: b, [[0]])) == repr(default_convert(batch))
 
 
 def test_accelerate_forwards_set_epoch_and_saves_the_position(tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import threading
 import warnings
@@ -11,15 +12,19 @@ import numpy as np
 
 from fastbatch._core import enter_worker
 from fastbatch.arrays.arguments import as_position
+from fastbatch.arrays.order import epoch_after
 from fastbatch.arrays.plan.lazy import group_lazily
 from fastbatch.integrations.keras import callers
 from fastbatch.integrations.keras.batches import Fetch, Form, Keys, keras
-from fastbatch.integrations.keras.epochs import Epochs
 from fastbatch.loading import BatchSampler, Loader, Sampler
+from fastbatch.loading.order import Steps
+from fastbatch.loading.sampler import Iteration
 from fastbatch.series.windows import Windows
 from fastbatch.tokens.blocks import Blocks
 
 _MOST_STEPS = 2**63 - 1
+# How many of the first epochs are planned to find the length. Changing it changes the batches.
+_SURVEYED_EPOCHS = 8
 
 
 def py_dataset(
@@ -76,30 +81,43 @@ def tf_dataset(
 
     loader = _as_loader(windows, batch_size, drop_last, seed, epoch)
     source = _Source(loader, Fetch(loader.fetch, x, y, sample_weight))
-    (sample, shapes), count = source.form, source.epochs.length
+    (sample, shapes), count = source.form, source.length
     if not isinstance(windows, Loader) and batch_size is not None:
         rows = int(batch_size) if drop_last or len(windows) % int(batch_size) == 0 else None
         shapes = [(rows, *shape[1:]) for shape in shapes]
     dtypes = [tf.as_dtype(part.dtype) for part in keras.tree.flatten(sample)]
-    schedule = functools.lru_cache(2)(source.epochs.schedule)
+    steps = functools.lru_cache(2)(source.steps)
 
-    def take(epoch: np.uint64, step: np.int64) -> Any:
+    def take(number: np.uint64, step: np.int64) -> Any:
         if threading.current_thread() is not threading.main_thread():
             enter_worker()
-        return keras.tree.flatten(source.fetch(schedule(int(epoch))[int(step)].tolist()))
+        return keras.tree.flatten(source.fetch(steps(int(number))[int(step)].tolist()))
 
-    def fetch(epoch: Any, step: Any) -> Any:
-        tensors = tf.nest.flatten(tf.numpy_function(take, [epoch, step], dtypes))
+    def fetch(number: Any, step: Any) -> Any:
+        tensors = tf.nest.flatten(tf.numpy_function(take, [number, step], dtypes))
         return keras.tree.pack_sequence_as(sample, list(map(tf.ensure_shape, tensors, shapes)))
 
+    def counted(number: Any, step: Any, batch: Any) -> Any:
+        tf.numpy_function(source.count, [number, step], [])
+        return batch
+
     def one_pass(_: Any) -> Any:
-        # Each batch carries its pass's epoch, so that passes may overlap.
-        epoch = tf.numpy_function(lambda: np.uint64(source.begin(any_thread=True)), [], tf.uint64)
-        return tf.data.Dataset.range(count or _MOST_STEPS).map(lambda step: fetch(epoch, step))
+        # Each batch carries its pass's number, so that passes may overlap.
+        number = tf.numpy_function(lambda: np.uint64(source.begin(any_thread=True)), [], tf.uint64)
+        batches = tf.data.Dataset.range(count or _MOST_STEPS).map(functools.partial(fetch, number))
+        if count is None:
+            return batches.prefetch(2).enumerate().map(functools.partial(counted, number))
+        return batches
 
     passes = tf.data.Dataset.range(1).flat_map(one_pass)
-    length = tf.data.experimental.assert_cardinality(count or tf.data.INFINITE_CARDINALITY)
-    return passes.apply(length).prefetch(2)
+    passes = passes.apply(
+        tf.data.experimental.assert_cardinality(count or tf.data.INFINITE_CARDINALITY)
+    )
+    if count is not None:
+        return passes.prefetch(2)
+    options = tf.data.Options()
+    options.experimental_optimization.inject_prefetch = False  # nothing draws ahead of the count
+    return passes.with_options(options)
 
 
 def _as_loader(source: Any, size: Any, drop_last: bool, seed: Any, epoch: int) -> Loader[Any]:
@@ -123,33 +141,68 @@ def _as_loader(source: Any, size: Any, drop_last: bool, seed: Any, epoch: int) -
 
 
 class _Source:
-    """What both adapters make of a loader."""
+    """What both adapters make of a loader: passes of one length, read by number in any order.
+
+    A pass's number is its epoch. An endless loader has no epochs, so its batches are counted.
+    """
 
     def __init__(self, loader: Loader[Any], fetch: Fetch) -> None:
-        if not isinstance(loader.sampler, Sampler):
+        if not isinstance(sampler := loader.sampler, Sampler):
             raise TypeError(
                 "Keras needs a loader with epochs, over a BatchSampler and not a "
-                f"{type(loader.sampler).__name__}"
+                f"{type(sampler).__name__}"
             )
-        self.fetch, self.epochs = fetch, Epochs(loader.sampler)
-        if self.epochs.first_batch is None:
-            raise ValueError(f"there are no batches in {loader}")
-        self.form = Form.of(fetch, self.epochs)
-        self._has_warned = False
+        self.fetch, self._sampler, self._has_warned = fetch, sampler, False
+        self._iteration: Iteration | None = None  # of an endless loader
+        self._passes = 0
+        self._own = own = copy.copy(sampler)
+        _, first = own.begin(is_exact=False)  # which also settles the ranks
+        self._endless_steps = first if own.is_endless else None
+        self.length: int | None = None
+        if not own.is_endless:
+            if first.taken and len(first):
+                raise ValueError(
+                    "Keras cannot resume in mid-epoch, and the loader has a loaded position; make "
+                    f"a new loader, and call its set_epoch({own.epoch})"
+                )
+            sampler.set_epoch(epoch_after(own.epoch) if first.taken else own.epoch)
+            self.length = own.num_batches or own.fix_length(lambda _: _SURVEYED_EPOCHS)
+            if not self.length:
+                raise ValueError(f"there are no batches in {loader}")
+        self.form = Form.of(fetch, self.steps(self.next_epoch), self.length)
+
+    @property
+    def next_epoch(self) -> int:
+        return self._sampler.epoch
 
     def begin(self, any_thread: bool) -> int:
-        """The epoch of a pass that begins."""
-        if callers.is_building(any_thread):
-            return self.epochs.next_epoch
-        self._has_warned = self._has_warned or callers.warn_of_broadcast(self.form, any_thread)
-        return self.epochs.begin()
+        """The number of a pass that begins. One that only builds the model moves nothing."""
+        is_building, epoch = callers.is_building(any_thread), self.next_epoch
+        if not (is_building or self._has_warned):
+            self._has_warned = callers.warn_of_broadcast(self.form, any_thread)
+        if self.length is None:
+            self._iteration, self._endless_steps = self._sampler.begin(is_exact=not is_building)
+            self._passes += 1
+            return self._passes
+        if not is_building:
+            self._sampler.set_epoch(epoch_after(epoch))
+        return epoch
+
+    def steps(self, number: int) -> Steps:
+        return self._own.steps(number) if self._endless_steps is None else self._endless_steps
+
+    def count(self, number: int, step: int) -> None:
+        """Moves an endless loader past a batch that Keras has taken."""
+        iteration = self._iteration
+        if iteration and iteration.is_exact and (number, step) == (self._passes, iteration.count):
+            iteration.count += 1
 
 
 class _Batches(keras.utils.PyDataset):  # type: ignore[misc]
     def __init__(self, source: _Source) -> None:
         super().__init__()
-        self._source, self._epoch = source, source.epochs.next_epoch
-        self._schedule = source.epochs.schedule(self._epoch)
+        self._source, self._number = source, source.next_epoch
+        self._steps = source.steps(self._number)
 
     def __len__(self) -> int:
         if self.num_batches is None:
@@ -161,15 +214,20 @@ class _Batches(keras.utils.PyDataset):  # type: ignore[misc]
             batch = as_position(batch, self.num_batches, "batch")
         if batch < 2 and callers.is_finding_shapes():
             return self._source.form.widened() if batch else self._source.form.sample
-        return self._source.fetch(self._schedule[batch].tolist())
+        if self.num_batches is None and batch == 0:
+            self._begin(any_thread=True)  # Keras reads on through its epochs, from a thread
+        result = self._source.fetch(self._steps[batch].tolist())
+        self._source.count(self._number, batch)
+        return result
 
     def __repr__(self) -> str:
-        count = "endless" if self.num_batches is None else f"{self.num_batches:,}"
-        return f"py_dataset({count} batches, epoch {self._epoch})"
+        if self.num_batches is None:
+            return "py_dataset(endless)"
+        return f"py_dataset({self.num_batches:,} batches, epoch {self._number})"
 
     @property
     def num_batches(self) -> int | None:
-        return self._source.epochs.length
+        return self._source.length
 
     # Keras' workers keep the batches that they drew ahead, and serve them in the next epoch.
     @property
@@ -190,8 +248,12 @@ class _Batches(keras.utils.PyDataset):  # type: ignore[misc]
 
     def on_epoch_begin(self) -> None:
         # Not in on_epoch_end, which Keras also calls once before it trains.
-        self._epoch = self._source.begin(any_thread=False)
-        self._schedule = self._source.epochs.schedule(self._epoch)
+        if self.num_batches is not None:
+            self._begin(any_thread=False)
+
+    def _begin(self, any_thread: bool) -> None:
+        self._number = self._source.begin(any_thread)
+        self._steps = self._source.steps(self._number)
 
 
 def _decline(option: str, is_wanted: bool) -> None:

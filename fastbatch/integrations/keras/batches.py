@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbatch.integrations.keras.epochs import Epochs
+from fastbatch.loading.order import Steps
 from fastbatch.system.extras import require
 
 keras = require("keras", "keras")
@@ -79,18 +79,16 @@ class Form(NamedTuple):
     shapes: list[Shape]
 
     @staticmethod
-    def of(fetch: Fetch, epochs: Epochs) -> Form:
+    def of(fetch: Fetch, steps: Steps, length: int | None) -> Form:
         """Compares a few batches with an empty one, in which every padded axis has length 0."""
-        samples = [fetch(epochs.first_batch)]
-        schedule = epochs.schedule(epochs.next_epoch)
-        last = (epochs.length or _SAMPLED_BATCHES) - 1
-        steps = {last * part // (_SAMPLED_BATCHES - 1) for part in range(1, _SAMPLED_BATCHES)}
-        samples += [fetch(schedule[step].tolist()) for step in sorted(steps)]
+        last = (length or _SAMPLED_BATCHES) - 1
+        chosen = {last * part // (_SAMPLED_BATCHES - 1) for part in range(_SAMPLED_BATCHES)}
+        samples = [fetch(steps[step].tolist()) for step in sorted(chosen)]
         parts = list(zip(*map(keras.tree.flatten, samples)))
         # A user's fetch need not take an empty batch. Then the others have to do.
         empty = [np.empty((0, *arrays[0].shape[1:])) for arrays in parts]
         with contextlib.suppress(Exception):
-            empty = keras.tree.flatten(fetch(epochs.first_batch[:0]))
+            empty = keras.tree.flatten(fetch([]))
         return Form(samples[0], [_shared_shape(*arrays, e) for arrays, e in zip(parts, empty)])
 
     def widened(self) -> Any:

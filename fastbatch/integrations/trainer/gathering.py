@@ -1,4 +1,4 @@
-"""Gathers between processes whose batches differ in rows."""
+"""Gathers results and losses between processes whose batches differ in rows."""
 
 from __future__ import annotations
 
@@ -8,6 +8,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from fastbatch.system.extras import require
+from fastbatch.tables.schema import NO_LABEL
+
+
+def count_sharers(trainer: Any) -> int:
+    """How many processes in a row read the same batch, under tensor or context parallelism."""
+    config = trainer.accelerator.parallelism_config
+    tensor = max(trainer.get_tp_size(), getattr(config, "tp_size", 1))
+    return int(tensor * getattr(config, "cp_size", 1))
 
 
 def gather_uneven(accelerator: Any, data: Any, every: int = 1) -> Any:
@@ -54,3 +62,50 @@ def check_equal_steps(accelerator: Any, steps: int, name: str) -> None:
             "Trainer would wait for ever; give every process the same rows and options, and do "
             'not use tail="uneven"'
         )
+
+
+class LossTally:
+    """The loss over all labels, from the losses that `Trainer` finds for each batch."""
+
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = trainer
+        self._torch = require("torch", "transformers")
+        self._steps: list[Any] = []
+        self._has_labels = False
+        self._line_losses: Any = None
+
+    def add(self, loss: Any, inputs: Any) -> None:
+        """Counts one batch. One without a tensor of labels weighs as many as it has lines."""
+        utils = require("transformers.trainer_pt_utils", "transformers")
+        count = lines = utils.find_batch_size(inputs) or 1
+        labels = inputs.get("labels")
+        self._has_labels = self._torch.is_tensor(labels)
+        if self._has_labels:
+            shifted = getattr(self._trainer, "_loss_shifts_labels", False)
+            count = (labels[..., 1:] if shifted else labels).ne(NO_LABEL).sum()
+        pair = loss.float(), self._torch.as_tensor(count, device=loss.device).float()
+        self._steps.append(self._torch.stack(pair))
+        self._line_losses = loss.repeat(lines)
+
+    def gather(self, data: Any) -> Any:
+        """`Trainer`'s `gather_function`.
+
+        The first thing gathered after a batch is its loss, repeated `eval_batch_size` times. It is
+        replaced by one for each line, so that the losses line up with the predictions.
+        """
+        if self._line_losses is not None:
+            data, self._line_losses = self._line_losses, None
+        return gather_uneven(self._trainer.accelerator, data, count_sharers(self._trainer))
+
+    def mean(self) -> float | None:
+        """The mean over all ranks, which must all call this. None if no batch had a loss."""
+        if not self._steps:
+            return None
+        trainer = self._trainer
+        by_rank = trainer.accelerator.gather(self._torch.stack(self._steps)[None]).cpu().double()
+        losses, counts = by_rank.unbind(-1)
+        counts_across_ranks = trainer.model_accepts_loss_kwargs or trainer.compute_loss_func
+        if self._has_labels and counts_across_ranks and trainer.args.average_tokens_across_devices:
+            # Each rank divided its sum by the mean count of the step, and not by its own.
+            counts = counts.mean(0).expand_as(losses)
+        return float((losses * counts)[counts > 0].sum() / counts.sum())

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from fastbatch.arrays.batching import group
 from fastbatch.integrations.collator import Collator
-from fastbatch.integrations.packing_check import sequence_splitting
+from fastbatch.integrations.packing_check import refuse_long_range_leaks, sequence_splitting
 from fastbatch.integrations.torch import data_loader
-from fastbatch.integrations.trainer.epochs import fix_epoch_length, pass_epochs_on
-from fastbatch.integrations.trainer.evaluation import LossTally
+from fastbatch.integrations.trainer.checkpoints import CheckpointRecord
 from fastbatch.integrations.trainer.fetching import (
     default_fetch,
     is_default_collator,
@@ -20,13 +19,17 @@ from fastbatch.integrations.trainer.fetching import (
     item_fetch,
     with_len,
 )
-from fastbatch.integrations.trainer.gathering import check_equal_steps, uneven_gathers
-from fastbatch.integrations.trainer.mixture_record import MixtureRecord, is_of_mixture
-from fastbatch.integrations.trainer.parallelism import count_sharers, refuse_unsafe_packs
-from fastbatch.integrations.trainer.step_record import StepRecord
+from fastbatch.integrations.trainer.gathering import (
+    LossTally,
+    check_equal_steps,
+    count_sharers,
+    uneven_gathers,
+)
 from fastbatch.loading import BatchSampler, Sampler
+from fastbatch.loading.stream_batches import BatchStream
 from fastbatch.system.extras import require
 from fastbatch.tokens import Mixture
+from fastbatch.tokens.mixture.order import MixedOrder
 
 SamplerOrMaker: TypeAlias = Sampler | Callable[[Any], Sampler]
 
@@ -88,7 +91,7 @@ class BatchSamplerMixin:
         self.batch_sampler = batch_sampler
         self.eval_batch_sampler = eval_batch_sampler
         self._resumed_from: str | None = None
-        self._step_record: StepRecord | MixtureRecord | None = None
+        self._record: CheckpointRecord | None = None
         self._eval_loaders: dict[str | None, _KeptLoader] = {}
         self._tally: LossTally | None = None
 
@@ -110,11 +113,8 @@ class BatchSamplerMixin:
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         """As `Trainer.save_model`. A checkpoint also records which batches its steps count."""
         self._base.save_model(output_dir, _internal_call)
-        if _internal_call and output_dir and self._step_record and self.args.should_save:
-            if isinstance(self._step_record, MixtureRecord):
-                self._step_record.save(output_dir, self.state.global_step)
-            else:
-                self._step_record.save(output_dir)
+        if _internal_call and output_dir and self._record and self.args.should_save:
+            self._record.save(output_dir, self.state.global_step)
 
     def get_train_dataloader(self) -> Any:
         """The loader of `batch_sampler`, with the same number of batches in every epoch."""
@@ -132,21 +132,18 @@ class BatchSamplerMixin:
         if dataset is None and isinstance(self.data_collator, Collator):
             dataset = self.data_collator
         own = self._own_sampler(sampler, dataset, "batch_sampler", "train_dataset")
-        batches: Any = own
-        if is_of_mixture(own, dataset) and own.is_endless:
-            self._step_record = batches = MixtureRecord(own, self.args, self._resumed_from)
-        else:
-            self._step_record = fix_epoch_length(own, self.args, self._resumed_from)
+        _refuse_another_mixture(own, dataset)
+        self._record = CheckpointRecord(own, self.args, self._resumed_from)
         if self.is_in_train:
             check_equal_steps(self.accelerator, own.num_batches or 0, "batch_sampler")
         if hasattr(dataset, "set_epoch"):
-            pass_epochs_on(own, dataset)
+            _pass_epochs_on(own, dataset)
         seed_worker = functools.partial(
             require("transformers.trainer_utils", "transformers").seed_worker,
             num_workers=self.args.dataloader_num_workers,
             rank=self.args.process_index,
         )
-        return self._loader(dataset, batches, worker_init_fn=seed_worker)
+        return self._loader(dataset, self._record.batches, worker_init_fn=seed_worker)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         """The loader of `eval_batch_sampler`; for a data set without one, that of `predict`."""
@@ -270,7 +267,7 @@ class BatchSamplerMixin:
                 f"data set, not {type(dataset).__name__}"
             )
         sampler = given(dataset) if callable(given) else given
-        if not isinstance(sampler, Sampler):
+        if not isinstance(sampler, Sampler) or isinstance(sampler, BatchStream):
             verb = "return" if callable(given) else "be"
             raise TypeError(f"{name} must {verb} a BatchSampler, not {type(sampler).__name__}")
         if (rows := sampler.order.num_rows) not in (None, len(dataset)):
@@ -288,13 +285,52 @@ class BatchSamplerMixin:
         if isinstance(dataset, Collator):
             fetch = dataset
         elif not (is_read_by_column(dataset) and self._uses_collator(dataset)):
-            refuse_unsafe_packs(self, self.data_collator)
+            _refuse_unsafe_packs(self, self.data_collator)
             fetch = item_fetch(self, dataset)
         elif isinstance(self.data_collator, Collator):
             fetch = self.data_collator.for_rows(dataset)
         else:
             fetch = default_fetch(self, dataset)
-        refuse_unsafe_packs(self, fetch)
+        _refuse_unsafe_packs(self, fetch)
         for name in _LOADER_OPTIONS:
             options.setdefault(name, getattr(self.args, f"dataloader_{name}", None))
         return data_loader(fetch, sampler, accelerator=self.accelerator, **options)
+
+
+def _refuse_unsafe_packs(trainer: Any, collator: Any) -> None:
+    """Raises if `collator` packs rows, and this run would not keep them apart."""
+    is_ours = isinstance(collator, Collator) and collator.packed
+    flattening = require("transformers", "transformers").DataCollatorWithFlattening
+    if is_ours or isinstance(collator, flattening) or getattr(collator, "padding_free", False):
+        refuse_long_range_leaks(trainer.model)
+    if is_ours and trainer.args.n_gpu > 1:
+        raise ValueError(
+            f"DataParallel would cut a pack's row boundaries among {trainer.args.n_gpu} GPUs; "
+            "start one process for each GPU, as torchrun does, or use packed=False"
+        )
+
+
+def _pass_epochs_on(sampler: Any, dataset: Any) -> None:
+    """Has `sampler.set_epoch` call the data set's too.
+
+    The sampler is the one object that learns every epoch: on resuming, `Trainer` replaces the
+    loader.
+    """
+    tell_sampler = sampler.set_epoch
+
+    def set_epoch(epoch: int) -> None:
+        tell_sampler(epoch)
+        dataset.set_epoch(int(epoch))
+
+    sampler.set_epoch = set_epoch
+
+
+def _refuse_another_mixture(sampler: Sampler, dataset: Any) -> None:
+    """A mixture's addresses would mean other blocks in another one."""
+    order, mixture = sampler.order, getattr(dataset, "blocks", None)
+    if (
+        isinstance(order, MixedOrder)
+        and isinstance(mixture, Mixture)
+        and not order.fits(mixture._sources)
+    ):
+        raise ValueError("batch_sampler is from another mixture than train_dataset; leave it out")

@@ -1,5 +1,4 @@
 import itertools
-import sys
 
 import numpy as np
 import pytest
@@ -83,20 +82,6 @@ def test_a_resumed_run_ends_with_the_same_weights(finished, tmp_path, step):
     epochs, steps = divmod(step, whole.state.global_step // 3)
     assert trainer.seen == whole.seen[epochs * per_epoch + 4 * steps :]
     torch.testing.assert_close(trainer.model.state_dict(), whole.model.state_dict())
-
-
-def test_versions_that_would_resume_in_the_wrong_epoch_are_refused(finished, tmp_path, monkeypatch):
-    _, folder, arguments = finished
-    monkeypatch.setattr(sys.modules["transformers"], "__version__", "4.57.6")
-    monkeypatch.setattr(sys.modules["accelerate"], "__version__", "1.14.0")
-    with pytest.raises(RuntimeError, match=r"transformers 4\.57\.6 with accelerate 1\.14\.0"):
-        packed_trainer(tmp_path, **arguments).train(str(folder / "checkpoint-8"))
-    # Nothing is skipped at the start of an epoch, and nothing is reset in the first.
-    whole, steps = finished[0], finished[0].state.global_step // 3
-    for step in (1, 2 * steps):
-        trainer = packed_trainer(tmp_path, **arguments)
-        trainer.train(str(folder / f"checkpoint-{step}"))
-        assert trainer.seen == whole.seen[-len(trainer.seen) :]
 
 
 class Augmented(list):
