@@ -270,7 +270,7 @@ class BatchSamplerMixin:
         if not isinstance(sampler, Sampler) or isinstance(sampler, BatchStream):
             verb = "return" if callable(given) else "be"
             raise TypeError(f"{name} must {verb} a BatchSampler, not {type(sampler).__name__}")
-        if (rows := sampler.order.num_rows) not in (None, len(dataset)):
+        if (rows := sampler.order.num_rows) is not None and rows != len(dataset):
             raise ValueError(
                 f"{name} has {rows} rows, but {dataset_name} has {len(dataset)}; if "
                 f"the trainer drops or joins rows, pass a function of the data set as {name}"
