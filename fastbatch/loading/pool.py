@@ -68,6 +68,7 @@ def chunks(buffers: Buffers, planner: Planner, epoch: int, progress: Progress) -
     pool = _Pool(buffers, planner.named(phases[0].planner), epoch, point)
     finished: tuple[Phase, ...] = ()  # since the replay point
     before = point.steps  # the epoch's steps before this chunk
+    split_early, unsplit_point = progress.split_early, None
     for number, phase in enumerate(phases):
         if number:
             is_replanned = phase.planner != phases[number - 1].planner
@@ -78,13 +79,19 @@ def chunks(buffers: Buffers, planner: Planner, epoch: int, progress: Progress) -
             if is_low and not to_replay and len(finished) >= _MOST_PHASES:
                 point, finished, since = pool.listing_point(before), (), 0
             pool.fill(least)
+            if splits := pool.splits_due(phase, before):
+                if split_early or not (to_replay or point is unsplit_point):
+                    pool.split(splits)
+                    split_early = True
+                else:  # the state's steps were taken without, so none is made until they are past
+                    unsplit_point = point
             sharding = pool.shard(phase, before)
             count = sharding.num_steps
             if to_replay <= count:
                 if number < len(phases) - 1:
                     break
                 so_far = (*finished, phase._replace(steps=since))
-                start = Progress(so_far, pool.fingerprint(), point)
+                start = Progress(so_far, pool.fingerprint(), point, split_early)
                 yield Chunk(ShardedPlan(pool.plan, sharding, to_replay), start, pool.is_last)
             if pool.is_last:
                 if to_replay > count:
@@ -131,12 +138,31 @@ class _Pool:
             self._next, self._skipped, self.is_last = self._next + 1, 0, buffer.is_last
         self.plan = _joined(plans)
 
+    def splits_due(self, phase: Phase, before: int) -> int:
+        """How often to split these batches, where later ones could not fill the last step."""
+        plan, world_size = self.plan, phase.world_size
+        if phase.tail != "split" or world_size == 1 or self.is_last:
+            return 0
+        held_back = world_size + len(plan) % world_size
+        # A batch of n rows can be split n - 1 times.
+        now = len(plan.indices) - len(plan)
+        waiting = int(plan.offsets[-1] - plan.offsets[-1 - held_back]) - held_back
+        if waiting >= now or not (ahead := self._look_ahead(world_size - 1 - waiting)):
+            return 0
+        count, later = len(plan) + ahead[0], ahead[1]
+        needed = -count % world_size
+        if phase.num_batches is not None:
+            needed = (phase.num_batches - before) * world_size - count
+        return min(needed - later, now) if needed > waiting + later else 0
+
+    def split(self, times: int) -> None:
+        self._hold(halve(Spans.of(self.plan), times))
+        self._changed = len(self.plan)
+
     def shard(self, phase: Phase, before: int) -> Sharding:
         """The next chunk's steps, after `before` steps of the epoch."""
         world_size = phase.world_size
         fixed = None if phase.num_batches is None else phase.num_batches - before
-        if phase.tail == "split" and world_size > 1 and not self.is_last:
-            self._split_for_the_end(world_size, fixed)
         spans, steps = Spans.of(self.plan), len(self.plan) // world_size - 1
         if not self.is_last and (fixed is None or steps < fixed):
             return shard(self.plan, spans, world_size, "drop", steps)
@@ -193,21 +219,6 @@ class _Pool:
         self._fingerprints = array("Q")  # of the lengths since the replay point
         if len(self.plan):
             self._fingerprints.append(fingerprint_of(self._buffers.lengths(self.plan.indices)))
-
-    def _split_for_the_end(self, world_size: int, fixed: int | None) -> None:
-        """Splits batches now, if the epoch's last step will need more than can be split later."""
-        plan, offsets = self.plan, self.plan.offsets
-        held_back = world_size + len(plan) % world_size
-        # A batch of n rows can be split n - 1 times.
-        now = len(plan.indices) - len(plan)
-        waiting = int(offsets[-1] - offsets[-1 - held_back]) - held_back
-        if waiting >= now or not (ahead := self._look_ahead(world_size - 1 - waiting)):
-            return
-        count, later = len(plan) + ahead[0], ahead[1]
-        needed = -count % world_size if fixed is None else fixed * world_size - count
-        if needed > waiting + later:
-            self._hold(halve(Spans.of(plan), min(needed - later, now)))
-            self._changed = len(self.plan)
 
     def _look_ahead(self, enough: int) -> tuple[int, int] | None:
         """The later buffers' batches and possible splits, if the splits are not `enough`."""

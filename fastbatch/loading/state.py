@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from fastbatch.arrays.arguments import as_int, check_choice
+from fastbatch.arrays.arguments import as_flag, as_int, check_choice
 from fastbatch.arrays.order import as_seed_part
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.plan.sharding import TAILS, Tail, as_world_size
@@ -68,6 +68,7 @@ class Progress(NamedTuple):
     phases: tuple[Phase, ...] = ()
     plan: str | None = None
     point: ReplayPoint = ReplayPoint()
+    split_early: bool = False  # whether a buffered epoch split batches ahead of its last buffers
 
     def continued(self, fresh: Phase) -> Progress:
         """This progress, ending in the phase that a sampler with the settings of `fresh` runs."""
@@ -127,7 +128,7 @@ def too_many_steps(steps: int, most: int) -> ValueError:
 def encode(state: State) -> dict[str, Any]:
     phases, (*point, waiting) = state.progress.phases, state.progress.point
     version = 2 if state.buffer or any(phase.planner for phase in phases) else 1
-    version = 3 if state.rows is not None or waiting else version
+    version = 3 if state.rows is not None or waiting or state.progress.split_early else version
     legs = []
     for *settings, name in phases:
         planner = name and {"name": name.name, "options": json.loads(name.options)}
@@ -139,6 +140,7 @@ def encode(state: State) -> dict[str, Any]:
         content["buffer"] = state.buffer and [state.buffer, *point]
     if version > 2:
         content |= {"rows": state.rows, "waiting": waiting and waiting._asdict()}
+        content["split_early"] = state.progress.split_early
     return CRC32.add(content)
 
 
@@ -190,6 +192,7 @@ def _parse(stored: Mapping[str, Any], version: int) -> State:
         waiting = Waiting(**stored["waiting"]).as_plan()
         as_int(waiting.indices.min(), "a waiting row")
         point = point._replace(waiting=Waiting.of(waiting))
+    split_early = version > 2 and as_flag(stored["split_early"], "split_early")
     return State(
         None if seed is None else as_seed_part(seed, "seed"),
         as_seed_part(stored["epoch"], "epoch"),
@@ -197,7 +200,7 @@ def _parse(stored: Mapping[str, Any], version: int) -> State:
         _as_text(stored["options"], "options"),
         None if rows is None else _as_text(rows, "rows"),
         buffer,
-        Progress(phases, None if plan is None else _as_text(plan, "plan"), point),
+        Progress(phases, None if plan is None else _as_text(plan, "plan"), point, split_early),
     )
 
 

@@ -95,7 +95,7 @@ def test_a_collator_refuses_what_does_not_go_with_blocks():
         Collator(blocks)([0])
     with pytest.raises(IndexError, match="block 2 is out of range"):
         Collator(blocks)([2])
-    with pytest.raises(IndexError, match="have no numbers"):
+    with pytest.raises(IndexError, match="cannot be indexed"):
         Collator(mixture_of(a=1))([0])
 
 

@@ -52,7 +52,9 @@ def test_the_same_windows_resume_from_another_dtype():
 
 def as_released(state):
     """The state that the same lengths and plan had before version 3."""
-    content = {k: v for k, v in CRC32.check(state).items() if k not in ("rows", "waiting")}
+    content = {
+        k: v for k, v in CRC32.check(state).items() if k not in ("rows", "waiting", "split_early")
+    }
     return CRC32.add(content | {"version": 2})
 
 
@@ -169,7 +171,14 @@ def test_batches_are_split_early_where_the_last_buffers_have_none_to_split(num_b
         assert list(second) == passes[0][steps:]
 
 
-def test_so_are_those_of_a_stream():
+def test_a_state_of_version_2_from_such_an_epoch_resumes_as_it_did():
+    stored = json.loads((FIXTURES / "sampler_state_v2_unsplit.json").read_text())
+    (alone,) = ranks_of(1, fb.pack, LONG_ROWS_LAST, 100, max_tokens=4, seed=None)
+    alone.load_state_dict(stored)
+    assert sorted(rows_of([alone])) == list(range(808, 1201))
+
+
+def test_a_streams_batches_are_split_early_too():
     options = {"length": LONG_ROWS_LAST.__getitem__, "max_tokens": 4, "world_size": 4}
     ranks = [fb.batch_stream(fb.pack, range(1201), 100, rank=r, **options) for r in range(4)]
     passes = list(map(list, ranks))

@@ -118,7 +118,9 @@ def test_a_data_set_learns_each_epoch_also_on_resuming(tmp_path, workers):
 
 @pytest.mark.parametrize("num_batches", [None, 20])
 def test_a_buffered_sampler_gives_every_row_and_resumes(tmp_path, num_batches):
-    sampler = fb.BufferedSampler(fb.pack, PACKED.rows, 16, max_tokens=40, num_batches=num_batches)
+    sampler = fb.BufferedSampler(
+        fb.pack, fb.Ragged.from_rows(ROWS), 16, max_tokens=40, num_batches=num_batches
+    )
     whole = packed_trainer(
         tmp_path, sampler, num_train_epochs=2, save_strategy="steps", save_steps=1
     )
