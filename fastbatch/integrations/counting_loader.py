@@ -12,22 +12,23 @@ from fastbatch.loading.sampler import Sampler, as_lists
 from fastbatch.system.extras import require
 
 torch = require("torch", "torch")
+# Looked up once, since each batch needs them.
+_from_numpy, _convert, _Array = torch.from_numpy, torch.utils.data.default_convert, np.ndarray
 
 
 def as_tensors(batch: Any) -> Any:
     """PyTorch's `default_convert`, several times as fast for a dict or a tuple of arrays."""
-    convert, from_numpy = torch.utils.data.default_convert, torch.from_numpy
     try:
         if type(batch) is dict:
-            return {
-                name: from_numpy(part) if type(part) is np.ndarray else convert(part)
-                for name, part in batch.items()
-            }
+            tensors = {}
+            for name, part in batch.items():
+                tensors[name] = _from_numpy(part) if type(part) is _Array else _convert(part)
+            return tensors
         if type(batch) is tuple:
-            return list(map(from_numpy, batch))
+            return list(map(_from_numpy, batch))
     except TypeError:  # not all are arrays of numbers
         pass
-    return convert(batch)
+    return _convert(batch)
 
 
 class _Feed:
