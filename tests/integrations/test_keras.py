@@ -338,10 +338,23 @@ def test_passes_that_overlap_or_repeat_are_each_whole(adapters, windows):
     dataset = adapters.tf_dataset(windows, 4, seed=1, epoch=2**64 - 1)
     expected = [labels(windows.batches(4, seed=1, epoch=e)) for e in (2**64 - 1, 0, 1, 2)]
     first = iter(dataset)
-    start = labels([next(first)])
+    start = labels([next(first), next(first)])
     assert labels(dataset) == expected[1]
     assert start + labels(first) == expected[0]
     assert labels(dataset.repeat(2)) == expected[2] + expected[3]
+
+
+def test_a_peek_at_a_tf_dataset_uses_up_no_epoch(adapters, windows):
+    dataset = adapters.tf_dataset(windows, 8, seed=5)
+    expected = [labels(windows.batches(8, seed=5, epoch=epoch)) for epoch in range(3)]
+    assert labels(dataset.take(1)) == labels([next(iter(dataset))]) == expected[0][:1]
+    assert labels(dataset.take(2)) == expected[0][:2]
+    assert labels_seen_by_fit(dataset, 2) == expected[1:]
+
+
+def test_an_epoch_of_one_batch_is_used_up_by_that_batch(adapters, windows):
+    expected = [labels(windows.batches(99, seed=5, epoch=epoch)) for epoch in range(2)]
+    assert labels(adapters.tf_dataset(windows, 99, seed=5).repeat(2)) == expected[0] + expected[1]
 
 
 def test_blocks_are_served_too(adapter):

@@ -71,7 +71,7 @@ def tf_dataset(
     """A prefetching `tf.data.Dataset`, from the arguments of `py_dataset`. Needs TensorFlow.
 
     Its length is known, and so is the size of each axis that does not vary. The first pass that is
-    read is the loader's epoch, and each later one the next.
+    read is the loader's epoch, and each later one the next. A peek at one batch is no pass.
 
     >>> batches = tf_dataset(Windows(np.arange(5), 3), 2)
     >>> len(batches), batches.element_spec.shape.as_list()
@@ -98,23 +98,23 @@ def tf_dataset(
         return keras.tree.pack_sequence_as(sample, list(map(tf.ensure_shape, tensors, shapes)))
 
     def counted(number: Any, step: Any, batch: Any) -> Any:
-        tf.numpy_function(source.count, [number, step], [])
+        def count_it() -> None:
+            tf.numpy_function(source.count, [number, step], [])
+
+        # With epochs, later batches move nothing, and are spared the call into Python.
+        tf.cond(step < (2 if count else _MOST_STEPS), count_it, lambda: None)
         return batch
 
     def one_pass(_: Any) -> Any:
         # Each batch carries its pass's number, so that passes may overlap.
         number = tf.numpy_function(lambda: np.uint64(source.begin(any_thread=True)), [], tf.uint64)
         batches = tf.data.Dataset.range(count or _MOST_STEPS).map(functools.partial(fetch, number))
-        if count is None:
-            return batches.prefetch(2).enumerate().map(functools.partial(counted, number))
-        return batches
+        return batches.prefetch(2).enumerate().map(functools.partial(counted, number))
 
     passes = tf.data.Dataset.range(1).flat_map(one_pass)
     passes = passes.apply(
         tf.data.experimental.assert_cardinality(count or tf.data.INFINITE_CARDINALITY)
     )
-    if count is not None:
-        return passes.prefetch(2)
     options = tf.data.Options()
     options.experimental_optimization.inject_prefetch = False  # nothing draws ahead of the count
     return passes.with_options(options)
@@ -155,6 +155,7 @@ class _Source:
         self.fetch, self._sampler, self._has_warned = fetch, sampler, False
         self._iteration: Iteration | None = None  # of an endless loader
         self._passes = 0
+        self._is_building = False  # whether the latest pass only builds the model
         self._own = own = copy.copy(sampler)
         _, first = own.begin(is_exact=False)  # which also settles the ranks
         self._endless_steps = first if own.is_endless else None
@@ -177,24 +178,30 @@ class _Source:
 
     def begin(self, any_thread: bool) -> int:
         """The number of a pass that begins. One that only builds the model moves nothing."""
-        is_building, epoch = callers.is_building(any_thread), self.next_epoch
+        self._is_building = is_building = callers.is_building(any_thread)
         if not (is_building or self._has_warned):
             self._has_warned = callers.warn_of_broadcast(self.form, any_thread)
         if self.length is None:
             self._iteration, self._endless_steps = self._sampler.begin(is_exact=not is_building)
             self._passes += 1
             return self._passes
-        if not is_building:
+        return self.next_epoch
+
+    def use_up(self, epoch: int) -> None:
+        """Makes the next pass the epoch after this one, unless the loader has moved on since."""
+        if epoch == self.next_epoch and not self._is_building:
             self._sampler.set_epoch(epoch_after(epoch))
-        return epoch
 
     def steps(self, number: int) -> Steps:
         return self._own.steps(number) if self._endless_steps is None else self._endless_steps
 
     def count(self, number: int, step: int) -> None:
-        """Moves an endless loader past a batch that Keras has taken."""
+        """Hears that a batch was taken. An epoch is used up once that is more than a peek."""
         iteration = self._iteration
-        if iteration and iteration.is_exact and (number, step) == (self._passes, iteration.count):
+        if self.length is not None:
+            if step > 0 or self.length == 1:
+                self.use_up(int(number))
+        elif iteration and iteration.is_exact and (number, step) == (self._passes, iteration.count):
             iteration.count += 1
 
 
@@ -217,7 +224,8 @@ class _Batches(keras.utils.PyDataset):  # type: ignore[misc]
         if self.num_batches is None and batch == 0:
             self._begin(any_thread=True)  # Keras reads on through its epochs, from a thread
         result = self._source.fetch(self._steps[batch].tolist())
-        self._source.count(self._number, batch)
+        if self.num_batches is None:
+            self._source.count(self._number, batch)
         return result
 
     def __repr__(self) -> str:
@@ -250,6 +258,7 @@ class _Batches(keras.utils.PyDataset):  # type: ignore[misc]
         # Not in on_epoch_end, which Keras also calls once before it trains.
         if self.num_batches is not None:
             self._begin(any_thread=False)
+            self._source.use_up(self._number)
 
     def _begin(self, any_thread: bool) -> None:
         self._number = self._source.begin(any_thread)
