@@ -112,7 +112,9 @@ class _Source(NamedTuple):
         schema = self.table.schema
         key = schema.length_key if self.table.contents.fetch is None else None
         if isinstance(key, str) and schema.holds_tokens(key):
-            tokens = schema.lists(key).convert(sample, schema.column(key).kind.dtype).values
+            column = schema.column(key)
+            sample = sample[~np.isin(sample, column.nulls)]  # `keys` may leave such a column out
+            tokens = schema.lists(key).convert(sample, column.kind.dtype).values
             checksum = zlib.crc32(tokens.values.astype(np.int64).tobytes(), checksum)
         return f"{len(rows)}:{checksum:08x}"
 

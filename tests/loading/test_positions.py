@@ -6,6 +6,7 @@ import pickle
 import tracemalloc
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -48,6 +49,48 @@ def test_the_same_windows_resume_from_another_dtype():
     resumed = fb.Windows([part.astype("f4") for part in SERIES], 2).loader(1)
     resumed.load_state_dict(WINDOWS.loader(1).state_dict())
     assert resumed.remaining == len(WINDOWS)
+
+
+@pytest.mark.parametrize("buffer", [None, 2])
+@pytest.mark.parametrize("table", [dict, pa.table])
+@pytest.mark.parametrize("null", [None, [None]])
+def test_a_null_in_a_key_column_that_is_left_out_does_not_stop_a_save(null, table, buffer):
+    ds = fb.DataSet.open(table({"input_ids": [[1], null, [2, 3]], "score": [0, 1, 2]}))
+    loader, resumed = (ds.loader(1, keys=["score"], buffer=buffer) for _ in range(2))
+    take(loader, 1)
+    resumed.load_state_dict(loader.state_dict())
+    assert [batch["score"].tolist() for batch in resumed] == [[1], [2]]
+
+
+def stored_rows(source, folder):
+    """The data set that `dataset_state_v3.json` was saved on, from one kind of source."""
+    rows = [[row] * (row % 5 + 1) for row in range(150)]
+    if source == "corpus":
+        with fb.CorpusWriter(folder / "corpus", "uint16") as writer:
+            writer.append(rows)
+        return fb.DataSet.open(folder / "corpus")
+    return fb.DataSet.open((pa.table if source == "arrow" else dict)({"input_ids": rows}))
+
+
+def loaders_of_stored_states(ds):
+    return {
+        "whole": ds.loader(max_tokens=40, seed=3),
+        "selection": ds.select(range(149, 0, -2)).loader(8, seed=3),
+        "buffered": ds.loader(max_tokens=40, packed=True, buffer=50, seed=3),
+    }
+
+
+@pytest.mark.parametrize("source", ["lists", "arrow", "corpus"])
+def test_a_data_sets_stored_state_resumes_on_its_rows_from_any_source(source, tmp_path):
+    stored = json.loads((FIXTURES / "dataset_state_v3.json").read_text())
+    ds, key = stored_rows(source, tmp_path), "tokens" if source == "corpus" else "input_ids"
+    for name, loader in loaders_of_stored_states(ds).items():
+        take(loader, 4)
+        assert loader.state_dict() == stored[name]["state"]
+        loader.load_state_dict(stored[name]["state"])
+        assert [batch[key].sum() for batch in loader] == stored[name]["later_sums"]
+    with pytest.raises(ValueError, match="another selection"):
+        ds.select(range(1, 150, 2)).loader(8, seed=3).load_state_dict(stored["selection"]["state"])
 
 
 def as_released(state):
