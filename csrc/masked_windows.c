@@ -296,3 +296,14 @@ fb_status fb_take_masked_windows(const fb_windows *windows, const fb_masking *ma
     fb_task take = simd >= FB_SIMD_AVX2 ? take_avx2 : take_plain;
     return fb_parallel_for(threads, fb_ceil_div(count, per_task), take, &job);
 }
+
+void fb_fill_masked(char *values, const char *mask, int64_t count, const fb_fill *fill) {
+    const char *gap;
+    for (int64_t stop = 0; (gap = memchr(mask + stop, 0, (size_t)(count - stop)));) {
+        int64_t start = gap - mask;
+        stop = start + 1;
+        while (stop < count && !mask[stop])
+            stop++;
+        fb_fill_bytes(values + start * fill->size, (stop - start) * fill->size, fill);
+    }
+}

@@ -28,3 +28,6 @@ typedef struct {
 fb_status fb_take_masked_windows(const fb_windows *windows, const fb_masking *masking,
                                  const int64_t *indices, int64_t count, char *const *outputs,
                                  fb_threads threads, fb_simd simd);
+
+/* Writes `fill` over each of the `count` items of `values` whose bool in `mask` is false. */
+void fb_fill_masked(char *values, const char *mask, int64_t count, const fb_fill *fill);

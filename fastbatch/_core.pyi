@@ -324,25 +324,18 @@ def draw_windows(
 # _core/windows.pxi
 
 @final
-class WindowTable:
-    series: _Int64
-    first_step: _Int64
-    def __new__(
-        cls,
-        tables: tuple[RowTable, ...],
-        parts: tuple[tuple[int | None, int | None, int], ...],
-        stride: int,
-        series: _Int64,
-        first_step: _Int64,
-        counts: _Int64,
-        first_row: _Int64 | None = None,
-        pieces: tuple[_Int64, ...] | None = None,
-        fillings: tuple[tuple[bytes, bool, RowTable | None, bool], ...] | None = None,
-    ) -> WindowTable: ...
+class WindowPart(Compiled): ...
+
+@final
+class WindowLayout(Layout):
+    @property
+    def names(self) -> tuple[str, ...]: ...
+    @property
+    def is_named(self) -> bool: ...
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]: ...
     def __len__(self) -> int: ...
-    def take(
-        self, indices: object, out: object = None, names: tuple[str, ...] | None = None
-    ) -> Any: ...
+    def take(self, indices: object, out: object = None) -> Any: ...
     def locate(self, indices: object) -> tuple[_Int64, _Int64]: ...
 
 # _core/classic/columns.pxi
@@ -445,4 +438,4 @@ class BlockLayout(Layout): ...
 class Gather(Compiled):
     def __call__(
         self, positions: Any, packs: _Int64 | None = None, width: int | None = None
-    ) -> dict[str, Any]: ...
+    ) -> dict[str, Any]: ...  # with is_named=False, an array or a tuple

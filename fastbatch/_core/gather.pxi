@@ -106,18 +106,21 @@ cdef class Gather(Compiled):
         fetch: Is given a batch's row numbers once, and its result goes to each `Output.read`.
         index: The name of an array of the positions.
         num_rows: Adds empty rows up to this count.
+        is_named: False gives the only array, or a tuple of the arrays, in place of a dict.
     """
 
     cdef tuple layouts
     cdef dict template
     cdef int64_t count, num_rows
     cdef object rows, fetch, index
+    cdef bint is_named
 
     def __cinit__(
-        self, layouts, names, count=None, rows=None, fetch=None, index=None, num_rows=None
+        self, layouts, names, count=None, rows=None, fetch=None, index=None, num_rows=None,
+        bint is_named=True,
     ):
         self.layouts = tuple([<Layout?>layout for layout in layouts])
-        self.template = dict.fromkeys(names)
+        self.template, self.is_named = dict.fromkeys(names), is_named
         self.count = -1 if count is None else count
         self.num_rows = -1 if num_rows is None else num_rows
         is_identity = type(rows) is range and rows.start == 0 and rows.step == 1
@@ -148,7 +151,11 @@ cdef class Gather(Compiled):
             (<Layout>layout).write(step, batch)
         if self.index is not None:
             batch[self.index] = with_empty_rows(step.positions, step.num_rows, -1)
-        return batch
+        return batch if self.is_named else without_names(tuple(batch.values()))
+
+
+cdef inline object without_names(tuple arrays):
+    return arrays[0] if len(arrays) == 1 else arrays
 
 
 cdef cnp.ndarray with_empty_rows(cnp.ndarray numbers, int64_t num_rows, int64_t fill):

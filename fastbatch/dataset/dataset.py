@@ -88,7 +88,8 @@ class DataSet(ClassicDataSet["DataSet"]):
         """
         from fastbatch.tables.reading import read_table
 
-        columns = read_table(source, check_tokenizers=as_flag(check_tokenizers, "check_tokenizers"))
+        table = read_table(source, check_tokenizers=as_flag(check_tokenizers, "check_tokenizers"))
+        columns = {name: column.for_batches() for name, column in table.items()}
         for name in columns:
             if isinstance(name, str) and name.startswith("*"):
                 raise ValueError(
@@ -341,7 +342,7 @@ class DataSet(ClassicDataSet["DataSet"]):
         [[1, 2], [2, 3], [4, 5]]
         """
         from fastbatch.series import Windows
-        from fastbatch.series.categories import as_categories
+        from fastbatch.series.arguments import as_categories
 
         contents, rows = contents_of(self), valid_rows(self)
         options["targets"] = targets

@@ -12,7 +12,7 @@ from fastbatch.arrays.arguments import as_int, as_int64
 from fastbatch.classic.contents import Contents
 from fastbatch.tables.columns import Objects, RowNumbers
 from fastbatch.tables.kinds import null_error
-from fastbatch.tables.reading import list_column
+from fastbatch.tables.unconverted import list_column
 
 
 def encode_column(

@@ -84,11 +84,18 @@ def is_io_failure(error: BaseException) -> bool:
     return isinstance(error, ConnectionError) or bool(getattr(error, "errno", None))
 
 
+def matching_names(wanted: Any, names: Sequence[Any]) -> list[int]:
+    """Where `names` has `wanted`: spelled exactly, or else apart from case and outer spaces."""
+    found = [i for i, name in enumerate(names) if name == wanted]
+    if found or not isinstance(wanted, str):
+        return found
+    folded = wanted.strip().casefold()
+    return [i for i, name in enumerate(names) if str(name).strip().casefold() == folded]
+
+
 def find_column(field: str, names: Sequence[str]) -> int | None:
-    """Where `field` is in a header: spelled exactly, or else apart from case and outer spaces."""
-    found = [i for i, name in enumerate(names) if name == field] or [
-        i for i, name in enumerate(names) if name.strip().casefold() == field.strip().casefold()
-    ]
+    """The place in a header of the one name that matches `field`."""
+    found = matching_names(field, names)
     if len(found) > 1:
         raise ReadError(0, f"{len(found)} columns are named {field!r}; rename all but one")
     return found[0] if found else None

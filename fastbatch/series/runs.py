@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbatch._core import (
-    WindowTable,
+    WindowLayout,
+    WindowPart,
     find_good_runs,
     find_unbroken_runs,
     intersect_runs,
@@ -25,12 +26,12 @@ class Runs(NamedTuple):
     stop: Int64Array
 
     @staticmethod
-    def of_each(start: Int64Array, stop: Int64Array) -> Runs:
+    def one_per_series(start: Int64Array, stop: Int64Array) -> Runs:
         """One run for each series, where it is not empty."""
         return Runs(np.arange(len(start), dtype=np.int64), start, stop).not_empty()
 
     @staticmethod
-    def listing(series: Int64Array, positions: Int64Array, stride: int) -> Runs:
+    def from_positions(series: Int64Array, positions: Int64Array, stride: int) -> Runs:
         """These positions of these series in their order, as runs that count by `stride`."""
         starts_run = np.ones(len(series), bool)
         starts_run[1:] = (series[1:] != series[:-1]) | (np.diff(positions) != stride)
@@ -41,14 +42,14 @@ class Runs(NamedTuple):
     def lengths(self) -> Int64Array:
         return self.stop - self.start
 
-    def where(self, kept: Array) -> Runs:
+    def filter(self, kept: Array) -> Runs:
         return Runs(self.series[kept], self.start[kept], self.stop[kept])
 
     def not_empty(self) -> Runs:
         kept = self.start < self.stop
-        return self if np.count_nonzero(kept) == len(kept) else self.where(kept)
+        return self if np.count_nonzero(kept) == len(kept) else self.filter(kept)
 
-    def within(self, start: Int64Array, stop: Int64Array) -> Runs:
+    def clipped(self, start: Int64Array, stop: Int64Array) -> Runs:
         """What lies in `start[s]:stop[s]` of each series s."""
         start, stop = start[self.series], stop[self.series]
         return Runs(
@@ -69,7 +70,7 @@ class Runs(NamedTuple):
         """How many of `start, start + stride, ...` each run holds."""
         return self.lengths if stride == 1 else (self.lengths - 1) // stride + 1
 
-    def holding(self, series: Int64Array, positions: Int64Array) -> Int64Array:
+    def run_at(self, series: Int64Array, positions: Int64Array) -> Int64Array:
         """The last run that starts at or before each position. The runs must be in order."""
         extents = np.zeros(int(self.series.max(initial=-1)) + 1, np.int64)
         np.maximum.at(extents, self.series, self.stop)
@@ -98,8 +99,9 @@ def positions_of(runs: Runs, stride: int) -> tuple[Int64Array, Int64Array]:
 
 def values_of(rows: Ragged, runs: Runs) -> Array:
     """`np.concatenate([rows[s][start:stop] for s, start, stop in zip(*runs)])`."""
-    table = WindowTable((rows._table,), ((0, None, 1),), 1, runs.series, runs.start, runs.lengths)
-    values: Array = table.take(range(len(table)))
+    one_step = WindowPart("values", rows, (0, None, 1), rows.dtype)
+    steps = WindowLayout([one_step], 1, runs.series, runs.start, runs.lengths)
+    values: Array = steps.take(range(len(steps)))
     return values
 
 
@@ -107,9 +109,9 @@ def values_at(rows: Ragged, series: Int64Array, positions: Int64Array) -> Array:
     return values_of(rows, Runs(series, positions, positions + 1))
 
 
-def reached_from(runs: Runs, count: int, distance: int, stop: Int64Array) -> Runs:
+def extended(runs: Runs, count: int, distance: int, stop: Int64Array) -> Runs:
     """Every `p + k * distance` before `stop[s]`, for p in `runs` and k below `count`."""
-    runs = runs.within(np.zeros_like(stop), stop)
+    runs = runs.clipped(np.zeros_like(stop), stop)
     count = min(count, int(stop.max(initial=0)) // distance + 1)
     if distance == 1:
         room = stop[runs.series] - runs.stop
@@ -118,7 +120,7 @@ def reached_from(runs: Runs, count: int, distance: int, stop: Int64Array) -> Run
     while reached < count:  # doubles the reach, and joins runs as they come to overlap
         further = min(reached, count - reached)
         shift = further * distance
-        runs = union(runs, runs.within(np.zeros_like(stop), stop - shift).shifted(shift))
+        runs = union(runs, runs.clipped(np.zeros_like(stop), stop - shift).shifted(shift))
         reached += further
     return runs
 

@@ -1,4 +1,4 @@
-"""Where a layout is cut into parts for training and testing."""
+"""Parts of a set of windows: splits, the last window of each series, and backtests."""
 
 from __future__ import annotations
 
@@ -12,18 +12,20 @@ from fastbatch.arrays.arguments import as_int, check_choice
 from fastbatch.arrays.lengths import cut_points
 from fastbatch.arrays.order import permutation
 from fastbatch.arrays.types import Int64Array
-from fastbatch.series.layout import Layout
+from fastbatch.series.arguments import name_series
+from fastbatch.series.index import WindowIndex, fitting_first_steps, possible_first_steps
+from fastbatch.series.runs import Runs, intersection
 
 
-def split_layout(
-    layout: Layout,
+def split_windows(
+    index: WindowIndex,
     fractions: tuple[float, ...],
     by: str,
     at: Any,
     last: int | None,
     seed: int | None,
     context: bool,
-) -> list[Layout]:
+) -> list[WindowIndex]:
     """See `Windows.split`."""
     check_choice(by, "by", ("time", "series"))
     ways = bool(fractions) + (at is not None) + (last is not None)
@@ -34,38 +36,38 @@ def split_layout(
     if seed is not None and by == "time":
         raise ValueError('seed shuffles whole series, so it needs by="series"')
     if by == "series":
-        cuts = _cuts_between_series(layout, fractions, seed)
+        cuts = _cuts_between_series(index, fractions, seed)
     elif fractions:
-        cuts = [layout.start + cut for cut in cut_points(fractions, layout.stop - layout.start)]
+        cuts = [index.start + cut for cut in cut_points(fractions, index.stop - index.start)]
     elif last is not None:
-        cuts = [np.maximum(layout.stop - as_int(last, "last", 1), layout.start)]
+        cuts = [np.maximum(index.stop - as_int(last, "last", 1), index.start)]
     else:
-        cuts = _cuts_at(layout, at)
-    parts: list[Layout] = []
-    for start, stop in itertools.pairwise([layout.start, *cuts, layout.stop]):
-        part = layout.between(start, stop, context)
+        cuts = _cuts_at(index, at)
+    parts: list[WindowIndex] = []
+    for start, stop in itertools.pairwise([index.start, *cuts, index.stop]):
+        part = index.between(start, stop, context)
         if not part.window_count:
-            why = _why_empty(layout, part, by, context, is_first=not parts)
+            why = _why_empty(index, part, by, context, is_first=not parts)
             raise ValueError(f"part {len(parts)} would have no window: {why}")
         parts.append(part)
     return parts
 
 
 def _cuts_between_series(
-    layout: Layout, fractions: tuple[float, ...], seed: int | None
+    index: WindowIndex, fractions: tuple[float, ...], seed: int | None
 ) -> list[Int64Array]:
     """A series that belongs before a cut is cut at its end, and any other at its start."""
-    dealt = np.unique(layout.firsts.series)
+    with_windows = np.unique(index.runs.series)
     if seed is not None:
-        dealt = dealt[permutation(len(dealt), seed)]
-    places = np.zeros_like(layout.start)
-    places[dealt] = np.arange(len(dealt))
-    points = cut_points(fractions, np.array([len(dealt)], np.int64))
-    return [np.where(places < point, layout.stop, layout.start) for point in points]
+        with_windows = with_windows[permutation(len(with_windows), seed)]
+    places = np.zeros_like(index.start)
+    places[with_windows] = np.arange(len(with_windows))
+    points = cut_points(fractions, np.array([len(with_windows)], np.int64))
+    return [np.where(places < point, index.stop, index.start) for point in points]
 
 
-def _cuts_at(layout: Layout, at: Any) -> list[Int64Array]:
-    timeline = layout.source.timeline
+def _cuts_at(index: WindowIndex, at: Any) -> list[Int64Array]:
+    timeline = index.data.timeline
     if timeline.times is None:
         raise ValueError(
             "at= needs windows with times; give fractions or last=, or number the steps with "
@@ -75,18 +77,14 @@ def _cuts_at(layout: Layout, at: Any) -> list[Int64Array]:
     cuts = [timeline.steps_before(instant) for instant in instants]
     if not cuts or any((a > b).any() for a, b in itertools.pairwise(cuts)):
         raise ValueError("at must be one time, or a list of rising times")
-    if any(map(timeline.was_cut_elsewhere, instants)):
-        warnings.warn(
-            f"at={at!r} has no zone, so it is read in the zone of the times; earlier releases "
-            "read it in UTC, and cut elsewhere. Give it a zone to say which you mean",
-            stacklevel=4,
-        )
-    return [np.clip(cut, layout.start, layout.stop) for cut in cuts]
+    return [np.clip(cut, index.start, index.stop) for cut in cuts]
 
 
-def _why_empty(whole: Layout, part: Layout, by: str, context: bool, is_first: bool) -> str:
+def _why_empty(
+    whole: WindowIndex, part: WindowIndex, by: str, context: bool, is_first: bool
+) -> str:
     if by == "series":
-        return f"only {len(np.unique(whole.firsts.series))} series have any; move the cuts"
+        return f"only {len(np.unique(whole.runs.series))} series have any; move the cuts"
     if is_first:
         return f"in it, {part.why_no_window()}; move the cuts"
     if not context:
@@ -99,3 +97,91 @@ def _why_empty(whole: Layout, part: Layout, by: str, context: bool, is_first: bo
         f"no window has its target of {geometry.target_size} steps in it, where the longest "
         f"series has {longest}; move the cuts" + ', or pass align="end"' * (geometry.stride > 1)
     )
+
+
+def last_windows(index: WindowIndex, skip: bool) -> WindowIndex:
+    """The final window of each series, without a target."""
+    geometry, data = index.geometry, index.data
+    index = index._replace(has_target=False)
+    steps, wanted = index.stop - geometry.input_span, np.flatnonzero(index.has_series)
+    runs = _one_window_each(steps, wanted, possible_first_steps(geometry, data, has_target=False))
+    fault = f"cannot give the last {geometry.size} steps"
+    _check_all_series(index, wanted, runs, fault + _likely_causes(index), skip)
+    if "future" in data.parts:
+        known = [data.valid] + ([data.known["future"]] if "future" in data.known else [])
+        if data.masks_missing:
+            known = [Runs.one_per_series(np.zeros_like(steps), data.timeline.future_lengths)]
+        offset, size = geometry.target_offset, geometry.target_size
+        fits = [
+            fitting_first_steps(each, offset, size, -geometry.padding, len(steps)) for each in known
+        ]
+        wanted, runs = runs.series, intersection(runs, *fits)
+        fault = (
+            "cannot give the future for the horizon: it must run "
+            f"{max(geometry.span - geometry.input_span, 0)} steps past the last, with no gap or "
+            "null. In a table, add rows with null features and targets"
+        )
+        _check_all_series(index, wanted, runs, fault, skip)
+    return index._replace(runs=runs)
+
+
+def backtests(index: WindowIndex, folds: int, every: int | None, skip: bool) -> list[WindowIndex]:
+    """The test part of each fold, the earliest first. Its `start` is where its training ends."""
+    geometry = index.geometry
+    folds = as_int(folds, "folds", 1)
+    every = geometry.target_size if every is None else as_int(every, "every", 1)
+    if "y" not in index.parts or index.parts["y"].is_per_series:
+        raise ValueError("backtest needs windows with targets")
+    longest = int((index.stop - index.start).max(initial=0))
+    if (folds - 1) * every >= longest:
+        raise ValueError(
+            f"{folds} folds, {every} steps apart, do not fit: the longest series has {longest}"
+        )
+    possible = possible_first_steps(geometry, index.data, has_target=True)
+    tests = []
+    for fold in range(folds):
+        stop = index.stop - (folds - 1 - fold) * every
+        steps = stop - geometry.span
+        # Training may use nothing after the inputs, which were all that was known, and no target.
+        start = steps + min(geometry.input_span, geometry.target_offset)
+        wanted = np.flatnonzero(index.has_series)
+        # A target may begin before its series, under a mask, but never before a cut.
+        is_inside = (steps + geometry.target_offset >= index.start) | (index.start == 0)
+        runs = _one_window_each(steps, wanted[is_inside[wanted]], possible)
+        fault = f"cannot give the test window of fold {fold}{_likely_causes(index)}"
+        _check_all_series(index, wanted, runs, fault, skip)
+        stop = np.maximum(stop, index.start)
+        start = np.clip(start, index.start, stop)
+        tests.append(index._replace(start=start, stop=stop, runs=runs))
+    earliest = index.between(index.start, tests[0].start, context=False)
+    if not earliest.window_count:
+        raise ValueError(
+            f"fold 0 would have no window to train on: {earliest.why_no_window()}; ask for fewer "
+            "folds, or a smaller every"
+        )
+    return tests
+
+
+def _one_window_each(steps: Int64Array, series: Int64Array, possible: Runs) -> Runs:
+    """The window at `steps[s]` of each s in `series`, where that is possible."""
+    return intersection(Runs(series, steps[series], steps[series] + 1), possible)
+
+
+def _likely_causes(index: WindowIndex) -> str:
+    if index.data.masks_missing:
+        return ": too few steps, or none with a value. Try min_size"
+    return ': too few steps, or a bad step or a gap among them. Try min_size or missing="mask"'
+
+
+def _check_all_series(
+    index: WindowIndex, wanted: Int64Array, found: Runs, fault: str, skip: bool
+) -> None:
+    lacking = np.setdiff1d(wanted, found.series)
+    if not len(lacking):
+        return
+    message = f"{name_series(index.data.names, lacking)} {fault}"
+    if not len(found.series):
+        raise ValueError(message)
+    if not skip:
+        raise ValueError(f"{message}, or pass skip=True to leave such series out")
+    warnings.warn(f"left out: {message}", stacklevel=4)

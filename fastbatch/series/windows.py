@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
+from fastbatch._core import Gather, WindowLayout
 from fastbatch._core import window_starts as find_starts
 from fastbatch.arrays.arguments import (
     as_flag,
@@ -21,14 +22,11 @@ from fastbatch.arrays.plan.sharding import TAILS, Tail
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.ragged.views import as_choice
 from fastbatch.arrays.types import DTypeLike, Int64Array, Integers
-from fastbatch.series.categories import as_categories
-from fastbatch.series.draws import draw_by_weight, run_weights
-from fastbatch.series.gather import Gather
-from fastbatch.series.geometry import Geometry
-from fastbatch.series.layout import Layout
-from fastbatch.series.origins import backtests, last_windows
-from fastbatch.series.source import Source
-from fastbatch.series.splits import split_layout
+from fastbatch.series.arguments import as_categories
+from fastbatch.series.batches import window_layout
+from fastbatch.series.data import SeriesData
+from fastbatch.series.index import Geometry, WindowIndex
+from fastbatch.series.splits import backtests, last_windows, split_windows
 
 if TYPE_CHECKING:
     from fastbatch.loading import Loader
@@ -44,7 +42,7 @@ def window_starts(
     >>> window_starts([4, 2, 5], 3).tolist()
     [0, 1, 6, 7, 8]
     """
-    geometry = Geometry.checked(size, stride, dilation)
+    geometry = Geometry.from_arguments(size, stride, dilation)
     return find_starts(as_integers(lengths, "lengths"), geometry.span, geometry.stride)
 
 
@@ -93,8 +91,8 @@ class Windows:
     ([1.0, 0.0, 3.0], [True, False, True])
     """
 
-    _layout: Layout
-    _gather: Gather
+    _index: WindowIndex
+    _layout: WindowLayout
 
     def __init__(
         self,
@@ -120,8 +118,8 @@ class Windows:
         target_dtype: DTypeLike | None = None,
         categories: Any = None,
     ) -> None:
-        geometry = Geometry.checked(size, stride, dilation, lead, horizon, min_size, align)
-        source = Source.checked(
+        geometry = Geometry.from_arguments(size, stride, dilation, lead, horizon, min_size, align)
+        data = SeriesData.from_arguments(
             series,
             targets=targets,
             labels=labels,
@@ -136,27 +134,27 @@ class Windows:
             dtype=dtype,
             target_dtype=target_dtype,
         )
-        self.__setstate__({"_layout": Layout.whole(geometry, source)})
-        self._warn_of_surprises(categories)
+        self.__setstate__({"_index": WindowIndex.whole(geometry, data)})
+        self._warn_of_likely_mistakes(categories)
 
     @staticmethod
     def _of(attributes: dict[str, Any]) -> Windows:
-        """The constructor without its checks. `_layout` is the one attribute that it needs."""
+        """The constructor without its checks. `_index` is the one attribute that it needs."""
         windows = object.__new__(Windows)
         windows.__setstate__(attributes)
         return windows
 
-    def _with(self, layout: Layout) -> Windows:
-        return Windows._of(vars(self) | {"_layout": layout})
+    def _with(self, index: WindowIndex) -> Windows:
+        return Windows._of(vars(self) | {"_index": index})
 
-    def _warn_of_surprises(self, given_categories: Any) -> None:
+    def _warn_of_likely_mistakes(self, given_categories: Any) -> None:
         if given_categories and (new := [n for n in self.categories if n not in given_categories]):
             warnings.warn(
                 f"categories has no entry for {new[0]!r}, so its codes follow this data alone",
                 stacklevel=3,
             )
         if not len(self):
-            warnings.warn(f"there are no windows: {self._layout.why_no_window()}", stacklevel=3)
+            warnings.warn(f"there are no windows: {self._index.why_no_window()}", stacklevel=3)
 
     @staticmethod
     def from_table(
@@ -184,7 +182,7 @@ class Windows:
         align: Literal["start", "end"] = "start",
         categories: Any = None,
     ) -> Windows:
-        """The windows of a copy of a long table: pandas, Polars, Arrow or a dict of columns.
+        """The windows of a copy of a long table, in any form that `DataSet.open` takes.
 
         `by` names the column or columns that tell series apart (None for a single series), which
         are numbered in their sorted order: see `names`. Rows are sorted by `time`, or without it
@@ -204,68 +202,55 @@ class Windows:
         >>> w.names, w.take([0, 1]).tolist()
         (['a', 'b'], [[1, 2], [3, 4]])
         """
-        from fastbatch.series.tables.reading import read_layout
+        from fastbatch.series.long_table import LongTable  # which loads pyarrow
 
-        geometry = Geometry.checked(size, stride, dilation, lead, horizon, min_size, align)
-        layout = read_layout(
-            table,
-            geometry,
-            by=by,
-            features=features,
-            targets=targets,
-            labels=labels,
-            future=future,
-            static=static,
-            valid=valid,
-            time=time,
-            step=step,
-            missing=missing,
-            fill=fill,
-            categories=as_categories(categories),
-            dtype=dtype,
-            target_dtype=target_dtype,
-        )
-        windows = Windows._of({"_layout": layout})
-        windows._warn_of_surprises(categories)
+        geometry = Geometry.from_arguments(size, stride, dilation, lead, horizon, min_size, align)
+        roles = {"by": by, "time": time, "features": features, "targets": targets, "valid": valid}
+        roles |= {"labels": labels, "future": future, "static": static}
+        long_table = LongTable(table, roles, missing, as_categories(categories))
+        index = WindowIndex.whole(geometry, long_table.series_data(step, fill, dtype, target_dtype))
+        long_table.warn_of_missing_values(index)
+        windows = Windows._of({"_index": index})
+        windows._warn_of_likely_mistakes(categories)
         return windows
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k not in ("_gather", "_table", "_take")}
+        return {k: v for k, v in vars(self).items() if k not in ("_layout", "_take")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._gather = Gather(self._layout, self._layout.parts)
-        self._table, self._take = self._gather.table, self._gather.take
+        self._layout = window_layout(self._index, self._index.parts)
+        self._take = self._layout.take
 
     def __repr__(self) -> str:
-        layout, shapes = self._layout, self._gather.shapes
+        index, shapes = self._index, self._layout.shapes
         shown = " -> ".join(str(shapes[name]) for name in ("x", "y") if name in shapes)
         shown += "".join(f", {n} {shapes[n]}" for n in ("future", "static") if n in shapes)
-        notes = f", {short:,} too short" if (short := layout.count_too_short()) else ""
+        notes = f", {short:,} too short" if (short := index.count_too_short()) else ""
         notes += f", {invalid:,} steps not valid" if (invalid := self.invalid_steps) else ""
         notes += ", masked" if "x_mask" in shapes else ""
-        return f"Windows({len(self):,} of {shown} from {layout.has_series.sum():,} series{notes})"
+        return f"Windows({len(self):,} of {shown} from {index.has_series.sum():,} series{notes})"
 
     @property
     def series(self) -> Ragged:
         """The whole series that the windows are cut from, even in a part from `split`."""
-        return self._layout.source.parts["x"].rows
+        return self._index.data.parts["x"].rows
 
     @property
     def targets(self) -> Ragged | None:
         """The targets of every step of `series`, or None."""
-        part = self._layout.parts.get("y")
+        part = self._index.parts.get("y")
         return None if part is None or part.is_per_series else part.rows
 
     @property
     def times(self) -> Ragged | None:
         """The times of every step of `series`, then any that `future` adds; or None."""
-        return self._layout.source.timeline.times
+        return self._index.data.timeline.times
 
     @property
     def names(self) -> list[Any] | None:
         """Each series' value of `by`, for windows from a table; else None."""
-        return self._layout.source.names
+        return self._index.data.names
 
     @property
     def categories(self) -> dict[Any, list[Any]]:
@@ -275,13 +260,13 @@ class Windows:
         >>> w.take([0, 1])[1].tolist(), w.categories
         ([1, 0], {'labels': ['run', 'walk']})
         """
-        return self._layout.source.categories
+        return self._index.data.categories
 
     @property
     def shapes(self) -> Any:
         """The shape of one window, then that of its target if any; a dict where a batch is one."""
-        shapes = self._gather.shapes
-        return dict(shapes) if self._gather.is_named else tuple(shapes.values())
+        shapes = self._layout.shapes
+        return shapes if self._layout.is_named else tuple(shapes.values())
 
     @property
     def invalid_steps(self) -> int:
@@ -289,7 +274,7 @@ class Windows:
 
         With `missing="mask"`, a step with any real feature does not count.
         """
-        return self._layout.count_invalid()
+        return self._index.count_invalid()
 
     @property
     def covered(self) -> Ragged:
@@ -301,14 +286,14 @@ class Windows:
         >>> Windows(np.arange(10), 3).split(0.6, 0.4)[0].covered.tolist()
         [[0, 1, 2, 3, 4, 5]]
         """
-        return self._layout.covered()
+        return self._index.covered()
 
     def __len__(self) -> int:
-        return len(self._table)
+        return len(self._layout)
 
     def __getitem__(self, window: int | np.integer[Any]) -> Any:
         """A copy of one window: what `take` gives, without the batch axis."""
-        batch = self._take((as_position(window, len(self._table), "window"),))
+        batch = self._take((as_position(window, len(self._layout), "window"),))
         if type(batch) is tuple:
             return tuple([part[0] for part in batch])
         return {name: part[0] for name, part in batch.items()} if type(batch) is dict else batch[0]
@@ -337,8 +322,8 @@ class Windows:
         (1, 1)
         """
         if np.iterable(i):
-            return self._table.locate(i)
-        series, steps = self._table.locate((as_position(i, len(self), "window"),))
+            return self._layout.locate(i)
+        series, steps = self._layout.locate((as_position(i, len(self), "window"),))
         return int(series[0]), int(steps[0])
 
     def batches(
@@ -376,7 +361,7 @@ class Windows:
         [[[1, 2], [2, 3]], [[3, 4]]]
         """
         from fastbatch.loading import PlannedOrder, make_loader
-        from fastbatch.series.identity import WindowsSource
+        from fastbatch.series.sampling import WindowsSource, draw_by_weight, run_weights
 
         check_choice(tail, "tail", TAILS)
         planner: Any = group_lazily
@@ -384,14 +369,14 @@ class Windows:
         if weights is not None:
             planner, is_endless = draw_by_weight, num_batches is not None
             tail = "drop" if is_endless else "repeat"  # neither splits a batch
-            options["weights"] = run_weights(self._layout, weights)
-            options |= {"counts": self._layout.counts, "is_endless": is_endless}
-        source = WindowsSource(self._layout)
+            options["weights"] = run_weights(self._index, weights)
+            options |= {"counts": self._index.counts, "is_endless": is_endless}
+        source = WindowsSource(self._index)
         order = PlannedOrder(
             planner, len(self), seed=seed, tail=tail, options=options, source=source
         )
         return make_loader(
-            self.take,
+            Gather([self._layout], self._layout.names, is_named=self._layout.is_named),
             order,
             rank=rank,
             world_size=world_size,
@@ -411,8 +396,8 @@ class Windows:
         if isinstance(chosen, slice):
             chosen = range(len(self))[chosen]
             if chosen.step == 1:
-                return self._with(self._layout.sliced(chosen.start, chosen.stop))
-        return self._with(self._layout.listing(*self._table.locate(chosen)))
+                return self._with(self._index.sliced(chosen.start, chosen.stop))
+        return self._with(self._index.with_windows_at(*self._layout.locate(chosen)))
 
     def last(self, *, skip: bool = False) -> Windows:
         """Each series' final `size` steps, with no target: the windows to predict from.
@@ -423,7 +408,7 @@ class Windows:
         >>> Windows([[1, 2, 3], [10, 20]], 2).last().take([0, 1]).tolist()
         [[2, 3], [10, 20]]
         """
-        return self._with(last_windows(self._layout, as_flag(skip, "skip")))
+        return self._with(last_windows(self._index, as_flag(skip, "skip")))
 
     def split(
         self,
@@ -439,7 +424,7 @@ class Windows:
         `fractions` sum to 1 and cut each series' own steps. `at`, a time or a rising list of them,
         instead starts a new part at the same `times` in all series, and is in their zone unless it
         has its own. `last` holds out that many steps at the end of each series. With `by="series"`
-        the fractions deal out the series that have windows: in order, or shuffled by `seed`.
+        the fractions divide the series that have windows: in order, or shuffled by `seed`.
 
         With `context`, only the targets share no step: a later part reads its inputs from before
         the cut.
@@ -448,8 +433,8 @@ class Windows:
         >>> train[-1].tolist(), test[0].tolist()
         ([4, 5, 6], [7, 8, 9])
         """
-        parts = split_layout(
-            self._layout, fractions, by, at, last, seed, as_flag(context, "context")
+        parts = split_windows(
+            self._index, fractions, by, at, last, seed, as_flag(context, "context")
         )
         return tuple(map(self._with, parts))
 
@@ -467,10 +452,10 @@ class Windows:
         >>> [(train[-1][1].tolist(), test[0][1].tolist()) for train, test in w.backtest(2)]
         [([2, 3], [4, 5]), ([4, 5], [6, 7])]
         """
-        layout = self._layout
-        tests = backtests(layout, folds, every, as_flag(skip, "skip"))
+        index = self._index
+        tests = backtests(index, folds, every, as_flag(skip, "skip"))
         return (
-            (self._with(layout.between(layout.start, test.start, False)), self._with(test))
+            (self._with(index.between(index.start, test.start, False)), self._with(test))
             for test in tests
         )
 
@@ -488,7 +473,7 @@ class Windows:
         >>> w.to_table([7.5]).to_pylist()
         [{'series': 0, 'origin': 1, 'step': 2, 'ahead': 1, 'prediction': 7.5, 'actual': 7}]
         """
-        from fastbatch.series.tables.predictions import prediction_table
+        from fastbatch.series.predictions import prediction_table
 
         chosen = self if indices is None else self.select(indices)
-        return prediction_table(chosen._layout, predictions)
+        return prediction_table(chosen._index, predictions)

@@ -13,40 +13,62 @@ from fastbatch.arrays.ragged.arrow import nests_from_arrow, take_from_chunks
 from fastbatch.arrays.types import Int64Array
 from fastbatch.system.extras import require
 from fastbatch.tables.columns import Column, Numbers, Objects
-from fastbatch.tables.kinds import Kind, naming
+from fastbatch.tables.kinds import FLOAT_DECIMALS_BELOW, Kind, naming
 
 pa = require("pyarrow", "corpus")
 
 _AS_PYTHON = operator.methodcaller("as_py")
 
 
-def arrow_column(name: str, array: Any, order: Int64Array | None = None) -> Column:
+class ArrowColumn(Objects):
     """Rows `order`, or all, of a chunked array."""
-    if pa.types.is_dictionary(array.type) and _kind_of(array.type.value_type).dtype is not None:
-        decoded = [chunk.dictionary_decode() for chunk in array.chunks]
-        array = pa.chunked_array(decoded, array.type.value_type)
-    kind, is_null = _kind_of(array.type), _null_rows(array)
-    if kind.dtype is None or is_null is not None:
-        return _ArrowObjects(name, array, order, kind, is_null)
-    with naming(name):
-        numbers = _as_numbers(array, kind)
-    if order is None:
-        return numbers
-    # A copy of single numbers takes no more memory than a view's row numbers would.
-    return numbers.select(order) if any(kind[1:]) else Numbers.of_array(numbers.plain[order])
+
+    def __init__(self, name: str, array: Any, order: Int64Array | None = None) -> None:
+        super().__init__(name, len(array if order is None else order), self._read_objects)
+        self._array, self._order = array, order
+
+    def to_arrow(self) -> Any:
+        if self._order is None:
+            return self._array
+        return _with_wide_offsets(self._array).take(self._order)
+
+    def for_batches(self) -> Column:
+        array, order = self._array, self._order
+        if pa.types.is_dictionary(array.type) and _kind_of(array.type.value_type).dtype is not None:
+            array = decode_dictionary(array)
+        array = decimals_as_floats(array)
+        kind, is_null = _kind_of(array.type), _null_rows(array)
+        if kind.dtype is None or is_null is not None:
+            return _ArrowObjects(self.name, array, order, kind, is_null)
+        with naming(self.name):
+            numbers = _as_numbers(array, kind)
+        if order is None:
+            return numbers
+        # A copy of single numbers takes no more memory than a view's row numbers would.
+        return numbers.select(order) if any(kind[1:]) else Numbers.of_array(numbers.plain[order])
+
+    def _read_objects(self, rows: Int64Array) -> list[Any]:
+        # Arrow's own `take` would first join the chunks of the whole column.
+        return list(map(_AS_PYTHON, map(self._array.__getitem__, self._stored(rows).tolist())))
+
+    def _stored(self, rows: Int64Array) -> Int64Array:
+        return counted_from_start(rows, len(self)) if self._order is None else self._order[rows]
 
 
-class _ArrowObjects(Objects):
+class _ArrowObjects(ArrowColumn):
     """Text and other objects, or numbers with nulls among them."""
 
     def __init__(
         self, name: str, array: Any, order: Int64Array | None, kind: Kind, is_null: Any
     ) -> None:
-        super().__init__(name, len(array if order is None else order), self._read_objects, kind)
-        self._array, self._order = array, order
+        super().__init__(name, array, order)
+        self.kind = kind
         if is_null is not None:
             self.nulls = np.flatnonzero(is_null if order is None else is_null[order])
         self._lengths: Int64Array | None = None
+
+    def for_batches(self) -> Column:
+        return self
 
     def lengths(self, rows: Int64Array) -> Int64Array:
         if not self.kind.depth:
@@ -62,12 +84,38 @@ class _ArrowObjects(Objects):
         taken = pa.chunked_array([take_from_chunks(self._array, self._stored(rows))])
         return _as_numbers(taken, self.kind).converted(np.arange(len(rows)), dtype, rows)
 
-    def _read_objects(self, rows: Int64Array) -> list[Any]:
-        # Arrow's own `take` would first join the chunks of the whole column.
-        return list(map(_AS_PYTHON, map(self._array.__getitem__, self._stored(rows).tolist())))
 
-    def _stored(self, rows: Int64Array) -> Int64Array:
-        return counted_from_start(rows, len(self)) if self._order is None else self._order[rows]
+def decode_dictionary(array: Any) -> Any:
+    """A chunked array of dictionaries as its plain values."""
+    plain = without_views(array.type.value_type)
+    chunks = [chunk.dictionary.cast(plain).take(chunk.indices) for chunk in array.chunks]
+    return pa.chunked_array(chunks, plain)
+
+
+def without_views(arrow_type: Any) -> Any:
+    """Polars gives text as views, which few of Arrow's functions take."""
+    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    return plain.get(arrow_type, arrow_type)
+
+
+def decimals_as_floats(array: Any) -> Any:
+    """An array of decimals as float64, unless one is too large. Any other array is returned."""
+    if not pa.types.is_decimal(array.type):
+        return array
+    array.validate()  # it may come from a damaged file
+    floats = array.cast(pa.float64())
+    is_too_large = np.abs(floats.to_numpy(zero_copy_only=False)) >= FLOAT_DECIMALS_BELOW
+    return array if is_too_large.any() else floats
+
+
+def _with_wide_offsets(array: Any) -> Any:
+    """`take` joins the chunks of an array, which together may pass 32-bit offsets."""
+    if array.get_total_buffer_size() < 2**31:
+        return array
+    if pa.types.is_list(array.type):
+        return array.cast(pa.large_list(array.type.value_field))
+    wide = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
+    return array.cast(wide.get(array.type, array.type))
 
 
 def _as_numbers(array: Any, kind: Kind) -> Numbers:

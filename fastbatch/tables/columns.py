@@ -24,6 +24,7 @@ from fastbatch.arrays.ragged.conversion import (
 )
 from fastbatch.arrays.ragged.nest import Nest
 from fastbatch.arrays.types import Array, Int64Array
+from fastbatch.system.extras import require
 from fastbatch.tables.kinds import Kind, kind_of_values, naming, null_error
 
 RowNumbers: TypeAlias = "range | Int64Array"
@@ -41,10 +42,12 @@ class Column(ABC):
     Attributes:
         kind: What it holds. None for Python objects that nobody has looked at yet.
         nulls: The rows that are null or hold a null, in ascending order. Reading one is an error.
+        categories: Those that a pandas `Categorical` or a Polars `Enum` declares, in its order.
     """
 
     kind: Any
     nulls: Int64Array = np.empty(0, np.int64)
+    categories: Any = None
     _plain: Any = None
 
     @abstractmethod
@@ -61,6 +64,17 @@ class Column(ABC):
     @abstractmethod
     def convert(self, rows: Int64Array, dtype: np.dtype[Any]) -> Numbers:
         """Those rows as numbers of `dtype`. A value that it cannot hold is an error."""
+
+    def to_arrow(self) -> Any:
+        """All rows as a chunked Arrow array, with their nulls. It borrows where it can."""
+        return self.convert(np.arange(len(self)), self.kind.dtype).to_arrow()
+
+    def for_batches(self) -> Column:
+        """This column with its kind and nulls known, and as `Numbers` if it can be.
+
+        `read_table` leaves that work to this call, since those who want Arrow do not need it.
+        """
+        return self
 
     def as_lists(self) -> Column:
         """Arrays of one shape, as lists along their first axis."""
@@ -151,6 +165,20 @@ class Numbers(Column):
     def convert(self, rows: Int64Array, dtype: np.dtype[Any]) -> Numbers:
         return self.converted(rows, dtype, rows)
 
+    def to_arrow(self) -> Any:
+        pa = require("pyarrow", "corpus")
+        if self.levels:
+            offsets, values = self.nest(np.arange(len(self)))
+            array = _array_to_arrow(values)
+            for bounds in reversed(offsets):
+                array = pa.LargeListArray.from_arrays(bounds, array)
+        elif self.kind.depth:
+            array = self.values.__arrow_array__()
+        else:
+            stacked = self.take(np.arange(len(self))) if self._plain is None else self._plain
+            array = _array_to_arrow(stacked)
+        return _chunked(array)
+
     def converted(self, rows: Int64Array, dtype: np.dtype[Any], numbers: Int64Array) -> Numbers:
         """`convert`, whose errors call row `rows[i]` row `numbers[i]`."""
         nest = cast_nest(self.nest(rows), dtype, numbers)
@@ -229,6 +257,11 @@ class Objects(Column):
     def convert(self, rows: Int64Array, dtype: np.dtype[Any]) -> Numbers:
         return numbers_of(self.take(rows), self.kind, dtype, rows)
 
+    def to_arrow(self) -> Any:
+        if self.kind is not None and self.kind.dtype is not None and not len(self.nulls):
+            return super().to_arrow()
+        return arrow_from_values(self.name, self.with_nulls(np.arange(len(self))))
+
 
 class _Truncated(Objects):
     """Lists of objects or nested lists, which are cut as they are read."""
@@ -296,6 +329,27 @@ def numbers_of(items: list[Any], kind: Kind, dtype: np.dtype[Any], rows: Int64Ar
     if (len(offsets), values.shape[1:]) != kind[1:]:
         raise TypeError("its rows are nested in different ways")
     return Numbers.of_nests([Nest(offsets, values)])
+
+
+def arrow_from_values(name: str, values: Any) -> Any:
+    """A sequence, a NumPy array or a pandas Series as a chunked Arrow array."""
+    pa = require("pyarrow", "corpus")
+    if isinstance(getattr(values, "dtype", None), np.dtype) and not values.dtype.isnative:
+        values = values.astype(native(values.dtype))
+    try:
+        return _chunked(pa.array(values))
+    except (pa.ArrowException, TypeError, OverflowError, UnicodeError) as error:
+        raise TypeError(f"column {name!r} must hold one kind of value: {error}") from None
+
+
+def _array_to_arrow(array: Array) -> Any:
+    """An entry for each along the first axis. The other axes become lists of a fixed size."""
+    return Ragged.from_lengths(array, [len(array)]).__arrow_array__().values
+
+
+def _chunked(array: Any) -> Any:
+    pa = require("pyarrow", "corpus")
+    return pa.chunked_array([array]) if isinstance(array, pa.Array) else array
 
 
 def _items(items: Any, name: str, rows: Int64Array) -> list[Any]:

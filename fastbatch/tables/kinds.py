@@ -10,9 +10,13 @@ import numpy as np
 
 from fastbatch._core import survey, with_column_name
 from fastbatch.arrays.ragged.casting import is_number
+from fastbatch.system.extras import is_instance
 
 # By name, so that pandas need not be imported.
 _NULL_TYPES = ("NoneType", "NAType", "NaTType")
+# Decimals are read as floats. From this size on a float cannot tell whole numbers apart, such as
+# the ids of a database, so those stay decimals.
+FLOAT_DECIMALS_BELOW = 2**53
 
 
 class Kind(NamedTuple):
@@ -92,6 +96,13 @@ def _is_null(kind: type | None) -> bool:
 
 def _has_null(found: dict[Any, int]) -> bool:
     return any(_is_null(kind) for _, kind, _ in found)
+
+
+def decimal_as_float(value: Any) -> Any:
+    """A `Decimal` as a float, unless it is too large. Any other value is returned."""
+    if is_instance(value, "decimal", "Decimal") and not abs(float(value)) >= FLOAT_DECIMALS_BELOW:
+        return float(value)
+    return value
 
 
 def null_error(key: str, row: int) -> ValueError:

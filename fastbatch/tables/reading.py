@@ -1,101 +1,335 @@
-"""`read_table`: the columns of a corpus, a data frame or Python objects."""
+"""`read_table`: the columns of a corpus, a data frame or Python objects.
+
+This is the one place that knows the containers of tables. Each has a `TableReader`.
+"""
 
 from __future__ import annotations
 
-import functools
 import operator
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
-import numpy as np
-
-from fastbatch.arrays.ragged import Ragged
-from fastbatch.arrays.ragged.arrow import as_chunked, is_arrow, stored_rows
-from fastbatch.arrays.ragged.casting import NUMBER_KINDS, cast
-from fastbatch.arrays.ragged.conversion import as_array
-from fastbatch.arrays.types import Int64Array
+from fastbatch.arrays.ragged.arrow import is_arrow, stored_rows
+from fastbatch.files.records import matching_names
 from fastbatch.system.extras import is_instance, require
-from fastbatch.tables.columns import Column, Numbers, Objects, as_column
-from fastbatch.tables.kinds import Kind, naming
+from fastbatch.system.terminal import first_few
+from fastbatch.tables.columns import Column, in_pieces
+from fastbatch.tables.unconverted import datasets_column, read_column, stored_column
 
-# What reads each column, by name. Only the columns that are asked for are read.
-_Readers = dict[Any, Callable[[], Column]]
+# The rows that are converted at a time, where a table is read in bounded memory.
+_ROWS_AT_ONCE = 1024
+# These hold a single column, though they export Arrow data as tables do.
+_COLUMN_CLASSES = (
+    ("pandas", "Series"),
+    ("polars", "Series"),
+    ("pyarrow", "Array"),
+    ("pyarrow", "ChunkedArray"),
+    ("datasets.arrow_dataset", "Column"),
+)
 
 
 def read_table(
-    source: Any, names: Collection[str] | None = None, *, check_tokenizers: bool = True
-) -> dict[str, Column]:
-    """The columns `names` of `source`, or all, in its order. They are all of one length."""
-    readers = _readers_of(source, check_tokenizers)
-    for name in names or ():
-        if name not in readers:
-            raise KeyError(f"there is no column {name!r}; the columns are {list(readers)}")
-    columns = {name: read() for name, read in readers.items() if names is None or name in names}
-    if not columns:
-        raise ValueError("source must have at least one column")
-    first, size = next((name, len(column)) for name, column in columns.items())
-    for name, column in columns.items():
-        if len(column) != size:
-            raise ValueError(
-                f"column {name!r} has {len(column)} rows, but column {first!r} has {size}"
-            )
-    return columns
+    source: Any, names: Collection[Any] | None = None, *, check_tokenizers: bool = True
+) -> dict[Any, Column]:
+    """The columns `names` of `source`, or all. They are of one length, and not yet converted.
+
+    Ask each for the form that you need: `for_batches()` or `to_arrow()`.
+    """
+    return open_table(source, check_tokenizers=check_tokenizers).read(names)
 
 
-def list_column(name: str, items: list[Any]) -> Column:
-    """Python objects as a column. Numbers and flat lists of them are converted at once."""
-    column = Objects.of_sequence(name, items).surveyed(range(len(items)))
-    kind = column.kind
-    if kind.dtype is None or kind.depth > 1 or len(column.nulls):
-        return column
-    with naming(name):
-        if kind.depth:
-            return Numbers.of_rows(Ragged.from_rows(items))
-        array = cast(as_array(items, "it"), kind.dtype, "row {}".format) if items else np.empty(0)
-    return Numbers.of_array(array)
-
-
-def _readers_of(source: Any, check_tokenizers: bool) -> _Readers:
+def open_table(
+    source: Any, argument: str = "source", *, check_tokenizers: bool = True
+) -> TableReader:
+    """`read_table` in steps, to look at the names first. Errors call the source `argument`."""
     if _is_corpus(source):
-        return _corpus_readers([source], check_tokenizers)
-    if is_instance(source, "datasets", "DatasetDict"):
-        raise TypeError(f"source has the splits {list(source)}; choose one, as in source[name]")
+        return _Corpora([source], argument, check_tokenizers)
+    if _has_splits(source):
+        splits = ", ".join(map(str, source))
+        raise TypeError(f"{argument} has the splits {splits}; give one, as in {argument}[name]")
     if is_instance(source, "datasets", "Dataset"):
-        shown = source.format
-        names = source.column_names if shown["output_all_columns"] else shown["columns"]
-        names = [name for name in source.column_names if name in names]
-        return _each(names, functools.partial(_datasets_column, source, stored_rows(source)))
-    if isinstance(source, Mapping) or is_instance(source, "pandas", "DataFrame"):
-        return _each(list(source), lambda name: _any_column(name, source[name]))
-    if is_arrow(source) and not _is_one_column(source):
-        table = require("pyarrow", "corpus").table(source)
-        return _each(table.column_names, lambda name: _arrow_column(name, table[name]))
+        return _HuggingFaceDataset(source, argument)
+    if is_instance(source, "pandas", "DataFrame"):
+        return _PandasFrame(source, argument)
+    if isinstance(source, Mapping):
+        return _Dict(source, list(source), argument)
+    if _is_arrow_table(source):
+        return _open_arrow(source, argument)
     if isinstance(source, (list, tuple)):
         if source and all(map(_is_corpus, source)):
-            return _corpus_readers(source, check_tokenizers)
-        _check_records(source)
-        return _each(
-            list(source[0]),
-            lambda name: list_column(name, list(map(operator.itemgetter(name), source))),
-        )
-    raise TypeError(
-        "source must be a corpus or its path, a list of those, a pandas, Polars or Arrow table, a "
-        f"datasets.Dataset, a list of dicts or a dict of columns, not {type(source).__name__}"
-    )
+            return _Corpora(source, argument, check_tokenizers)
+        return _Records(source, argument)
+    raise _no_table_error(source, argument)
 
 
-def _each(names: list[Any], read: Callable[[Any], Column]) -> _Readers:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise ValueError(f"source has {count} columns named {name!r}; rename them")
-    return {name: functools.partial(read, name) for name in names}
+def is_table(value: Any) -> bool:
+    """Whether `value` stores columns, unlike a path, a list of records or an iterator of them."""
+    if is_instance(value, "datasets", "Dataset"):
+        return bool(value.format["type"] != "custom")  # else its transform makes each record
+    is_frame = is_instance(value, "pandas", "DataFrame")
+    return is_frame or isinstance(value, Mapping) or _is_arrow_table(value)
 
 
-def _is_one_column(source: Any) -> bool:
-    classes = ("pandas.Series", "polars.Series", "pyarrow.Array", "pyarrow.ChunkedArray")
-    return any(is_instance(source, *name.split(".")) for name in classes)
+class TableReader:
+    """Reads the columns of a `source` that gives them by name.
+
+    Whatever is read comes under the name that it was asked for by.
+
+    Attributes:
+        names: The columns that the table shows, in its order.
+        hidden_names: Those that are read only if they are named, such as the levels of an index.
+        is_arrow: Whether Arrow holds the values, so that `batches` copies and changes nothing.
+    """
+
+    hidden_names: Sequence[Any] = ()
+    is_arrow = False
+
+    def __init__(self, source: Any, names: list[Any], argument: str) -> None:
+        self._source, self.names, self._argument = source, names, argument
+        self._name_counts = Counter(names)
+
+    def has(self, name: Any) -> bool:
+        """Whether some column has this name, apart from case and outer spaces."""
+        return bool(self._matches(name))
+
+    def spelling(self, name: Any) -> Any:
+        """The table's own name for the one column that `name` stands for."""
+        found = self._matches(name)
+        if not found:
+            known = first_few(self.names, 20, repr)
+            raise KeyError(f"there is no column {name!r}; the columns are {known}")
+        if len(found) > 1:
+            raise ValueError(
+                f"{self._argument} has {len(found)} columns named {name!r}; rename all but one"
+            )
+        return found[0]
+
+    def read(self, names: Collection[Any] | None = None) -> dict[Any, Column]:
+        """See `read_table`."""
+        spellings = {name: self.spelling(name) for name in (self.names if names is None else names)}
+        if not spellings:
+            raise ValueError(f"{self._argument} must have at least one column")
+        # Each is read once, since it may be an iterator.
+        columns = {own: self._column(own) for own in dict.fromkeys(spellings.values())}
+        _check_one_length(columns)
+        return {name: columns[own] for name, own in spellings.items()}
+
+    def records(self, names: Collection[Any]) -> Iterator[dict[str, Any]]:
+        """A dict of the container's own Python values for each row, made as it is needed."""
+        columns, keys = list(self.read(names).values()), list(map(str, names))
+        for rows in in_pieces(range(len(columns[0])), _ROWS_AT_ONCE):
+            for values in zip(*[column.take(rows) for column in columns]):
+                yield dict(zip(keys, values))
+
+    def batches(self, names: Collection[Any]) -> tuple[Any, Iterator[Any]] | None:
+        """An Arrow schema and its record batches; None where only `records` gives the values.
+
+        That is so for a dict, whose Python objects Arrow would copy all at once.
+        """
+        return None
+
+    def nbytes(self) -> int:
+        """About how much memory all columns take, or 0 if that is not known."""
+        return 0
+
+    def _column(self, name: Any) -> Column:
+        return read_column(name, self._source[name])
+
+    def _matches(self, name: Any) -> list[Any]:
+        if not isinstance(name, Hashable):
+            return []
+        if count := self._name_counts[name]:
+            return [name] * count
+        known = self.names + [name for name in self.hidden_names if name not in self._name_counts]
+        return [known[index] for index in matching_names(name, known)]
+
+    def _as_batches(self, names: Collection[Any]) -> tuple[Any, Iterator[Any]]:
+        arrays = {str(name): column.to_arrow() for name, column in self.read(names).items()}
+        table = require("pyarrow", "corpus").table(arrays)
+        return table.schema, iter(table.to_batches())
+
+
+class _Dict(TableReader):
+    def records(self, names: Collection[Any]) -> Iterator[dict[str, Any]]:
+        """A record is a whole row, so the columns that are not read must be as long too."""
+        sized = {name: items for name, items in self._source.items() if isinstance(items, Sized)}
+        _check_one_length(sized)
+        return super().records(names)
+
+
+class _PandasFrame(TableReader):
+    def __init__(self, frame: Any, argument: str) -> None:
+        super().__init__(frame, list(frame.columns), argument)
+        self.hidden_names = [name for name in frame.index.names if name is not None]
+
+    def batches(self, names: Collection[Any]) -> tuple[Any, Iterator[Any]] | None:
+        try:
+            return self._as_batches(names)
+        except TypeError:  # a column of mixed objects
+            return None
+
+    def nbytes(self) -> int:
+        return int(self._source.memory_usage().sum())
+
+    def _column(self, name: Any) -> Column:
+        if name in self._name_counts:
+            return super()._column(name)
+        return read_column(name, self._source.index.get_level_values(name))
+
+
+class _ArrowTable(TableReader):
+    """A table or a record batch of pyarrow, or a frame of Polars."""
+
+    is_arrow = True
+
+    def batches(self, names: Collection[Any]) -> tuple[Any, Iterator[Any]]:
+        return self._as_batches(names)
+
+    def nbytes(self) -> int:
+        from fastbatch.files.arrow_files import table_bytes  # which loads pyarrow
+
+        if is_instance(self._source, "polars", "DataFrame"):
+            return int(self._source.estimated_size())
+        return table_bytes(self._source)
+
+
+class _ArrowStream(TableReader):
+    """A `RecordBatchReader`, which can be read once and may be larger than memory."""
+
+    is_arrow = True
+
+    def read(self, names: Collection[Any] | None = None) -> dict[Any, Column]:
+        return _ArrowTable(self._source.read_all(), self.names, self._argument).read(names)
+
+    def batches(self, names: Collection[Any]) -> tuple[Any, Iterator[Any]]:
+        return _renamed(self._source.schema, self._source, names, self)
+
+
+class _HuggingFaceDataset(TableReader):
+    """The rows that `select`, `filter` or `shuffle` left. Its format may hide columns."""
+
+    def __init__(self, dataset: Any, argument: str) -> None:
+        stored, shown = dataset.column_names, dataset.format
+        names = [n for n in stored if shown["output_all_columns"] or n in shown["columns"]]
+        super().__init__(dataset, names, argument)
+        self.hidden_names = [name for name in stored if name not in names]
+        self._order = stored_rows(dataset)
+
+    def records(self, names: Collection[Any]) -> Iterator[dict[str, Any]]:
+        """Only the library can decode such features as JSON and images, at any depth."""
+        spellings = {name: self.spelling(name) for name in names}
+        for record in self._selected(names, None):
+            yield {name: record[spelling] for name, spelling in spellings.items()}
+
+    def batches(self, names: Collection[Any]) -> tuple[Any, Iterator[Any]]:
+        dataset = self._selected(names, "arrow")
+        tables = dataset.iter(_ROWS_AT_ONCE)
+        batches = (batch for table in tables for batch in table.combine_chunks().to_batches())
+        return _renamed(dataset.data.schema, batches, names, self)
+
+    def nbytes(self) -> int:
+        from fastbatch.files.arrow_files import table_bytes  # which loads pyarrow
+
+        stored = self._source.data
+        return table_bytes(stored.table) * len(self._source) // max(int(stored.num_rows), 1)
+
+    def _column(self, name: Any) -> Column:
+        return datasets_column(self._source, self._order, name)
+
+    def _selected(self, names: Collection[Any], format: str | None) -> Any:
+        spellings = list(dict.fromkeys(map(self.spelling, names)))
+        return self._source.with_format(format).select_columns(spellings)
+
+
+class _Records(TableReader):
+    """A list of dicts that all have the same keys."""
+
+    def __init__(self, records: Sequence[Any], argument: str) -> None:
+        if not records:
+            raise ValueError(f"{argument} is an empty list, which has no columns")
+        for row, record in enumerate(records):
+            if not isinstance(record, (dict, Mapping)):
+                raise TypeError(
+                    f"a list as {argument} must hold only dicts, or only corpora and their paths, "
+                    f"but item {row} is of type {type(record).__name__}"
+                )
+            if record.keys() != records[0].keys():
+                key = next(iter(set(record) ^ set(records[0])))
+                has, lacks = (row, 0) if key in record else (0, row)
+                raise ValueError(
+                    f"row {has} has the key {key!r}, but row {lacks} has not; give every row the "
+                    "same keys"
+                )
+        super().__init__(records, list(records[0]), argument)
+
+    def _column(self, name: Any) -> Column:
+        return read_column(name, list(map(operator.itemgetter(name), self._source)))
+
+
+class _Corpora(TableReader):
+    """One corpus, or several end to end."""
+
+    def __init__(self, sources: Sequence[Any], argument: str, check_tokenizers: bool) -> None:
+        from fastbatch.store import Corpus
+
+        corpora = [item if isinstance(item, Corpus) else Corpus.open(item) for item in sources]
+        first = corpora[0]
+        for corpus in corpora:
+            if corpus.columns.keys() != first.columns.keys():
+                raise ValueError(
+                    f"{corpus.path} has the columns {list(corpus.columns)}, but {first.path} has "
+                    f"{list(first.columns)}; corpora that are opened together need the same"
+                )
+        super().__init__(corpora, list(first.columns), argument)
+        self._check_tokenizers = check_tokenizers
+
+    def _column(self, name: Any) -> Column:
+        parts = [corpus.columns[name] for corpus in self._source]
+        return stored_column(name, parts, self._check_tokenizers)
+
+
+def _check_one_length(columns: Mapping[Any, Sized]) -> None:
+    first = next(iter(columns), None)
+    for name, column in columns.items():
+        if len(column) != len(columns[first]):
+            raise ValueError(
+                f"column {name!r} has {len(column)} rows, but column {first!r} has "
+                f"{len(columns[first])}"
+            )
+
+
+def _open_arrow(source: Any, argument: str) -> TableReader:
+    pa = require("pyarrow", "corpus")
+    if is_instance(source, "polars", "DataFrame"):
+        return _ArrowTable(source, source.columns, argument)
+    if isinstance(source, (pa.Table, pa.RecordBatch)):
+        return _ArrowTable(source, source.column_names, argument)
+    try:
+        if not hasattr(source, "__arrow_c_stream__"):
+            return _open_arrow(pa.record_batch(source), argument)
+        stream = pa.RecordBatchReader.from_stream(source)
+    except pa.ArrowInvalid:  # it is a single column
+        raise _no_table_error(source, argument) from None
+    return _ArrowStream(stream, stream.schema.names, argument)
+
+
+def _renamed(
+    schema: Any, batches: Any, names: Collection[Any], table: TableReader
+) -> tuple[Any, Iterator[Any]]:
+    """Record batches with only the columns `names`, under those names."""
+    pa, spellings = require("pyarrow", "corpus"), list(map(table.spelling, names))
+    fields = [schema.field(own).with_name(name) for name, own in zip(names, spellings)]
+    return pa.schema(fields), (b.select(spellings).rename_columns(list(names)) for b in batches)
+
+
+def _is_arrow_table(value: Any) -> bool:
+    return is_arrow(value) and not any(is_instance(value, *kind) for kind in _COLUMN_CLASSES)
+
+
+def _has_splits(value: Any) -> bool:
+    return any(is_instance(value, "datasets", n) for n in ("DatasetDict", "IterableDatasetDict"))
 
 
 def _is_corpus(value: object) -> bool:
@@ -103,118 +337,9 @@ def _is_corpus(value: object) -> bool:
     return is_path or is_instance(value, "fastbatch.store.corpus", "Corpus")
 
 
-def _check_records(records: Sequence[Any]) -> None:
-    if not records:
-        raise ValueError("source is an empty list, which has no columns")
-    for row, record in enumerate(records):
-        if not isinstance(record, (dict, Mapping)):
-            raise TypeError(
-                "a list as source must hold only dicts, or only corpora and their paths, but "
-                f"item {row} is of type {type(record).__name__}"
-            )
-        if record.keys() != records[0].keys():
-            key = next(iter(set(record) ^ set(records[0])))
-            has, lacks = (row, 0) if key in record else (0, row)
-            raise ValueError(
-                f"row {has} has the key {key!r}, but row {lacks} has not; give every row the "
-                "same keys"
-            )
-
-
-def _any_column(name: str, items: Any) -> Column:
-    if isinstance(items, (Ragged, Column)):
-        return as_column(name, items)
-    if is_instance(items, "fastbatch.store.corpus", "StoredValues"):
-        return _stored_column(name, [items], check_tokenizers=False)
-    if is_instance(items, "pandas", "Series"):
-        return _pandas_column(name, items)
-    if is_instance(items, "datasets.arrow_dataset", "Column"):
-        if is_instance(items.source, "datasets", "Dataset"):
-            return _datasets_column(items.source, stored_rows(items.source), items.column_name)
-    elif is_arrow(items) and not is_instance(items, "pandas", "DataFrame"):
-        return _arrow_column(name, as_chunked(items))
-    elif hasattr(items, "__array__") or isinstance(items, range):
-        with naming(name):
-            array = as_array(items, "it")
-        return (
-            list_column(name, array.tolist()) if array.dtype == object else as_column(name, array)
-        )
-    if isinstance(items, (str, bytes)) or not isinstance(items, Sequence):
-        raise TypeError(
-            f"column {name!r} must be a sequence with one entry for each row, "
-            f"not {type(items).__name__}"
-        )
-    return list_column(name, list(items))
-
-
-def _arrow_column(name: str, array: Any, order: Int64Array | None = None) -> Column:
-    from fastbatch.tables.arrow import arrow_column  # which loads pyarrow
-
-    return arrow_column(name, array, order)
-
-
-def _datasets_column(source: Any, order: Int64Array | None, name: str) -> Column:
-    if getattr(source.features[name], "decode", False):  # an image or a sound
-        return Objects.of_sequence(name, source.with_format(None)[name], Kind())
-    return _arrow_column(name, source.data.column(name), order)
-
-
-def _pandas_column(name: str, series: Any) -> Column:
-    if getattr(series.dtype, "storage", None) == "pyarrow":
-        pa = require("pyarrow", "corpus")
-        array = pa.array(series.array)
-        return _arrow_column(
-            name, pa.chunked_array([array]) if isinstance(array, pa.Array) else array
-        )
-    is_null = series.isna()
-    if is_null.any():
-        return list_column(name, series.astype(object).where(~is_null, None).tolist())
-    dtype = getattr(series.dtype, "numpy_dtype", series.dtype)
-    if isinstance(dtype, np.dtype) and dtype.kind in NUMBER_KINDS:
-        return as_column(name, series.to_numpy(dtype))
-    return list_column(name, series.tolist())
-
-
-def _corpus_readers(sources: Sequence[Any], check_tokenizers: bool) -> _Readers:
-    from fastbatch.store import Corpus
-
-    corpora = [item if isinstance(item, Corpus) else Corpus.open(item) for item in sources]
-    first = corpora[0]
-    for corpus in corpora:
-        if corpus.columns.keys() != first.columns.keys():
-            raise ValueError(
-                f"{corpus.path} has the columns {list(corpus.columns)}, but {first.path} has "
-                f"{list(first.columns)}; corpora that are opened together need the same"
-            )
-    return _each(
-        list(first.columns),
-        lambda name: _stored_column(name, [c.columns[name] for c in corpora], check_tokenizers),
+def _no_table_error(source: Any, argument: str) -> TypeError:
+    return TypeError(
+        f"{argument} must be a corpus or its path, a list of those, a pandas, Polars or Arrow "
+        "table, a datasets.Dataset, a list of dicts or a dict of columns, not "
+        f"{type(source).__name__}"
     )
-
-
-def _stored_column(name: str, parts: list[Any], check_tokenizers: bool) -> Column:
-    """A column of one corpus, or of several end to end."""
-    from fastbatch.store.corpus import decode_rows
-
-    def joined(rows: list[Ragged]) -> Ragged:
-        if len(rows) == 1:
-            return rows[0]
-        return Ragged.concatenate(rows, check_tokenizers=check_tokenizers)
-
-    with naming(name):
-        if len({isinstance(part, Ragged) for part in parts}) > 1:
-            raise TypeError("it holds lists in one corpus and single values in another")
-        if len({part.dtype.hasobject for part in parts}) > 1:
-            raise TypeError("it holds text in one corpus and numbers in another")
-        if isinstance(parts[0], Ragged):
-            return Numbers.of_rows(joined(parts))
-        dtype, stored = np.result_type(*[part.dtype for part in parts]), [p.rows for p in parts]
-        if dtype.hasobject:
-            rows = joined(stored)
-            return Objects(name, len(rows), functools.partial(decode_rows, rows), Kind())
-        if dtype.kind in "iu" and np.can_cast(dtype, np.int64):
-            dtype = np.dtype(np.int64)  # arithmetic on the narrow stored type would wrap
-        # A view widens only integers, so a corpus of another sort of number is converted.
-        if len({rows.dtype if rows.dtype.kind in "bf" else None for rows in stored}) > 1:
-            stored = [Ragged.from_rows(rows, dtype) for rows in stored]
-        return Numbers(joined(stored), Kind(dtype))

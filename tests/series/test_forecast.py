@@ -12,6 +12,8 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import fastbatch as fb
 
@@ -508,3 +510,23 @@ def test_repr_and_shapes_name_the_parts():
     w = forecast(future=np.ones((10, 4)), static=[[1, 2]], min_size=2)
     assert repr(w) == "Windows(7 of (3,) -> (2,), future (2, 4), static (2,) from 1 series, masked)"
     assert w.shapes == {name: array.shape for name, array in w[0].items()}
+
+
+@given(
+    st.lists(st.booleans(), min_size=3, max_size=90).filter(any),
+    st.sampled_from(["u1", "i2", "i8", "f4", "f8"]),
+    st.sampled_from(["i1", "i4", "f2", "f4", "f8", "g"]),
+    st.sampled_from([0, -3]),
+)
+def test_a_converted_batch_is_aligned_and_has_its_fill_where_it_is_masked(valid, own, dtype, fill):
+    values, valid = np.arange(1, len(valid) + 1, dtype=own), np.array(valid)
+    fills = {"x": fill, "future": abs(fill)}
+    w = fb.Windows(values, 3, future=values, valid=valid, missing="mask", dtype=dtype, fill=fills)
+    steps = w.locate(range(len(w)))[1][:, None] + np.arange(3)
+    batch = everything(w)
+    out = w.take(range(len(w)), {name: np.ones_like(array) for name, array in batch.items()})
+    for each in (batch, out):
+        assert each["x"].dtype == dtype and np.array_equal(each["x_mask"], valid[steps])
+        assert np.array_equal(each["x"], np.where(valid, values.astype(int), fill)[steps])
+        assert np.array_equal(each["future"], np.where(valid, values, abs(fill))[steps[:, -1:]])
+    assert list(batch) == ["x", "future", "x_mask"] and batch["x"].ctypes.data % 64 == 0

@@ -1,6 +1,8 @@
+import gc
 import hashlib
 import itertools
 import pickle
+import sys
 
 import numpy as np
 import pandas as pd
@@ -119,3 +121,34 @@ def test_draws_fill_about_an_epoch_by_default_and_follow_a_selection():
 def test_bad_weights_are_named(weights, message):
     with pytest.raises(ValueError, match=message):
         WINDOWS.loader(4, weights=weights)
+
+
+STEPS = np.where(np.arange(200) % 7, np.arange(200.0), np.nan)
+COUNTS = np.arange(200, dtype="i2")
+
+
+@pytest.mark.parametrize(
+    ("series", "options"),
+    [
+        (STEPS, {}),
+        (STEPS, {"targets": COUNTS, "lead": 1}),
+        (STEPS, {"targets": COUNTS, "dtype": "f4", "target_dtype": "i8"}),
+        (COUNTS, {"dtype": "f4", "min_size": 1, "fill": -0.5}),
+        (STEPS, {"future": STEPS, "static": [2.5], "missing": "mask", "dtype": "f4", "fill": 9}),
+    ],
+)
+def test_a_loader_gives_what_take_gives_and_fetches_without_a_python_call(series, options):
+    w = fb.Windows(series, 5, **options)
+    for loader in (w.loader(16), pickle.loads(pickle.dumps(w.loader(16)))):
+        batch, expected = next(iter(loader)), w.take(range(16))
+        assert type(batch) is type(expected)
+        np.testing.assert_equal(batch, expected)
+    fetch, windows, events = loader.fetch, np.arange(16), []
+    gc.disable()  # a collection would call the hooks of other libraries
+    sys.setprofile(lambda frame, event, argument: events.append(event))
+    try:
+        fetch(windows)
+    finally:
+        sys.setprofile(None)
+        gc.enable()
+    assert events and "call" not in events

@@ -100,15 +100,13 @@ def test_a_null_target_matters_only_where_it_is_read(null):
     assert [[part.tolist() for part in window] for window in w] == [[[1, 2, 3], [1]]]
 
 
-def test_windows_that_null_targets_used_to_cost_are_announced():
+def test_a_null_target_costs_only_the_windows_that_read_it_and_is_counted():
     table = {"x": range(8), "y": [0, 1, 2, 3, None, 5, 6, 7]}
     with pytest.warns(UserWarning) as caught:
         w = from_table(table, 2, by=None, features="x", targets="y", lead=1, horizon=2)
     assert [y.tolist() for _, y in w] == [[2, 3], [5, 6], [6, 7]]
-    messages = sorted(str(warning.message) for warning in caught)
-    assert messages[0].endswith("1 in 'y'")
-    assert "3 windows, where earlier releases gave 1" in messages[1]
-    assert {warning.filename for warning in caught} == {__file__}
+    (warning,) = caught
+    assert str(warning.message).endswith("1 in 'y'") and warning.filename == __file__
 
 
 @pytest.mark.parametrize("dtype", [None, "category"])
@@ -159,7 +157,7 @@ def test_an_empty_table_has_no_windows(make):
 @pytest.mark.parametrize(
     ("columns", "options", "error", "message"),
     [
-        ({}, {"features": ["X"]}, ValueError, "column 'X', but the table has only 'id', 't', 'x'"),
+        ({}, {"features": ["y"]}, ValueError, "column 'y', but the table has only 'id', 't', 'x'"),
         ({}, {"features": []}, ValueError, "at least one column"),
         ({}, {"features": {"x"}}, TypeError, "no order"),
         ({}, {"features": None}, ValueError, "features names column None"),
@@ -169,13 +167,14 @@ def test_an_empty_table_has_no_windows(make):
         ({}, {"time": None, "step": 1}, ValueError, "step needs time"),
         ({}, {"valid": "x"}, TypeError, "must hold bools"),
         ({}, {"dtype": "U3"}, TypeError, "dtype of features"),
-        ({}, {"table": [[1]]}, TypeError, "table must be"),
-        ({}, {"table": pd.DataFrame([[1, 2]], columns=["id"] * 2)}, ValueError, "has 2 of them"),
+        ({}, {"table": [[1]]}, TypeError, "a list as table must hold only dicts"),
+        ({}, {"table": 7}, TypeError, "table must be"),
+        ({}, {"table": pd.DataFrame(TABLE)[["id", *TABLE]]}, ValueError, "2 columns named 'id'"),
         ({"id": ["a", None, "a", "b"]}, {}, ValueError, "by column 'id' is missing in row 1"),
         ({"id": [[1]] * 4}, {}, TypeError, "cannot be sorted"),
         ({"t": [1, 2, np.nan, 3]}, {}, ValueError, "time column 't' is missing in row 2"),
         ({"x": [1, "a", 2, 3]}, {}, TypeError, "one kind of value"),
-        ({"x": [1, 2]}, {}, ValueError, "column 'x' has 2 rows, not 4"),
+        ({"x": [1, 2]}, {}, ValueError, "column 'x' has 2 rows, but column 'id' has 4"),
         ({"x": [1, 2, 3, 300]}, {"dtype": "u1"}, ValueError, "300, which uint8 cannot hold"),
         ({"x": [1, 2, 3, 0.5]}, {"dtype": "i8"}, ValueError, "0.5, which int64 cannot hold"),
         ({"x": [1, 2, 3, 1e99]}, {"dtype": "f4"}, ValueError, "float32 cannot hold"),

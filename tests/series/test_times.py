@@ -146,6 +146,7 @@ ZONED = {
 }
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("kind", [*ZONED, "table"])
 @pytest.mark.parametrize(
     "at",
@@ -156,20 +157,17 @@ def test_a_cut_without_a_zone_is_in_the_zone_of_the_times(kind, at):
         w = fb.Windows.from_table({"t": TOKYO, "x": range(10)}, 1, by=None, time="t", features="x")
     else:
         w = fb.Windows(np.arange(10), 1, times=ZONED[kind]())
-    with pytest.warns(UserWarning, match="has no zone.* read it in UTC") as caught:
-        assert [len(part) for part in w.split(at=at)] == [5, 5]
-    assert caught[0].filename == __file__
+    assert [len(part) for part in w.split(at=at)] == [5, 5]
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("at", ["2021-03-05T12:00", "2021-03-06T00:00+09:00", TOKYO[5]])
-def test_a_cut_that_the_zone_does_not_move_gives_no_warning(at):
+def test_a_cut_may_have_a_time_of_day_or_a_zone_of_its_own(at):
     assert [len(part) for part in fb.Windows(range(10), 1, times=TOKYO).split(at=at)] == [5, 5]
 
 
 def test_each_series_is_cut_in_its_own_zone_with_its_summer_time():
     hours = pd.date_range("2021-07-01", periods=48, freq="h", tz="UTC")
     times = [hours.tz_convert(zone) for zone in ("America/New_York", "Asia/Kolkata", "UTC")]
-    with pytest.warns(UserWarning, match="has no zone"):
-        early, _ = fb.Windows([range(48)] * 3, 1, times=times).split(at="2021-07-02")
+    early, _ = fb.Windows([range(48)] * 3, 1, times=times).split(at="2021-07-02")
     assert np.bincount(early.locate(range(len(early)))[0]).tolist() == [28, 19, 24]

@@ -18,6 +18,8 @@ from fastbatch.preparing.readers.kinds import (
     kind_of_column,
     kind_of_value,
 )
+from fastbatch.tables.arrow import decimals_as_floats
+from fastbatch.tables.kinds import decimal_as_float
 
 MISSING = object()
 _JSON_TYPE_NAMES = {
@@ -108,9 +110,9 @@ def describe_missing(record: Mapping[Any, Any], field: str) -> str:
 
 
 def _as_json(value: Any) -> Any:
-    """`value` in the types of JSON, if it is an array, a NumPy number, a tuple or bytes."""
+    """`value` in the types of JSON, if it is an array, another number, a tuple or bytes."""
     if not isinstance(value, (list, tuple)):
-        return _item_as_json(value)
+        return value if type(value) in _JSON_TYPES else _item_as_json(decimal_as_float(value))
     if _JSON_TYPES.issuperset(map(type, value)):
         return list(value)
     return list(map(_item_as_json, value))
@@ -227,7 +229,8 @@ def _check_columns(chunk: Chunk, request: Request) -> Iterator[Chunk]:
     before = chunk.last_line - chunk.rows
     columns, sizes = {}, np.zeros(chunk.rows, np.int64)
     reasons: dict[int, str] = {}
-    for field, values in chunk.columns.items():
+    for field, stored in chunk.columns.items():
+        values = decimals_as_floats(stored)
         checked = kind_of_column(field, values.type, field in request.keep).check_array(values)
         for problem, rows in checked.problems.items():
             reasons = dict.fromkeys(rows.tolist(), f"field {field!r} {problem}") | reasons

@@ -2,21 +2,19 @@
 
 import pickle
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 from fastbatch.files import records
-from fastbatch.files.arrow_files import pa, table_bytes
-from fastbatch.files.records import Chunk, ReadError, find_column, missing_field
+from fastbatch.files.records import Chunk, ReadError, missing_field
 from fastbatch.files.stores import InputFile
 from fastbatch.preparing.readers.fields import ChunkBuilder, Request, check_batches
-from fastbatch.system.extras import is_instance
+from fastbatch.tables.reading import TableReader, is_table, open_table
 
 _FORMAT = "records"
 # Input of unknown size gets the shards of this many bytes, which are the largest usual ones.
 _ASSUMED_BYTES = 256 << 20
-_DATASET_BATCH_ROWS = 1024
 
 
 class InMemory(InputFile):
@@ -62,27 +60,10 @@ class InMemory(InputFile):
 
 def from_table(value: Any) -> InputFile | None:
     """`value` as a source, if it is a table."""
-    if any(is_instance(value, "datasets", name) for name in ("DatasetDict", "IterableDatasetDict")):
-        raise TypeError(f"inputs has the splits {', '.join(map(str, value))}; give one of them")
-    if is_instance(value, "datasets", "Dataset"):
-        size = table_bytes(value.data.table) * len(value) // max(value.data.num_rows, 1)
-        return _source("<table>", size, partial(_read_dataset, value))
-    if is_instance(value, "pandas", "DataFrame"):
-        return _source("<table>", int(value.memory_usage().sum()), partial(_read_frame, value))
-    # A single column has no schema, and is a list of paths or of dicts.
-    if hasattr(value, "__arrow_c_stream__") and hasattr(value, "schema"):
-        size = value.estimated_size() if is_instance(value, "polars", "DataFrame") else 0
-        if isinstance(value, (pa.Table, pa.RecordBatch)):
-            size = table_bytes(value)
-        return _source("<table>", size, partial(_read_table, value))
-    if isinstance(value, Mapping) and value and all(map(_is_column, value.values())):
-        lengths = {name: len(column) for name, column in value.items()}
-        if len(set(lengths.values())) > 1:
-            raise ValueError(f"the columns of inputs must be of one length, not {lengths}")
-        columns = [c.to_pylist() if hasattr(c, "to_pylist") else c for c in value.values()]
-        rows = (dict(zip(lengths, row)) for row in zip(*columns))
-        return _source("<table>", 0, partial(_read_dicts, rows))
-    return None
+    if not is_table(value):
+        return None
+    table = open_table(value, "inputs")
+    return _source("<table>", table.nbytes(), partial(_read_table, table))
 
 
 def from_dicts(dicts: Iterable[Any]) -> InputFile:
@@ -95,54 +76,28 @@ def _source(name: str, size: int, start: Callable[[Request], Iterator[Chunk]]) -
     return source
 
 
-def _is_column(value: Any) -> bool:
-    return isinstance(value, Sized) and not isinstance(value, (str, bytes, Mapping))
-
-
-def _read_table(table: Any, request: Request) -> Iterator[Chunk]:
-    reader = pa.RecordBatchReader.from_stream(table)
-    yield from check_batches(reader.schema, reader, request)
-
-
-def _read_dataset(dataset: Any, request: Request) -> Iterator[Chunk]:
-    if dataset.format["type"] == "custom":  # its own transform makes the records
-        yield from _read_dicts(dataset, request)
-    elif request.as_records:  # only the library can decode such features as JSON and images
-        dataset = dataset.select_columns(_needed(dataset.column_names, request))
-        yield from _read_dicts(dataset.with_format(None), request)
+def _read_table(table: TableReader, request: Request) -> Iterator[Chunk]:
+    names = _needed(table, request)
+    # Records must not pass through Arrow, which gives each dict the keys of all the others.
+    batches = table.batches(names) if table.is_arrow or not request.as_records else None
+    if batches is None:  # then the bad rows of a column of mixed objects are found one by one
+        yield from _read_dicts(table.records(names), request)
     else:
-        # This follows the order and the choice of rows that `shuffle` or `filter` left.
-        tables = dataset.with_format("arrow").iter(_DATASET_BATCH_ROWS)
-        batches = (batch for table in tables for batch in table.combine_chunks().to_batches())
-        yield from check_batches(dataset.data.schema, batches, request)
+        yield from check_batches(*batches, request)
 
 
-def _read_frame(frame: Any, request: Request) -> Iterator[Chunk]:
-    frame = frame.rename(columns=str)
-    frame = frame[_needed(list(frame.columns), request)]
-    try:
-        table = None if request.as_records else pa.Table.from_pandas(frame, None, False, nthreads=1)
-    except (pa.ArrowException, UnicodeError, OverflowError):
-        table = None  # a column of mixed objects, whose bad rows are found one by one
-    if table is None:
-        rows = frame.itertuples(index=False, name=None)
-        names = list(frame.columns)
-        yield from _read_dicts((dict(zip(names, row)) for row in rows), request)
-    else:
-        yield from _read_table(table, request)
-
-
-def _needed(names: list[str], request: Request) -> list[str]:
-    """The columns to read. The others may be of any type, or dear to decode."""
+def _needed(table: TableReader, request: Request) -> list[Any]:
+    """The columns to read. The others may be of any type, or costly to decode."""
     if request.transform:
-        return names
-    needed = set()
+        return table.names
+    needed = []
     for field in (*request.required, *request.optional):
-        places = {find_column(name, names) for name in (field, field.partition(".")[0])} - {None}
-        if not places and field in request.required:
-            raise ReadError(0, missing_field(field, names))
-        needed |= places
-    return [name for place, name in enumerate(names) if place in needed]
+        column = field if table.has(field) else field.partition(".")[0]
+        if table.has(column):
+            needed.append(column)
+        elif field in request.required:
+            raise ReadError(0, missing_field(field, map(str, table.names)))
+    return list(dict.fromkeys(needed))
 
 
 def _read_dicts(dicts: Iterable[Any], request: Request) -> Iterator[Chunk]:

@@ -209,7 +209,7 @@ def test_an_iterable_is_read_as_the_work_goes_on(tmp_path):
     [
         (["a sentence"], FileNotFoundError, "no file or folder matches a sentence"),
         ([{"text": "a"}, "b"], ValueError, "row 2: the record is text"),
-        ({"text": ["a"], "id": [1, 2]}, ValueError, "of one length"),
+        ({"text": ["a"], "id": [1, 2]}, ValueError, "column 'id' has 2 rows, but column 'text'"),
         (iter([]), ValueError, "inputs is empty"),
     ],
 )

@@ -1,4 +1,7 @@
-"""The times of steps, and intervals and instants in the unit of those times."""
+"""The times of steps, and intervals and instants in the unit of those times.
+
+Times are held in UTC, and their zone says what a time without one means.
+"""
 
 import datetime
 import math
@@ -10,8 +13,10 @@ import numpy as np
 from fastbatch._core import steps_before
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Int64Array
-from fastbatch.series.series import as_series, check_lines_up, list_series, without_zone
-from fastbatch.series.timeline.zones import Zone, has_zone, in_utc, zone_of
+from fastbatch.series.arguments import as_series, check_lines_up, list_series, without_zone
+from fastbatch.system.extras import require
+
+Zone = datetime.tzinfo | None
 
 # Units are converted in Python's integers, since NumPy's own conversion wraps around silently.
 _MONTHS = {"Y": 12, "M": 1}
@@ -21,7 +26,9 @@ _ATTOSECONDS = {unit: seconds * 10**18 for unit, seconds in _SECONDS.items()} | 
 }
 
 
-def as_times(times: Any, lengths: Int64Array, with_future: Int64Array) -> tuple[Ragged, list[Zone]]:
+def as_times(
+    times: Any, lengths: Int64Array, future_lengths: Int64Array
+) -> tuple[Ragged, list[Zone]]:
     """`times` in a dtype that the kernels read, and the zone of all series, or of each.
 
     There is a time for each step of the series, or for each step of their `future`.
@@ -32,9 +39,24 @@ def as_times(times: Any, lengths: Int64Array, with_future: Int64Array) -> tuple[
             zones = [zone_of(row) for row in items]
         items = [_from_objects(without_zone(row)) for row in items]
     rows = as_series(items, "times")
-    if with_future is lengths or not np.array_equal(rows.lengths, with_future):
+    if future_lengths is lengths or not np.array_equal(rows.lengths, future_lengths):
         check_lines_up(rows, "times", lengths)
     return _in_kernel_dtype(rows), zones if len(set(map(str, zones))) > 1 else zones[:1]
+
+
+def zone_of(times: Any) -> Zone:
+    """The zone of one series of times, or of an Arrow or Polars column of such series."""
+    kind = getattr(times, "type", None) or getattr(times, "dtype", None)
+    kind = getattr(kind, "pyarrow_dtype", kind)
+    kind = getattr(kind, "value_type", None) or getattr(kind, "inner", kind)  # of a list
+    zone = getattr(kind, "tz", None) or getattr(kind, "time_zone", None)
+    if isinstance(zone, str):
+        pa = require("pyarrow", "corpus")
+        zone = pa.scalar(0, pa.timestamp("s", zone)).as_py().tzinfo
+    if zone is None and isinstance(times, (list, tuple, np.ndarray)):
+        first = next(iter(times), None)
+        zone = first.tzinfo if isinstance(first, datetime.datetime) else None
+    return zone
 
 
 def _in_kernel_dtype(rows: Ragged) -> Ragged:
@@ -145,10 +167,10 @@ def count_before(times: Ragged, zones: list[Zone], instant: Any) -> Int64Array:
         except ValueError:
             raise ValueError(f'at must be a date such as "2013-10-01", not {instant!r}') from None
     counts = _count_before(times, instant)
-    if times.dtype.kind == "M" and not has_zone(instant):
+    if times.dtype.kind == "M" and getattr(instant, "tzinfo", None) is None:
         names = np.array([str(zone) for zone in zones])
         for name, zone in dict(zip(names, zones)).items():
-            local = _count_before(times, in_utc(_as_numpy(instant), zone))
+            local = _count_before(times, _in_utc(_as_numpy(instant), zone))
             counts = np.where(names == name, local, counts)
     return counts
 
@@ -163,3 +185,13 @@ def _count_before(times: Ragged, instant: Any) -> Int64Array:
         return steps_before(times._table, rounded)
     whole = -(-numerator // denominator)
     return times.lengths if whole >= 2**63 else steps_before(times._table, max(whole, -(2**63)))
+
+
+def _in_utc(local: Any, zone: Any) -> Any:
+    """The instant at which clocks in `zone` show `local`, a datetime64."""
+    clock: Any = local.astype("M8[s]").item()
+    if zone is None or not isinstance(clock, datetime.datetime):  # NaT, or past the year 9999
+        return local
+    # A zone from pytz gives a wrong offset unless it is attached by its own method.
+    aware: Any = zone.localize(clock) if hasattr(zone, "localize") else clock.replace(tzinfo=zone)
+    return local - np.timedelta64(int(aware.utcoffset().total_seconds()), "s")

@@ -1,4 +1,4 @@
-"""`Source`: the series that windows are read from, and which of their steps have values."""
+"""`SeriesData`: the series that windows are read from, and which of their steps have values."""
 
 from __future__ import annotations
 
@@ -9,13 +9,19 @@ import numpy as np
 
 from fastbatch.arrays.arguments import check_choice
 from fastbatch.arrays.ragged import Ragged
-from fastbatch.arrays.ragged.casting import as_dtype
 from fastbatch.arrays.types import DTypeLike, Int64Array
-from fastbatch.series.categories import Categories
+from fastbatch.series.arguments import (
+    Categories,
+    as_entries,
+    as_series,
+    as_valid,
+    check_lines_up,
+    covariate_dtype,
+    real_dtype,
+)
 from fastbatch.series.runs import Runs, good_runs, intersection, union
-from fastbatch.series.series import as_entries, as_series, as_valid, check_lines_up
-from fastbatch.series.timeline.timeline import Timeline
-from fastbatch.series.timeline.zones import Zone
+from fastbatch.series.timeline import Timeline
+from fastbatch.series.times import Zone
 
 
 class Part(NamedTuple):
@@ -31,8 +37,8 @@ class Part(NamedTuple):
     present: Ragged | None
 
 
-class TableFacts(NamedTuple):
-    """What a long table knows beside its numbers.
+class TableInfo(NamedTuple):
+    """What is kept of a long table beside its numbers.
 
     Attributes:
         names, keys: Each series' value of `by`: as Python's objects, and as Arrow arrays by column.
@@ -48,8 +54,8 @@ class TableFacts(NamedTuple):
     present: dict[str, Ragged]
 
 
-class Source(NamedTuple):
-    """All that splitting and selecting windows leave as it is.
+class SeriesData(NamedTuple):
+    """What a set of windows shares with its splits and selections.
 
     Attributes:
         parts: By their names in a batch: `x`, `y`, `future` and `static`.
@@ -66,14 +72,14 @@ class Source(NamedTuple):
     masks_missing: bool
     fill: Any
     categories: Categories
-    table: TableFacts | None
+    table: TableInfo | None
 
     @property
     def names(self) -> list[Any] | None:
         return self.table.names if self.table else None
 
     @staticmethod
-    def checked(
+    def from_arguments(
         series: Any,
         *,
         targets: Any,
@@ -88,8 +94,8 @@ class Source(NamedTuple):
         categories: Categories,
         dtype: DTypeLike | None = None,
         target_dtype: DTypeLike | None = None,
-        table: TableFacts | None = None,
-    ) -> Source:
+        table: TableInfo | None = None,
+    ) -> SeriesData:
         check_choice(missing, "missing", ("drop", "mask"))
         if targets is not None and labels is not None:
             raise ValueError("give targets, for each step, or labels, for each series, not both")
@@ -125,34 +131,22 @@ class Source(NamedTuple):
         if isinstance(fill, Mapping) and (unknown := [key for key in fill if key not in parts]):
             raise ValueError(f"fill names {unknown[0]!r}, but the parts are {', '.join(parts)}")
 
-        with_future = lengths if future is None else rows["future"].lengths
+        future_lengths = lengths if future is None else rows["future"].lengths
         zone = table.zone if table else None
-        timeline = Timeline(lengths, with_future, times, step, masks, zone, names)
-        valid_steps = _valid_steps(valid, timeline, lengths, with_future)
+        timeline = Timeline(lengths, future_lengths, times, step, masks, zone, names)
+        valid_steps = _valid_steps(valid, timeline, lengths, future_lengths)
         known = _known_steps(parts, timeline, valid_steps, masks)
-        return Source(parts, timeline, valid_steps, known, masks, fill, categories, table)
-
-
-def real_dtype(dtype: DTypeLike | None, name: str) -> np.dtype[Any] | None:
-    checked = as_dtype(dtype)
-    if checked is not None and checked.kind not in "biuf":
-        raise TypeError(f"{name} must be a real number's, not {checked}")
-    return checked
-
-
-def covariate_dtype(own: np.dtype[Any], features: np.dtype[Any] | None) -> np.dtype[Any]:
-    """Floats follow the features, since a model joins them. Codes stay fit for an embedding."""
-    return features if features is not None and own.kind == features.kind == "f" else own
+        return SeriesData(parts, timeline, valid_steps, known, masks, fill, categories, table)
 
 
 def _valid_steps(
-    valid: Any, timeline: Timeline, lengths: Int64Array, with_future: Int64Array
+    valid: Any, timeline: Timeline, lengths: Int64Array, future_lengths: Int64Array
 ) -> Runs:
     if valid is None:
         return timeline.unbroken
     rows = good_runs(as_valid(valid, lengths))
-    if with_future is not lengths:
-        rows = union(rows, Runs.of_each(lengths, with_future))
+    if future_lengths is not lengths:
+        rows = union(rows, Runs.one_per_series(lengths, future_lengths))
     return timeline.steps_of(rows)
 
 
@@ -172,7 +166,7 @@ def _known_steps(
         if flags is None:
             known[name] = valid
         elif part.is_per_series:
-            known[name] = valid.where(np.isin(valid.series, good_runs(flags).series))
+            known[name] = valid.filter(np.isin(valid.series, good_runs(flags).series))
         else:
             known[name] = intersection(valid, timeline.steps_of(good_runs(flags)))
     return known

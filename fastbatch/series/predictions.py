@@ -10,53 +10,56 @@ import numpy as np
 from fastbatch.arrays.ragged.casting import native
 from fastbatch.arrays.ragged.conversion import as_array
 from fastbatch.arrays.types import Array, Int64Array
-from fastbatch.series.gather import Gather
-from fastbatch.series.layout import Layout
+from fastbatch.series.batches import window_layout
+from fastbatch.series.index import WindowIndex
 from fastbatch.series.runs import positions_of
 from fastbatch.system.extras import require
 
 pa = require("pyarrow", "corpus")
 
 
-def prediction_table(layout: Layout, predictions: Any) -> Any:
-    """A row for each step ahead of each of a layout's windows."""
-    geometry, table = layout.geometry, layout.source.table
-    series, firsts = positions_of(layout.firsts, geometry.stride)
+def prediction_table(index: WindowIndex, predictions: Any) -> Any:
+    """A row for each step ahead of each window."""
+    geometry, table = index.geometry, index.data.table
+    series, first_steps = positions_of(index.runs, geometry.stride)
     windows = range(len(series))
-    labels = layout.source.parts.get("y")
+    labels = index.data.parts.get("y")
     is_labelled = labels is not None and labels.is_per_series
     size, lead = (1, 0) if is_labelled else (geometry.target_size, geometry.lead)
     predicted = _as_column(_by_step(predictions, len(windows), size), None)
-    if "y" in layout.parts:
-        batch = Gather(layout, {"y": layout.parts["y"]}).take_named(windows)
+    if "y" in index.parts:
+        batch = window_layout(index, {"y": index.parts["y"]}, is_named=True).take(windows)
         y, mask = batch["y"], batch.get("y_mask")
         mask = None if mask is None else _by_step(mask, len(y), size)
         actual = _as_column(_by_step(y, len(y), size), mask)
     else:
         actual = pa.nulls(len(predicted), predicted.type)
 
-    series, origins = np.repeat(series, size), np.repeat(firsts + geometry.input_span - 1, size)
+    series, origins = (
+        np.repeat(series, size),
+        np.repeat(first_steps + geometry.input_span - 1, size),
+    )
     ahead = np.tile(np.arange(lead, lead + size), len(windows))
-    theirs = {"series": pa.array(series)}
+    keys = {"series": pa.array(series)}
     if table is not None:
-        theirs = {str(name): keys.take(series) for name, keys in table.keys.items()}
-    has_times = layout.source.timeline.times is not None
+        keys = {str(name): key.take(series) for name, key in table.keys.items()}
+    has_times = index.data.timeline.times is not None
     time = "step" if not has_times else str(table.time) if table else "time"
 
-    def own(name: str) -> str:
+    def unused(name: str) -> str:
         """The table's columns keep their names, so that it can be joined by them."""
-        while name in theirs or (has_times and name == time):
+        while name in keys or (has_times and name == time):
             name = f"forecast_{name}"
         return name
 
     return pa.table(
         {
-            **theirs,
-            own("origin"): _times(layout, series, origins),
-            time if has_times else own(time): _times(layout, series, origins + ahead),
-            own("ahead"): ahead,
-            own("prediction"): predicted,
-            own("actual"): actual,
+            **keys,
+            unused("origin"): _times(index, series, origins),
+            time if has_times else unused(time): _times(index, series, origins + ahead),
+            unused("ahead"): ahead,
+            unused("prediction"): predicted,
+            unused("actual"): actual,
         }
     )
 
@@ -86,14 +89,14 @@ def _as_column(values: Array, mask: Array | None) -> Any:
     return flat if width == 1 else pa.FixedSizeListArray.from_arrays(flat, width)
 
 
-def _times(layout: Layout, series: Int64Array, steps: Int64Array) -> Any:
-    timeline, table = layout.source.timeline, layout.source.table
+def _times(index: WindowIndex, series: Int64Array, steps: Int64Array) -> Any:
+    timeline, table = index.data.timeline, index.data.table
     if timeline.times is None:
         return pa.array(steps)
     times, is_known = timeline.times_at(series, steps)
     if (~is_known & (steps >= 0)).any():
         warnings.warn(
-            "times past the end of a series are null: to tell them, the windows need the exact "
+            "times past the end of a series are null: to compute them, the windows need the exact "
             'step between times, such as step="1h" or "MS"',
             stacklevel=4,
         )

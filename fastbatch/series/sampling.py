@@ -1,33 +1,62 @@
-"""Windows drawn by weight: a lazy order, which a sampler shards and resumes like any other."""
+"""What a sampler needs of windows: a fingerprint, and a lazy order that draws them by weight."""
 
 from __future__ import annotations
 
+import zlib
 from typing import Any
 
 import numpy as np
 
-from fastbatch._core import draw_windows, offsets_from_lengths
+from fastbatch._core import draw_windows, fingerprint, offsets_from_lengths
 from fastbatch.arrays.arguments import as_int, check_choice, seed_key
 from fastbatch.arrays.plan.lazy import LazyPlan
 from fastbatch.arrays.ragged.conversion import as_array
 from fastbatch.arrays.types import Array, Int64Array
-from fastbatch.series.layout import Layout
-from fastbatch.series.series import name_series
+from fastbatch.loading import Source
+from fastbatch.series.arguments import name_series
+from fastbatch.series.index import WindowIndex
+from fastbatch.series.runs import values_at
+from fastbatch.system.stamped import short_checksum_of
 
+# At most this many evenly spread series are read. Stored states depend on it.
+_SAMPLED_SERIES = 4096
 # More draws than any epoch takes.
 _ENDLESS = 2**62
 # The runs' shares are whole numbers with this sum, which a float64 holds exactly.
 _ALL_SHARES = 2**53
 
 
-def run_weights(layout: Layout, weights: Any) -> Array:
+class WindowsSource(Source):
+    """Lets a loader's state recognise a set of windows."""
+
+    def __init__(self, index: WindowIndex) -> None:
+        self._index = index
+
+    def fingerprint(self) -> str:
+        """Of where each window lies, and of the first, middle and last step of some series."""
+        index, geometry = self._index, self._index.geometry
+        rows = index.data.parts["x"].rows
+        lengths = rows.lengths
+        series = np.flatnonzero(lengths)
+        series = series[:: len(series) // _SAMPLED_SERIES + 1]
+        steps = (lengths[series, None] - 1) * np.arange(3) // 2
+        values = values_at(rows, series.repeat(3), steps.ravel())
+        if np.can_cast(values.dtype, np.float64):  # so that the dtype does not count
+            values = values.astype(np.float64)
+        places = lengths, index.runs.series, index.runs.start, index.counts
+        shape = geometry.size, geometry.stride, geometry.dilation, index.span
+        keys = [fingerprint(np.ascontiguousarray(numbers)) for numbers in places]
+        return short_checksum_of([shape, keys, zlib.crc32(values.tobytes())])
+
+
+def run_weights(index: WindowIndex, weights: Any) -> Array:
     """The weight of each run of windows, where a series' weight is spread evenly over its own."""
-    count, series, counts = len(layout.start), layout.firsts.series, layout.counts
+    count, series, counts = len(index.start), index.runs.series, index.counts
     if isinstance(weights, str):
         check_choice(weights, "weights", ("series",))
         weights = np.ones(count)
-    elif hasattr(weights, "keys") and layout.source.names is not None:
-        weights = _by_name(weights, layout.source.names)
+    elif hasattr(weights, "keys") and index.data.names is not None:
+        weights = _by_name(weights, index.data.names)
     weights = as_array(weights, "weights")
     if weights.dtype.kind not in "biuf" or weights.shape != (count,):
         raise ValueError(
@@ -37,7 +66,7 @@ def run_weights(layout: Layout, weights: Any) -> Array:
     if len(bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))):
         raise ValueError(
             "weights must be finite and not negative, but "
-            f"{name_series(layout.source.names, bad[:1])} has {weights[bad[0]]}"
+            f"{name_series(index.data.names, bad[:1])} has {weights[bad[0]]}"
         )
     own = weights[series].astype(np.float64)
     if not own.any():

@@ -1,4 +1,4 @@
-"""Series as users hold them, and what must line up with them step by step."""
+"""The arguments of `Windows` as users hold them: series, what lines up with them, and text."""
 
 from collections.abc import Mapping, Set
 from operator import attrgetter
@@ -8,11 +8,14 @@ import numpy as np
 
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.ragged.arrow import is_arrow
-from fastbatch.arrays.ragged.casting import native
+from fastbatch.arrays.ragged.casting import as_dtype, native
 from fastbatch.arrays.ragged.conversion import as_array, table_from_rows, unwrap_corpus
-from fastbatch.arrays.types import Array, Int64Array
-from fastbatch.series.categories import Categories, settle_codes
+from fastbatch.arrays.types import Array, DTypeLike, Int64Array
 from fastbatch.system.terminal import first_few
+from fastbatch.tables.unconverted import declared_categories
+
+# For each column or argument of text, the texts in the order of their codes.
+Categories = dict[Any, list[Any]]
 
 
 def list_series(value: Any, name: str, *, scalar_steps: bool = False) -> Ragged | list[Any]:
@@ -144,7 +147,7 @@ def as_entries(value: Any, name: str, count: int, categories: Categories) -> Rag
         items = items.tolist()
     if isinstance(items, (list, tuple)) and items and all(isinstance(i, str) for i in items):
         found = list(map(str, set(items)))
-        texts = settle_codes(categories, name, found, getattr(value, "dtype", None))
+        texts = choose_categories(categories, name, found, declared_categories(value))
         codes = dict(zip(texts, range(len(texts))))
         items = np.fromiter(map(codes.__getitem__, items), np.int64, count)
     entries = (
@@ -170,6 +173,58 @@ def _stacked(rows: Any, name: str) -> Array:
         )
     values: Array = rows.values.reshape(len(rows), width, *rows.step_shape)
     return values
+
+
+def as_categories(categories: Any) -> Categories:
+    """A checked copy of the argument `categories`."""
+    if categories is None:
+        return {}
+    if not isinstance(categories, Mapping):
+        raise TypeError(
+            "categories must be a dict of lists of text, as the categories of other windows are, "
+            f"not {type(categories).__name__}"
+        )
+    checked = {}
+    for name, texts in categories.items():
+        is_list = np.iterable(texts) and not isinstance(texts, (str, Mapping, Set))
+        listed = list(texts) if is_list else [None]
+        if not all(isinstance(text, str) for text in listed):
+            raise TypeError(
+                f"categories[{name!r}] must be a list of text, in the order of its codes"
+            )
+        if len(set(listed)) < len(listed):
+            raise ValueError(f"categories[{name!r}] must have each text once")
+        checked[name] = list(map(str, listed))
+    return checked
+
+
+def choose_categories(
+    categories: Categories, name: Any, found: list[str], declared: Any
+) -> list[str]:
+    """The texts of `name` in the order of their codes, which are also added to `categories`.
+
+    They are those already there; else those `declared` by a dtype; else those `found`, sorted.
+    """
+    if name not in categories:
+        categories[name] = sorted(found) if declared is None else list(declared)
+    if unknown := sorted(set(found).difference(categories[name])):
+        raise ValueError(
+            f"{name!r} has the text {unknown[0]!r}, which is not in categories[{name!r}] "
+            f"({len(unknown)} texts are not); add such texts at the end, or leave out their series"
+        )
+    return categories[name]
+
+
+def real_dtype(dtype: DTypeLike | None, name: str) -> np.dtype[Any] | None:
+    checked = as_dtype(dtype)
+    if checked is not None and checked.kind not in "biuf":
+        raise TypeError(f"{name} must be a real number's, not {checked}")
+    return checked
+
+
+def covariate_dtype(own: np.dtype[Any], features: np.dtype[Any] | None) -> np.dtype[Any]:
+    """Floats follow the features, since a model joins them. Codes stay fit for an embedding."""
+    return features if features is not None and own.kind == features.kind == "f" else own
 
 
 def name_series(names: list[Any] | None, numbers: Any) -> str:

@@ -1,1 +1,0 @@
-"""Long tables into windows, and predictions back out. These modules need pyarrow."""
