@@ -28,12 +28,14 @@ SANITIZE = SANITIZERS.get(VARIANT, [])
 FLAGS = ["-g", "-fno-wrapv", "-fno-omit-frame-pointer"] if SANITIZE else ["-g0"]
 # No fused multiply-add: a seed must give the same plan on every processor.
 FLAGS += [*SANITIZE, "-pthread", "-ffp-contract=off"]
-# The bindings run as fast at -O1 as at -O3, and compile in half the time (measured with gcc 12).
-BINDING_FLAGS = [*FLAGS, "-O1"]
+# Where the linker happens to put a short loop across two cache lines, it takes half as long again.
+FLAGS.append("-falign-loops=32")
+# In a module this large, gcc soon stops inlining, even what is declared inline. Reading Python's
+# lists then takes 10 to 15% longer (measured with gcc 12). Clang ignores these two limits.
+INLINING = ["--param=inline-unit-growth=300", "--param=max-inline-insns-single=200"]
+BINDING_FLAGS = [*FLAGS, "-O1"] if SANITIZE else [*FLAGS, "-O2", *INLINING]
 KERNEL_FLAGS = [*FLAGS, "-O1" if SANITIZE else "-O3"]
 KERNEL_FLAGS += ["-std=c11", "-fvisibility=hidden", "-Wall", "-Wextra"]
-# Where the linker happens to put a short loop across two cache lines, it takes half as long again.
-KERNEL_FLAGS.append("-falign-loops=32")
 if VARIANT == "strict":
     KERNEL_FLAGS.append("-Werror")
 

@@ -31,11 +31,29 @@ cdef extern from *:
     }
 
     #define fb_prefetch_object(address) __builtin_prefetch(address, 0, 2)
+
+    #define FB_NUMBERS_AHEAD 32 /* measured on long lists of token ids */
+
+    /* Inlined among Cython's many branches, this loop is laid out as if it seldom ran. */
+    __attribute__((noinline, aligned(64)))
+    static Py_ssize_t fb_read_small_ints(PyObject **items, Py_ssize_t count, int64_t *values) {
+        Py_ssize_t i, value;
+        for (i = 0; i < count && __builtin_expect(fb_small_int(items[i], &value), 1); i++) {
+            values[i] = value;
+            if (i + FB_NUMBERS_AHEAD < count)
+                fb_prefetch_object(items[i + FB_NUMBERS_AHEAD]);
+        }
+        return i;
+    }
     """
     # Whether it is exactly a list or a tuple: a subclass may have its own `__getitem__`.
     bint is_plain "fb_is_plain" (PyObject *o)
     # Whether it is exactly an `int` of one digit (below 2**30), and if so its value.
     bint small_int "fb_small_int" (PyObject *o, Py_ssize_t *value)
+    # Reads `items` for as long as they are such integers, and returns how many were.
+    Py_ssize_t read_small_ints "fb_read_small_ints" (
+        PyObject **items, Py_ssize_t count, int64_t *values
+    )
     PyObject **items_of "fb_items_of" (PyObject *plain)
     Py_ssize_t size_of "Py_SIZE" (PyObject *plain)
     void prefetch "fb_prefetch_object" (const void *address)

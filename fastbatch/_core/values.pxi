@@ -5,9 +5,6 @@ cdef extern from "Python.h":
     bint is_float "PyFloat_CheckExact" (PyObject *item)
 
 
-cdef enum:
-    NUMBERS_AHEAD = 32  # measured on long lists of token ids
-
 cdef int64_t EXACT_IN_DOUBLE = (<int64_t>1) << 53
 
 
@@ -114,7 +111,7 @@ cdef inline Py_ssize_t add_plain_numbers(
     """Adds numbers of the kind seen before, and says where it stopped. Runs no Python code."""
     vector_reserve(&values.numbers, stop - start)
     cdef int64_t *cell = values.numbers.cells + values.numbers.size
-    cdef Py_ssize_t i = start, integer = 0
+    cdef Py_ssize_t i = start
     cdef double value
     if values.floating:
         while values.plain_floats and i < stop and is_float(items[i]):
@@ -122,10 +119,6 @@ cdef inline Py_ssize_t add_plain_numbers(
             memcpy(&cell[i - start], &value, 8)
             i += 1
     elif values.plain_ints:
-        while i < stop and small_int(items[i], &integer):
-            cell[i - start] = integer
-            if i + NUMBERS_AHEAD < stop:
-                prefetch(items[i + NUMBERS_AHEAD])
-            i += 1
+        i += read_small_ints(items + start, stop - start, cell)
     values.numbers.size += i - start
     return i
