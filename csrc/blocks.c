@@ -31,7 +31,8 @@ FB_INLINE fb_status write_pieces(const blocks_job *job, const piece *pieces, int
         if (!fb_write_span(flat.values + *at * step_bytes, p->span, cut->stream->rows, cut->cast))
             return fail_in_row(job, FB_OVERFLOW, p->block, p->place);
         if (flat.positions)
-            fb_number_steps(flat.positions + *at, flat.ids + *at, p->span.length, p->id);
+            fb_number_steps(flat.positions + *at, flat.ids + *at, p->span.length,
+                            (p->block + 1) * job->size - *at, p->id);
     }
     return fb_ok();
 }

@@ -5,16 +5,27 @@
 
 typedef uint64_t (*cast_loop)(char *to, const char *from, int64_t count, uint64_t low);
 
+/* A loop ends on a whole run of this many items, which overlaps the one before. That is quicker
+ * than the steps by which the compiler would finish, whose count cannot be predicted. */
+#define RUN 16
+
+#define CAST_ITEMS(sign, from_bits, to_bits, start, stop)                                          \
+    for (int64_t i = start; i < stop; i++) {                                                       \
+        sign##from_bits##_t value;                                                                 \
+        memcpy(&value, from + i * (from_bits / 8), sizeof value);                                  \
+        uint##to_bits##_t result = (uint##to_bits##_t)value;                                       \
+        memcpy(to + i * (to_bits / 8), &result, sizeof result);                                    \
+        seen |= (uint##from_bits##_t)value - (uint##from_bits##_t)low;                             \
+    }
 #define INTEGER_LOOP(target, path, sign, from_bits, to_bits)                                       \
     target static uint64_t path##sign##from_bits##_to_##to_bits(                                   \
         char *restrict to, const char *restrict from, int64_t count, uint64_t low) {               \
         uint##from_bits##_t seen = 0;                                                              \
-        for (int64_t i = 0; i < count; i++) {                                                      \
-            sign##from_bits##_t value;                                                             \
-            memcpy(&value, from + i * (from_bits / 8), sizeof value);                              \
-            uint##to_bits##_t result = (uint##to_bits##_t)value;                                   \
-            memcpy(to + i * (to_bits / 8), &result, sizeof result);                                \
-            seen |= (uint##from_bits##_t)value - (uint##from_bits##_t)low;                         \
+        CAST_ITEMS(sign, from_bits, to_bits, 0, (count < RUN ? count : count & -RUN))              \
+        if (count >= RUN) {                                                                        \
+            from += (count - RUN) * (from_bits / 8);                                               \
+            to += (count - RUN) * (to_bits / 8);                                                   \
+            _Pragma("GCC unroll 1") CAST_ITEMS(sign, from_bits, to_bits, 0, RUN)                   \
         }                                                                                          \
         return seen;                                                                               \
     }

@@ -29,6 +29,10 @@ static inline fb_fill fb_make_fill(const char *item, int64_t size) {
     return fill;
 }
 
+static inline fb_fill fb_zero_fill(int64_t size) {
+    return (fb_fill){NULL, size, true, true, {0}};
+}
+
 /* `bytes` is a whole number of items. */
 FB_INLINE void fb_fill_bytes(char *restrict to, int64_t bytes, const fb_fill *fill) {
     if (fill->one_byte) {

@@ -81,10 +81,11 @@ typedef struct {
 FB_INLINE fb_status number_some(const numbering_job *job, int64_t task) {
     const fb_segments segments = *job->segments;
     const int64_t stop = fb_min((task + 1) * job->per_task, segments.count);
+    const int64_t task_end = segments.bounds[stop];
     for (int64_t i = task * job->per_task; i < stop; i++) {
         const int64_t at = segments.bounds[i];
         fb_number_steps(job->positions + at, job->ids + at, segments.bounds[i + 1] - at,
-                        segments.ids[i]);
+                        task_end - at, segments.ids[i]);
     }
     return fb_ok();
 }
@@ -105,46 +106,4 @@ fb_status fb_number_segments(const fb_segments *segments, int64_t *positions, in
     numbering_job job = {segments, positions, ids, fb_rows_per_task(count, bytes, threads)};
     return fb_parallel_for(threads, fb_ceil_div(count, job.per_task),
                            simd >= FB_SIMD_AVX2 ? avx2_numbering : plain_numbering, &job);
-}
-
-typedef struct {
-    const fb_rows *rows;
-    const int64_t *indices, *lengths, *starts;
-    int64_t count, per_task;
-    const fb_cast *cast;
-    const fb_fill *fill;
-    char *values;
-} placing_job;
-
-static fb_status place_some(void *context, int64_t task) {
-    const placing_job job = *(placing_job *)context;
-    const fb_rows rows = *job.rows;
-    const int64_t step_bytes = rows.step_items * job.fill->size;
-    const int64_t stop = fb_min((task + 1) * job.per_task, job.count);
-    for (int64_t i = task * job.per_task; i < stop; i++) {
-        fb_span span;
-        fb_prefetch_ahead(&rows, job.indices, i, stop);
-        if (fb_find_any_row(&rows, job.indices ? job.indices[i] : i, &span) != FB_OK ||
-            span.length != job.lengths[i])
-            return fb_fail(FB_CHANGED, i);
-        if (!fb_write_span(job.values + job.starts[i] * step_bytes, span, &rows, job.cast))
-            return fb_fail(FB_OVERFLOW, i);
-        const int64_t end = job.starts[i] + span.length;
-        if (end < job.starts[i + 1])
-            fb_fill_bytes(job.values + end * step_bytes, (job.starts[i + 1] - end) * step_bytes,
-                          job.fill);
-    }
-    return fb_ok();
-}
-
-fb_status fb_place_rows(const fb_rows *rows, const int64_t *indices, int64_t count,
-                        const int64_t *lengths, const int64_t *starts, const fb_cast *cast,
-                        const fb_fill *fill, char *values, fb_threads threads) {
-    const int64_t step_bytes = rows->step_items * fill->size, bytes = starts[count] * step_bytes;
-    fb_fill_bytes(values, starts[0] * step_bytes, fill);
-    if (bytes == 0 || count == 0)
-        return fb_ok();
-    int64_t per_task = fb_rows_per_task(count, bytes, threads);
-    placing_job job = {rows, indices, lengths, starts, count, per_task, cast, fill, values};
-    return fb_parallel_for(threads, fb_ceil_div(count, per_task), place_some, &job);
 }

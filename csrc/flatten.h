@@ -1,7 +1,6 @@
 /* Rows laid end to end in packs, with what attention needs to keep them apart. */
 #pragma once
 
-#include "fill.h"
 #include "platform.h"
 #include "rows.h"
 
@@ -12,13 +11,31 @@ typedef struct {
     int32_t *ids;    /* from 1 in each pack; 0 for fill */
 } fb_segments;
 
-/* Numbers `length` steps of segment `id`. */
+/* Steps are numbered so many at a time, which leaves no loop for the last few of a segment. */
+#define FB_STEPS_AT_ONCE 16
+
+/* The compiler makes these out of the vectors that the processor has. */
+typedef int64_t fb_four_int64 __attribute__((vector_size(32)));
+typedef int32_t fb_eight_int32 __attribute__((vector_size(32)));
+
+/* Numbers `length` steps of segment `id`. It may write on up to step `room`, so the segments that
+ * lie there must be numbered afterwards. */
 FB_INLINE void fb_number_steps(int64_t *restrict positions, int32_t *restrict ids, int64_t length,
-                               int32_t id) {
-    for (int64_t step = 0; step < length; step++)
+                               int64_t room, int32_t id) {
+    const fb_eight_int32 repeated = {id, id, id, id, id, id, id, id};
+    fb_four_int64 counted = {0, 1, 2, 3};
+    const int64_t stop = fb_min(length, room - FB_STEPS_AT_ONCE + 1);
+    int64_t step; /* one loop that writes both arrays takes a quarter longer */
+    for (step = 0; step < stop; step += FB_STEPS_AT_ONCE)
+        for (int k = 0; k < FB_STEPS_AT_ONCE; k += 4, counted += 4)
+            memcpy(positions + step + k, &counted, sizeof counted);
+    for (step = 0; step < stop; step += FB_STEPS_AT_ONCE)
+        for (int k = 0; k < FB_STEPS_AT_ONCE; k += 8)
+            memcpy(ids + step + k, &repeated, sizeof repeated);
+    for (; step < length; step++) {
         positions[step] = step;
-    for (int64_t step = 0; step < length; step++)
         ids[step] = id;
+    }
 }
 
 /* Pack p is rows [packs[p], packs[p + 1]) of `count`. Finds the fullest pack and its tokens.
@@ -40,10 +57,3 @@ void fb_split_segments(const fb_segments *segments, const int64_t *positions, fb
 /* Each step's position in its segment, and that segment's id. */
 fb_status fb_number_segments(const fb_segments *segments, int64_t *positions, int32_t *ids,
                              fb_simd simd, fb_threads threads);
-
-/* Copies rows `indices` (NULL for 0..count-1) to their `starts` in `values`, and fills the rest.
- * `cast` may be NULL. FB_OVERFLOW if it meets a value that does not fit, and FB_CHANGED if a row
- * has not its entry in `lengths`. */
-fb_status fb_place_rows(const fb_rows *rows, const int64_t *indices, int64_t count,
-                        const int64_t *lengths, const int64_t *starts, const fb_cast *cast,
-                        const fb_fill *fill, char *values, fb_threads threads);

@@ -2,7 +2,15 @@
  * over the ascending starts of the intervals. */
 #pragma once
 
-#include "rows.h"
+#include "status.h"
+
+/* The last of `count` > 0 ascending `starts` that is at most `position`, without branches. */
+FB_INLINE int64_t fb_last_at_most(const int64_t *starts, int64_t count, int64_t position) {
+    int64_t low = 0;
+    for (int64_t half; (half = count / 2) > 0; count -= half)
+        low += starts[low + half] <= position ? half : 0;
+    return low;
+}
 
 typedef struct {
     const int64_t *starts; /* of each interval, from 0, then where the last ends */

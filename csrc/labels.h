@@ -10,6 +10,6 @@ void fb_mask_labels(int64_t *labels, const char *mask, int64_t count, fb_simd si
 
 /* Drops the label of each step whose position does not follow the one before it: nothing in its
  * own sequence predicts it. */
-void fb_mask_restarts(int64_t *labels, const int64_t *positions, int64_t count);
+void fb_mask_restarts(int64_t *labels, const int64_t *positions, int64_t count, fb_simd simd);
 
-int64_t fb_count_negative(const int64_t *values, int64_t count);
+int64_t fb_count_negative(const int64_t *values, int64_t count, fb_simd simd);

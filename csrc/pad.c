@@ -2,32 +2,6 @@
 
 /* Lists narrower than this are quicker to fill all at once, and then write over. */
 #define NARROW_BYTES 256
-/* Measuring a batch fetches the first bytes of this many rows, whose pages are then looked up
- * together instead of one after another. */
-#define TOUCHED_ROWS 256
-
-fb_status fb_longest_row(const fb_rows *rows, const int64_t *indices, int64_t count,
-                         int64_t *lengths, int64_t *longest) {
-    const fb_rows table = *rows;
-    if (!indices && !lengths && table.block_count == 1 && !table.blocks->offsets)
-        count = fb_min(count, 1);
-    int64_t most = 0;
-    for (int64_t i = 0; i < count; i++) {
-        fb_span span;
-        fb_code code = fb_find_any_row(&table, indices ? indices[i] : i, &span);
-        if (code != FB_OK)
-            return fb_fail(code, i);
-        most = fb_max(most, span.length);
-        if (lengths)
-            lengths[i] = span.length;
-        if (i < FB_PREFETCH_ROWS) /* for the gather that follows */
-            fb_prefetch_span(span, table.step_bytes);
-        else if (i < TOUCHED_ROWS)
-            __builtin_prefetch(span.data, 0, 2);
-    }
-    *longest = most;
-    return fb_ok();
-}
 
 int64_t fb_first_row_within(const fb_rows *rows, const int64_t *indices, int64_t count,
                             const char *start, int64_t bytes) {
@@ -47,53 +21,6 @@ int64_t fb_first_row_within(const fb_rows *rows, const int64_t *indices, int64_t
             return i;
     }
     return -1;
-}
-
-FB_INLINE void write_mask(char *mask, int64_t length, int64_t width, bool left) {
-    memset(mask + (left ? width - length : 0), 1, (size_t)length);
-    memset(mask + (left ? 0 : length), 0, (size_t)(width - length));
-}
-
-typedef struct {
-    const fb_rows *rows;
-    const int64_t *indices;
-    int64_t count, per_task;
-    const fb_cast *cast;
-    const fb_box *box;
-} rows_job;
-
-static fb_status pad_some_rows(void *context, int64_t task) {
-    const rows_job job = *(rows_job *)context;
-    const fb_rows rows = *job.rows;
-    const fb_box *box = job.box;
-    const int64_t width = box->widths[0], step = box->step_bytes;
-    int64_t stop = fb_min((task + 1) * job.per_task, job.count);
-    for (int64_t i = task * job.per_task; i < stop; i++) {
-        fb_span span;
-        fb_prefetch_ahead(&rows, job.indices, i, stop);
-        if (fb_find_any_row(&rows, job.indices ? job.indices[i] : i, &span) != FB_OK)
-            return fb_fail(FB_CHANGED, i);
-        span.length = fb_min(span.length, box->limits[0]);
-        char *row = box->values + i * width * step;
-        int64_t spare = (width - span.length) * step;
-        char *data = box->left ? row + spare : row;
-        if (!fb_write_span(data, span, &rows, job.cast))
-            return fb_fail(FB_OVERFLOW, i);
-        fb_fill_bytes(box->left ? row : row + span.length * step, spare, &box->fill);
-        if (box->mask)
-            write_mask(box->mask + i * width, span.length, width, box->left);
-    }
-    return fb_ok();
-}
-
-fb_status fb_pad_rows(const fb_rows *rows, const int64_t *indices, int64_t count,
-                      const fb_cast *cast, const fb_box *box, fb_threads threads) {
-    int64_t bytes = count * box->widths[0] * fb_max(box->step_bytes, box->mask != NULL);
-    if (bytes == 0)
-        return fb_ok();
-    int64_t per_task = fb_rows_per_task(count, bytes, threads);
-    rows_job job = {rows, indices, count, per_task, cast, box};
-    return fb_parallel_for(threads, fb_ceil_div(count, per_task), pad_some_rows, &job);
 }
 
 /* Measures lists [first, stop) of `level`, and all that they keep. */

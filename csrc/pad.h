@@ -1,4 +1,4 @@
-/* Rows gathered into a rectangle, and nested rows into a box. */
+/* Nested rows padded into a box. Flat rows go by place.h. */
 #pragma once
 
 #include "casts.h"
@@ -26,20 +26,10 @@ typedef struct {
     const char *values;
 } fb_nest;
 
-/* NULL `indices` stand for 0..count-1, and a fault's position is one in `indices`. */
-
-/* Also writes each row's length, unless `lengths` is NULL. FB_BAD_INDEX, FB_BAD_OFFSETS. */
-fb_status fb_longest_row(const fb_rows *rows, const int64_t *indices, int64_t count,
-                         int64_t *lengths, int64_t *longest);
-
-/* The position of the first of those rows whose steps or offsets may lie within the `bytes` at
- * `start`, or -1. */
+/* The position of the first of rows `indices` (NULL for 0..count-1) whose steps or offsets may lie
+ * within the `bytes` at `start`, or -1. */
 int64_t fb_first_row_within(const fb_rows *rows, const int64_t *indices, int64_t count,
                             const char *start, int64_t bytes);
-
-/* `cast` may be NULL. FB_OVERFLOW if it meets a value that does not fit, and FB_CHANGED. */
-fb_status fb_pad_rows(const fb_rows *rows, const int64_t *indices, int64_t count,
-                      const fb_cast *cast, const fb_box *box, fb_threads threads);
 
 /* The longest list on each level, among those that the limits of the levels above keep. */
 void fb_longest_lists(const fb_nest *nest, const fb_box *box, int64_t *longest);

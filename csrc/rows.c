@@ -1,5 +1,10 @@
 #include "rows.h"
 
+/* Measuring a batch fetches the first bytes of this many rows, whose pages are then looked up
+ * together instead of one after another. */
+#define TOUCHED_ROWS 256
+#define TOUCHED_BYTES 192
+
 fb_code fb_find_view_row(const fb_view *view, int64_t row, fb_span *span) {
     int64_t skip = view->skips ? view->skips[row] : 0;
     const fb_rows *part = view->parts[fb_part_of(view, &row)];
@@ -32,15 +37,101 @@ bool fb_rows_overlap(const fb_rows *rows, const void *start, int64_t bytes) {
     return false;
 }
 
-fb_status fb_row_lengths(const fb_rows *rows, const int64_t *indices, int64_t count,
-                         int64_t *lengths) {
-    const fb_rows table = *rows;
-    for (int64_t i = 0; i < count; i++) {
-        fb_span span;
-        fb_code code = fb_find_any_row(&table, indices ? indices[i] : i, &span);
+/* The loop for rows on memory blocks, in which all that does not change stays in registers. */
+FB_INLINE fb_status find_on_blocks(const fb_batch *batch, int64_t first, int64_t stop,
+                                   fb_span *restrict spans, bool is_one_block) {
+    const fb_rows rows = *batch->rows;
+    const fb_memory_block only = *rows.blocks;
+    const int64_t *indices = batch->indices;
+    for (int64_t i = first; i < stop; i++) {
+        int64_t row = indices ? indices[i] : i;
+        if (FB_UNLIKELY((uint64_t)row >= (uint64_t)rows.count)) {
+            if (row >= 0 || row < -rows.count)
+                return fb_fail(FB_BAD_INDEX, i);
+            row += rows.count;
+        }
+        const fb_memory_block *block = &only;
+        if (!is_one_block) {
+            const int64_t number = fb_memory_block_of(&rows, row);
+            block = &rows.blocks[number];
+            row -= rows.first_row[number];
+        }
+        if (fb_find_in_block(block, row, spans++) != FB_OK)
+            return fb_fail(FB_BAD_OFFSETS, i);
+    }
+    return fb_ok();
+}
+
+fb_status fb_find_rows(const fb_batch *batch, int64_t first, int64_t stop, fb_span *spans) {
+    if (batch->rows->block_count == 1)
+        return find_on_blocks(batch, first, stop, spans, true);
+    if (batch->rows->block_count > 1)
+        return find_on_blocks(batch, first, stop, spans, false);
+    for (int64_t i = first; i < stop; i++) {
+        fb_code code =
+            fb_find_any_row(batch->rows, batch->indices ? batch->indices[i] : i, spans++);
         if (code != FB_OK)
             return fb_fail(code, i);
-        lengths[i] = span.length;
+    }
+    return fb_ok();
+}
+
+/* Fetches a short row whole. There is no branch on its length, which could not be predicted. */
+FB_INLINE void prefetch_head(fb_span span, int64_t step_bytes) {
+    for (int64_t at = 0; at < TOUCHED_BYTES; at += 64)
+        fb_prefetch_byte(span, fb_min(at, span.length * step_bytes));
+}
+
+fb_status fb_longest_row(const fb_batch *batch, int64_t *lengths, int64_t *longest) {
+    const fb_rows *rows = batch->rows;
+    const int64_t step_bytes = rows->step_bytes;
+    int64_t count = batch->count, most = 0;
+    if (!batch->indices && !batch->spans && !lengths && rows->block_count == 1 &&
+        !rows->blocks->offsets)
+        count = fb_min(count, 1);
+    fb_span group[FB_GROUP_ROWS];
+    for (int64_t first = 0; first < count; first += FB_GROUP_ROWS) {
+        const int64_t found = fb_min(count - first, FB_GROUP_ROWS);
+        fb_span *spans = batch->spans ? batch->spans + first : group;
+        FB_TRY(fb_find_rows(batch, first, first + found, spans));
+        for (int64_t i = 0; i < found; i++) {
+            most = fb_max(most, spans[i].length);
+            if (lengths)
+                lengths[first + i] = spans[i].length;
+        }
+        for (int64_t i = 0; first < TOUCHED_ROWS && i < found; i++)
+            prefetch_head(spans[i], step_bytes);
+    }
+    *longest = most;
+    return fb_ok();
+}
+
+/* The first `count` rows on blocks, which need no search. */
+static fb_status lengths_in_order(const fb_rows *rows, int64_t count, int64_t *lengths) {
+    for (int64_t b = 0; b < rows->block_count; b++) {
+        const fb_memory_block block = rows->blocks[b];
+        const int64_t first = rows->first_row[b], stop = fb_min(rows->first_row[b + 1], count);
+        for (int64_t row = first; row < stop; row++) {
+            fb_span span;
+            if (fb_find_in_block(&block, row - first, &span) != FB_OK)
+                return fb_fail(FB_BAD_OFFSETS, row);
+            lengths[row] = span.length;
+        }
+    }
+    return fb_ok();
+}
+
+fb_status fb_row_lengths(const fb_rows *rows, const int64_t *indices, int64_t count,
+                         int64_t *lengths) {
+    if (!indices && !rows->view)
+        return lengths_in_order(rows, count, lengths);
+    const fb_batch batch = {rows, indices, count, NULL};
+    fb_span spans[FB_GROUP_ROWS];
+    for (int64_t first = 0; first < count; first += FB_GROUP_ROWS) {
+        const int64_t stop = fb_min(first + FB_GROUP_ROWS, count);
+        FB_TRY(fb_find_rows(&batch, first, stop, spans));
+        for (int64_t i = first; i < stop; i++)
+            lengths[i] = spans[i - first].length;
     }
     return fb_ok();
 }
@@ -53,38 +144,6 @@ fb_status fb_row_offsets(const fb_rows *rows, const int64_t *indices, int64_t co
         if (__builtin_add_overflow(offsets[i], offsets[i + 1], &offsets[i + 1]))
             return fb_fail(FB_OVERFLOW, i);
     return fb_ok();
-}
-
-typedef struct {
-    const fb_rows *rows;
-    const int64_t *indices, *offsets;
-    int64_t count, per_task;
-    char *values;
-} take_job;
-
-static fb_status take_some(void *context, int64_t task) {
-    const take_job job = *(take_job *)context;
-    const fb_rows rows = *job.rows;
-    int64_t stop = fb_min((task + 1) * job.per_task, job.count);
-    for (int64_t i = task * job.per_task; i < stop; i++) {
-        fb_span span;
-        fb_prefetch_ahead(&rows, job.indices, i, stop);
-        fb_code code = fb_find_any_row(&rows, job.indices ? job.indices[i] : i, &span);
-        if (code != FB_OK || span.length != job.offsets[i + 1] - job.offsets[i])
-            return fb_fail(FB_CHANGED, i);
-        fb_write_span(job.values + job.offsets[i] * rows.step_bytes, span, &rows, NULL);
-    }
-    return fb_ok();
-}
-
-fb_status fb_take_rows(const fb_rows *rows, const int64_t *indices, int64_t count,
-                       const int64_t *offsets, char *values, fb_threads threads) {
-    int64_t bytes = offsets[count] * rows->step_bytes;
-    if (bytes == 0)
-        return fb_ok();
-    int64_t per_task = fb_rows_per_task(count, bytes, threads);
-    take_job job = {rows, indices, offsets, count, per_task, values};
-    return fb_parallel_for(threads, fb_ceil_div(count, per_task), take_some, &job);
 }
 
 fb_status fb_count_pieces(const fb_rows *rows, int64_t max_length, int64_t *ends) {
@@ -132,33 +191,35 @@ fb_status fb_cut_pieces(const fb_rows *rows, int64_t max_length, const int64_t *
     return fb_ok();
 }
 
-FB_INLINE fb_status stack_items(const fb_rows *rows, const int64_t *indices, int64_t count,
-                                char *items, int64_t size) {
-    const fb_rows table = *rows;
-    for (int64_t i = 0; i < count; i++) {
-        fb_span span;
-        fb_code code = fb_find_any_row(&table, indices ? indices[i] : i, &span);
-        if (code != FB_OK || span.length != 1)
-            return fb_fail(code == FB_OK ? FB_TOO_LONG : code, i);
-        if (FB_UNLIKELY(span.narrow))
-            fb_write_span(items + i * size, span, rows, NULL);
-        else
-            memcpy(items + i * size, span.data, (size_t)size);
+FB_INLINE fb_status stack_items(const fb_batch *batch, char *items, int64_t size) {
+    const int64_t count = batch->count;
+    fb_span spans[FB_GROUP_ROWS];
+    for (int64_t first = 0; first < count; first += FB_GROUP_ROWS) {
+        const int64_t found = fb_min(count - first, FB_GROUP_ROWS);
+        FB_TRY(fb_find_rows(batch, first, first + found, spans));
+        for (int64_t i = 0; i < found; i++, items += size) {
+            if (spans[i].length != 1)
+                return fb_fail(FB_TOO_LONG, first + i);
+            if (FB_UNLIKELY(spans[i].narrow))
+                fb_write_span(items, spans[i], batch->rows, NULL);
+            else
+                memcpy(items, spans[i].data, (size_t)size);
+        }
     }
     return fb_ok();
 }
 
-fb_status fb_stack_items(const fb_rows *rows, const int64_t *indices, int64_t count, char *items) {
-    switch (rows->step_bytes) { /* a constant size makes each copy one instruction */
+fb_status fb_stack_items(const fb_batch *batch, char *items) {
+    switch (batch->rows->step_bytes) { /* a constant size makes each copy one instruction */
     case 1:
-        return stack_items(rows, indices, count, items, 1);
+        return stack_items(batch, items, 1);
     case 2:
-        return stack_items(rows, indices, count, items, 2);
+        return stack_items(batch, items, 2);
     case 4:
-        return stack_items(rows, indices, count, items, 4);
+        return stack_items(batch, items, 4);
     case 8:
-        return stack_items(rows, indices, count, items, 8);
+        return stack_items(batch, items, 8);
     default:
-        return stack_items(rows, indices, count, items, rows->step_bytes);
+        return stack_items(batch, items, batch->rows->step_bytes);
     }
 }

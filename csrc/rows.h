@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "casts.h"
+#include "guide.h"
 #include "threads.h"
 
 /* A step is one item of a row with all its features. Its bytes are contiguous, but may be
@@ -26,6 +27,7 @@ typedef struct {
     const fb_view *view;           /* NULL for rows on blocks */
     fb_type type;
     int64_t step_items;
+    fb_guide guide; /* over `first_row`; without entries for one block, or one for each row */
 } fb_rows;
 
 /* A view lays its parts end to end, chooses among their rows, and cuts each row, in that order. */
@@ -49,19 +51,11 @@ typedef struct {
     const fb_type *narrow; /* the type of `data`, if it is narrower than the rows'; else NULL */
 } fb_span;
 
-/* The last of `count` > 0 ascending `starts` that is at most `position`, without branches. */
-FB_INLINE int64_t fb_last_at_most(const int64_t *starts, int64_t count, int64_t position) {
-    int64_t low = 0;
-    for (int64_t half; (half = count / 2) > 0; count -= half)
-        low += starts[low + half] <= position ? half : 0;
-    return low;
-}
-
 /* The memory block of a row in range. */
 FB_INLINE int64_t fb_memory_block_of(const fb_rows *rows, int64_t row) {
-    if (rows->block_count == rows->count)
-        return row;
-    return fb_last_at_most(rows->first_row, rows->block_count, row);
+    if (rows->guide.entries)
+        return fb_find_interval(&rows->guide, row);
+    return rows->block_count == 1 ? 0 : row;
 }
 
 /* The part that holds a view's `row`, which is in range and becomes its number in that part. */
@@ -70,6 +64,21 @@ FB_INLINE int64_t fb_part_of(const fb_view *view, int64_t *row) {
     int64_t part = fb_last_at_most(view->first_row, view->part_count, chosen);
     *row = chosen - view->first_row[part];
     return part;
+}
+
+/* Finds a row that is in range, by its number in a memory block. FB_BAD_OFFSETS. */
+FB_INLINE fb_code fb_find_in_block(const fb_memory_block *block, int64_t row, fb_span *span) {
+    if (!block->offsets) {
+        *span =
+            (fb_span){block->values + row * block->row_stride, block->steps, block->stride, NULL};
+        return FB_OK;
+    }
+    uint64_t start = (uint64_t)block->offsets[row], stop = (uint64_t)block->offsets[row + 1];
+    if (FB_UNLIKELY(start > stop || stop > (uint64_t)block->steps))
+        return FB_BAD_OFFSETS;
+    *span = (fb_span){block->values + (int64_t)start * block->stride, (int64_t)(stop - start),
+                      block->stride, NULL};
+    return FB_OK;
 }
 
 fb_code fb_find_view_row(const fb_view *view, int64_t row, fb_span *span);
@@ -88,19 +97,7 @@ FB_INLINE fb_code fb_find_any_row(const fb_rows *rows, int64_t row, fb_span *spa
         return code;
     }
     int64_t number = fb_memory_block_of(rows, row);
-    const fb_memory_block *block = &rows->blocks[number];
-    row -= rows->first_row[number];
-    if (!block->offsets) {
-        *span =
-            (fb_span){block->values + row * block->row_stride, block->steps, block->stride, NULL};
-        return FB_OK;
-    }
-    uint64_t start = (uint64_t)block->offsets[row], stop = (uint64_t)block->offsets[row + 1];
-    if (FB_UNLIKELY(start > stop || stop > (uint64_t)block->steps))
-        return FB_BAD_OFFSETS;
-    *span = (fb_span){block->values + (int64_t)start * block->stride, (int64_t)(stop - start),
-                      block->stride, NULL};
-    return FB_OK;
+    return fb_find_in_block(&rows->blocks[number], row - rows->first_row[number], span);
 }
 
 /* The same for a kernel that reads items of the rows' own type alone. FB_OVERFLOW for others. */
@@ -178,24 +175,37 @@ static inline int64_t fb_rows_per_task(int64_t count, int64_t bytes, fb_threads 
 #define FB_PREFETCH_ROWS 4
 #define FB_PREFETCH_BYTES 2048
 
+/* The byte need not belong to the row: the steps may be narrower than assumed, or lie apart. */
+FB_INLINE void fb_prefetch_byte(fb_span span, int64_t byte) {
+    __builtin_prefetch((const void *)((uintptr_t)span.data + (uintptr_t)byte), 0, 2);
+}
+
 /* Starts to fetch the head of a row; the processor's own prefetcher takes over from there. */
 FB_INLINE void fb_prefetch_span(fb_span span, int64_t step_bytes) {
     int64_t bytes = fb_min(span.length * step_bytes, FB_PREFETCH_BYTES);
     for (int64_t i = 0; i < bytes; i += 64)
-        __builtin_prefetch((const void *)((uintptr_t)span.data + (uintptr_t)i), 0, 2);
-}
-
-/* For a gather at position `i` of `indices` (NULL for 0, 1, ...), which ends before `stop`. */
-FB_INLINE void fb_prefetch_ahead(const fb_rows *rows, const int64_t *indices, int64_t i,
-                                 int64_t stop) {
-    fb_span span;
-    i += FB_PREFETCH_ROWS;
-    if (i < stop && (indices || rows->block_count != 1) &&
-        fb_find_any_row(rows, indices ? indices[i] : i, &span) == FB_OK)
-        fb_prefetch_span(span, rows->step_bytes);
+        fb_prefetch_byte(span, i);
 }
 
 /* In these, NULL `indices` stand for 0..count-1, and a fault's position is one in `indices`. */
+
+/* The rows of a batch. */
+typedef struct {
+    const fb_rows *rows;
+    const int64_t *indices;
+    int64_t count;
+    /* Where fb_longest_row notes each row, so that it need not be found again. May be NULL. */
+    fb_span *spans;
+} fb_batch;
+
+/* A gather finds so many rows before it reads any, so that their cache misses overlap. */
+#define FB_GROUP_ROWS 64
+
+/* Finds the batch's rows [first, stop). FB_BAD_INDEX, FB_BAD_OFFSETS. */
+fb_status fb_find_rows(const fb_batch *batch, int64_t first, int64_t stop, fb_span *spans);
+
+/* Measures a batch, and starts to fetch it. Also writes each length, unless `lengths` is NULL. */
+fb_status fb_longest_row(const fb_batch *batch, int64_t *lengths, int64_t *longest);
 
 fb_status fb_row_lengths(const fb_rows *rows, const int64_t *indices, int64_t count,
                          int64_t *lengths);
@@ -203,10 +213,6 @@ fb_status fb_row_lengths(const fb_rows *rows, const int64_t *indices, int64_t co
 /* offsets[0..count] of those rows laid end to end. Also FB_OVERFLOW. */
 fb_status fb_row_offsets(const fb_rows *rows, const int64_t *indices, int64_t count,
                          int64_t *offsets);
-
-/* Lays the rows end to end, at the offsets from fb_row_offsets. Also FB_CHANGED. */
-fb_status fb_take_rows(const fb_rows *rows, const int64_t *indices, int64_t count,
-                       const int64_t *offsets, char *values, fb_threads threads);
 
 /* Whether the `bytes` at `start` may overlap the values that the rows stand on. */
 bool fb_rows_overlap(const fb_rows *rows, const void *start, int64_t bytes);
@@ -225,5 +231,5 @@ fb_status fb_count_pieces(const fb_rows *rows, int64_t max_length, int64_t *ends
 fb_status fb_cut_pieces(const fb_rows *rows, int64_t max_length, const int64_t *ends,
                         int64_t *origin, int64_t *offsets);
 
-/* Copies the one item that each of those rows holds. FB_TOO_LONG for a row of another length. */
-fb_status fb_stack_items(const fb_rows *rows, const int64_t *indices, int64_t count, char *items);
+/* Copies the one item that each row holds. FB_TOO_LONG for a row of another length. */
+fb_status fb_stack_items(const fb_batch *batch, char *items);

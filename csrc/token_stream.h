@@ -1,7 +1,7 @@
 /* Rows end to end as one stream of tokens, in which any token is found, even without an index. */
 #pragma once
 
-#include "guide.h"
+#include "rows.h"
 
 /* Consecutive rows of a stream. Mark m is where its row m * rows_per_mark starts, counted from
  * `origin`. For rows as they are stored, the marks are their own offsets. */

@@ -1,8 +1,8 @@
 /* Sliding windows over runs of steps: numbered by arithmetic, and copied only when asked for. */
 #pragma once
 
-#include "guide.h"
 #include "platform.h"
+#include "rows.h"
 
 #define FB_LINE 64
 /* How far the prefetches run ahead of the copy. Half as far did as well, on Ice Lake. */

@@ -112,6 +112,9 @@ def cast_array(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any] | Non
 
 class TooLong(Exception): ...
 
+def join_rows(
+    first: RowTable, second: RowTable, indices: _Int64 | None, dtype: np.dtype[Any]
+) -> RowTable | None: ...
 def pad_rows(
     table: RowTable,
     indices: _Int64 | None,

@@ -15,7 +15,7 @@ import numpy as np
 
 cimport cython
 cimport numpy as cnp
-from cpython.buffer cimport PyObject_CheckBuffer
+from cpython.buffer cimport PyBuffer_FillInfo, PyObject_CheckBuffer
 from cpython.dict cimport PyDict_GetItemWithError, PyDict_Next
 from cpython.exc cimport PyErr_CheckSignals, PyErr_SetFromErrno
 from cpython.float cimport PyFloat_AS_DOUBLE
@@ -78,6 +78,7 @@ include "_core/blend.pxi"
 include "_core/rows.pxi"
 include "_core/casts.pxi"
 include "_core/fill.pxi"
+include "_core/placing.pxi"
 include "_core/padding.pxi"
 include "_core/unpadding.pxi"
 include "_core/gather.pxi"

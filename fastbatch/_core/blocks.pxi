@@ -303,11 +303,11 @@ cdef class BlockLayout(Layout):
         cdef int64_t size = cnp.PyArray_SIZE(positions)
         if ids.descr is not INT64 or ids.ndim != 2 or (mask is not None and mask.ndim != 2):
             raise TypeError("causal_labels needs rows that hold one integer for each token")
-        if fb_count_negative(data_of(ids), size):
+        if fb_count_negative(data_of(ids), size, simd()):
             raise ValueError(f"a block holds the id {ids.min()}, but ids are from 0 to 2**63 - 1")
         batch["labels"] = labels = new_array(2, ids.shape, INT64)
         memcpy(labels.data, ids.data, size * sizeof(int64_t))
-        fb_mask_restarts(data_of(labels), data_of(positions), size)
+        fb_mask_restarts(data_of(labels), data_of(positions), size, simd())
         if mask is not None:
             fb_mask_labels(data_of(labels), mask.data, size, simd())
         return 0

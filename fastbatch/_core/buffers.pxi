@@ -14,7 +14,34 @@ cdef extern from "numpy/arrayobject.h":
     )
 
 
-cdef cnp.npy_intp ALIGNMENT = 64
+cdef enum:
+    ALIGNMENT = 64
+    LARGE_ARRAY_BYTES = 4 << 20  # from this size on, NumPy asks the system for huge pages
+
+
+@cython.final
+@cython.no_gc
+@cython.internal
+@cython.freelist(64)
+cdef class Memory:
+    """Owns the memory of an array, as its `base`. It takes less time to make than an array does."""
+
+    cdef void *start
+    cdef Py_ssize_t size
+
+    def __dealloc__(self):
+        PyMem_Free(self.start)
+
+    def __getbuffer__(self, Py_buffer *view, int flags):
+        # NumPy makes a read-only array writeable again only if its base has a writeable buffer.
+        PyBuffer_FillInfo(view, self, self.start, self.size, False, flags)
+
+
+cdef inline Memory memory_of(void *start, Py_ssize_t size):
+    """Takes over what `allocate` gave."""
+    cdef Memory memory = Memory.__new__(Memory)
+    memory.start, memory.size = start, size
+    return memory
 
 
 cdef cnp.ndarray view_of(
@@ -43,16 +70,19 @@ cdef cnp.ndarray new_array(int ndim, const cnp.npy_intp *shape, cnp.dtype dtype)
     if overflow or add_overflows(size, ALIGNMENT, &size):
         wanted = tuple([shape[axis] for axis in range(ndim)])
         raise ValueError(f"an array of shape {wanted} and dtype {dtype} is too large to exist")
-    cdef cnp.ndarray memory = cnp.PyArray_EMPTY(1, <cnp.npy_intp *>&size, cnp.NPY_UINT8, 0)
-    cdef char *start = cnp.PyArray_BYTES(memory)
+    cdef char *start
+    if size < LARGE_ARRAY_BYTES:
+        start = <char *>allocate(size)
+        owner = memory_of(start, size)
+    else:
+        owner = cnp.PyArray_EMPTY(1, <cnp.npy_intp *>&size, cnp.NPY_UINT8, 0)
+        start = cnp.PyArray_BYTES(owner)
     start += -<uintptr_t>start & (ALIGNMENT - 1)
-    return view_of(memory, start, ndim, shape, NULL, dtype, True)
+    return view_of(owner, start, ndim, shape, NULL, dtype, True)
 
 
-cdef cnp.ndarray new_small_array(cnp.npy_intp count, cnp.dtype dtype):
-    """`np.empty(count, dtype)`, for arrays so small that a copy costs less than aligning them."""
-    Py_INCREF(dtype)  # the call steals a reference
-    return PyArray_NewFromDescr(&PyArray_Type, dtype, 1, &count, NULL, NULL, 0, NULL)
+cdef inline cnp.ndarray new_vector(cnp.npy_intp count, cnp.dtype dtype):
+    return new_array(1, &count, dtype)
 
 
 cdef cnp.ndarray new_int64(int64_t count):

@@ -6,6 +6,7 @@ cdef extern from "fill.h" nogil:
         int64_t size
 
     fb_fill fb_make_fill(const char *item, int64_t size)
+    fb_fill fb_zero_fill(int64_t size)
     void fb_fill_bytes(char *to, int64_t bytes, const fb_fill *fill)
 
 

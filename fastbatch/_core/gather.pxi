@@ -3,9 +3,7 @@
 
 
 cdef extern from "rows.h" nogil:
-    fb_status fb_stack_items(
-        const fb_rows *rows, const int64_t *indices, int64_t count, char *items
-    )
+    fb_status fb_stack_items(const fb_batch *batch, char *items)
 
 
 def with_column_name(error, name):
@@ -51,7 +49,7 @@ cpdef cnp.ndarray numbers_at(rows, cnp.ndarray positions):
     listed = <cnp.ndarray>rows
     if not (listed.descr is INT64 and listed.ndim == 1 and cnp.PyArray_ISCARRAY_RO(listed)):
         return as_int64(rows[positions], "valid_idxs")
-    numbers = new_int64(count)
+    numbers = new_vector(count, INT64)
     for i in range(count):
         position = data_of(positions)[i]
         if <uint64_t>position >= <uint64_t>listed.shape[0]:
@@ -74,6 +72,7 @@ cdef class Step:
     cdef cnp.ndarray packs  # where each pack starts in the rows, if the caller says
     cdef object width  # that of those packs, if the caller says
     cdef object fetched  # what the user's code read for the batch, if it must be asked
+    cdef dict converted  # what each `Output.read` has given, which several outputs may share
 
 
 cdef class Compiled:
@@ -202,49 +201,31 @@ cdef class Output(Compiled):
         self.column, self.table = column, table
 
     cdef Located locate(self, Step step):
-        cdef Located rows = Located.__new__(Located)
+        cdef Located rows
         if self.table is None:
-            rows.column = self.converted(step)
-            rows.table = <RowTable?>rows.column.values._table
-            if rows.table.rows.count != step.count or rows.table.dtype != self.dtype:
-                raise ValueError(f"{rows.table.rows.count} rows were read, not {step.count}")
+            column = self.converted(step)
+            rows = locate_rows(<RowTable?>column.values._table, None)
+            if rows.batch.count != step.count or rows.table.dtype != self.dtype:
+                raise ValueError(f"{rows.batch.count} rows were read, not {step.count}")
+            rows.column = column
             return rows
-        rows.column, rows.table = self.column, self.table
-        rows.numbers = step.positions if self.by_position else step.numbers
-        rows.indices = data_of(rows.numbers)
+        rows = locate_rows(self.table, step.positions if self.by_position else step.numbers)
+        rows.column = self.column
         rows.cast = NULL if self.cast.loop == NULL else &self.cast
         return rows
 
     cdef object converted(self, Step step):
-        return self.read(step.positions if self.by_position else step.numbers, step.fetched)
+        if step.converted is None:
+            step.converted = {}
+        if self.read not in step.converted:
+            rows = step.positions if self.by_position else step.numbers
+            step.converted[self.read] = self.read(rows, step.fetched)
+        return step.converted[self.read]
 
     cdef int check(self, Step step, Located rows, fb_status status) except -1:
         if status.code == FB_OVERFLOW:
             self.converted(step)  # which names the value that does not fit
-        return rows.table.check(status, rows.indices)
-
-
-@cython.final
-@cython.no_gc
-@cython.internal
-@cython.freelist(16)
-cdef class Located:
-    """Where a batch's rows of one column are: rows `indices` of `table`, or all of them."""
-
-    cdef object column
-    cdef RowTable table
-    cdef cnp.ndarray numbers
-    cdef const int64_t *indices
-    cdef const fb_cast *cast
-
-    cdef int64_t measure(self, int64_t count, int64_t *lengths) except -1:
-        """Writes the rows' lengths, starts to fetch them, and returns the longest."""
-        cdef int64_t longest = 0
-        thread_state = release_gil_if_large(count * 8)
-        status = fb_longest_row(&self.table.rows, self.indices, count, lengths, &longest)
-        reacquire_gil(thread_state)
-        self.table.check(status, self.indices)
-        return longest
+        return rows.table.check(status, rows.batch.indices)
 
 
 @cython.final
@@ -288,14 +269,14 @@ cdef class StackLayout(Layout):
         cdef Output output = self.output
         cdef Located rows = output.locate(step)
         cdef cnp.npy_intp size = step.num_rows
-        cdef cnp.ndarray values = new_small_array(size, output.dtype)
+        cdef cnp.ndarray values = new_vector(size, output.dtype)
         cdef char *items = values.data
         if rows.table.step_shape:
             raise TypeError("each row must hold one number")
         if rows.cast != NULL:  # one cast of all items is quicker than one for each
-            stored = new_small_array(size, rows.table.dtype)
+            stored = new_vector(size, rows.table.dtype)
             items = stored.data
-        status = fb_stack_items(&rows.table.rows, rows.indices, step.count, items)
+        status = fb_stack_items(&rows.batch, items)
         if status.code == FB_TOO_LONG:
             raise ValueError("a row does not hold one number; Corpus.verify names a damaged file")
         if status.code == FB_OK and rows.cast != NULL:

@@ -23,19 +23,14 @@ cdef extern from "flatten.h" nogil:
         const fb_segments *segments, int64_t *positions, int32_t *ids, fb_simd simd,
         fb_threads threads,
     )
-    fb_status fb_place_rows(
-        const fb_rows *rows, const int64_t *indices, int64_t count, const int64_t *lengths,
-        const int64_t *starts, const fb_cast *cast, const fb_fill *fill, char *values,
-        fb_threads threads,
-    )
 
 
 cdef extern from "labels.h" nogil:
     enum: FB_NO_LABEL
 
     void fb_mask_labels(int64_t *labels, const char *mask, int64_t count, fb_simd simd)
-    void fb_mask_restarts(int64_t *labels, const int64_t *positions, int64_t count)
-    int64_t fb_count_negative(const int64_t *values, int64_t count)
+    void fb_mask_restarts(int64_t *labels, const int64_t *positions, int64_t count, fb_simd simd)
+    int64_t fb_count_negative(const int64_t *values, int64_t count, fb_simd simd)
 
 
 def misaligned_error(row, ids, tokens, name, length):
@@ -70,7 +65,7 @@ cdef class Placement:
         cdef int64_t *lengths = <int64_t *>allocate(self.count * sizeof(int64_t))
         try:
             rows = output.locate(step)
-            rows.measure(self.count, lengths)
+            rows.measure(lengths)
             for i in range(self.count):
                 if lengths[i] != data_of(self.lengths)[i]:
                     raise misaligned_error(
@@ -95,16 +90,12 @@ cdef class Padding(Placement):
     cdef cnp.ndarray place(self, Output output, Located rows, Step step):
         cdef cnp.npy_intp[2] shape = [step.num_rows, self.width]
         cdef cnp.ndarray values = rows.table.new_steps(2, shape, output.dtype)
-        cdef fb_box box
-        box.depth, box.left, box.fill = 1, self.left, output.fill
-        box.limits[0] = box.widths[0] = self.width
-        box.step_bytes = rows.table.rows.step_items * output.fill.size
-        box.values, box.mask = values.data, NULL if self.mask is None else self.mask.data
-        cdef int64_t size = self.count * self.width * box.step_bytes
-        cdef fb_threads threads = threads_for(size)
-        thread_state = release_gil_if_large(size)
-        status = fb_pad_rows(&rows.table.rows, rows.indices, self.count, rows.cast, &box, threads)
-        reacquire_gil(thread_state)
+        cdef fb_slots slots = slots_in(values, &output.fill, rows.cast)
+        slots.width, slots.left = self.width, self.left
+        if self.mask is not None:
+            slots.mask, slots.mask_size = self.mask.data, cnp.PyArray_ITEMSIZE(self.mask)
+        cdef int64_t size = self.count * self.width * rows.table.rows.step_items * output.fill.size
+        status = place_rows(&rows.batch, &slots, size)
         output.check(step, rows, status)
         if step.num_rows > self.count:
             fill_from(values, size, &output.fill)
@@ -120,8 +111,9 @@ cdef Padding measured_padding(Located rows, Step step, bint left):
     """Its `lengths` have a 0 for each empty row. Its `width` is for the caller to set."""
     cdef Padding padding = Padding.__new__(Padding)
     cdef int64_t i
-    padding.lengths, padding.count, padding.left = new_int64(step.num_rows), step.count, left
-    padding.longest = rows.measure(step.count, data_of(padding.lengths))
+    padding.lengths = new_vector(step.num_rows, INT64)
+    padding.count, padding.left = step.count, left
+    padding.longest = rows.measure(data_of(padding.lengths))
     for i in range(step.count, step.num_rows):
         data_of(padding.lengths)[i] = 0
     return padding
@@ -164,7 +156,7 @@ cdef class Labels(Compiled):
             fb_mask_labels(values, beside.data, size, simd())
         if self.positions is not None:
             beside = placement.place_beside(self.positions, step, ids)
-            fb_mask_restarts(values, data_of(beside), min(size, cnp.PyArray_SIZE(beside)))
+            fb_mask_restarts(values, data_of(beside), min(size, cnp.PyArray_SIZE(beside)), simd())
         cdef const char *attended = NULL
         if self.attention is not None:
             beside = self.placed_mask(self.attention, placement, step, ids, size)
@@ -200,10 +192,10 @@ cdef int refuse_negative_ids(cnp.ndarray labels, Placement placement, Step step)
     cdef const int64_t *lengths = data_of(placement.lengths)
     for row in range(placement.count):
         padding -= lengths[row]
-    if fb_count_negative(data_of(labels), size) == padding:
+    if fb_count_negative(data_of(labels), size, simd()) == padding:
         return 0
     for row in range(placement.count):
-        if fb_count_negative(data_of(labels) + placement.start_of(row), lengths[row]):
+        if fb_count_negative(data_of(labels) + placement.start_of(row), lengths[row], simd()):
             raise ValueError(
                 f"row {step.positions[row]} holds an id outside 0 to 2**63 - 1; to leave tokens "
                 "out of the loss, add a loss_mask"
@@ -220,6 +212,7 @@ cdef class PadLayout(Layout):
         multiples: What each level's width is rounded up to.
         bounds: If given, the outer width is the first of these that holds the longest row.
         lengths_name, mask_name: Add the outer lengths, and a mask that is true on data.
+        has_int64_mask: Gives that mask as int64, as models take it, and not as bools.
     """
 
     cdef Output output
@@ -234,13 +227,14 @@ cdef class PadLayout(Layout):
     def __cinit__(
         self, Output output not None, tuple lengths not None, tuple multiples not None, bint left,
         cnp.ndarray bounds, int64_t min_width, lengths_name=None, mask_name=None,
-        cnp.dtype mask_dtype=None, Labels labels=None,
+        bint has_int64_mask=False, Labels labels=None,
     ):
         self.output, self.labels, self.left, self.min_width = output, labels, left, min_width
         self.lengths, self.multiples = lengths, multiples
         self.length, self.multiple = -1 if lengths[0] is None else lengths[0], multiples[0]
         self.bounds = None if bounds is None else as_int64(bounds, "bounds")
-        self.lengths_name, self.mask_name, self.mask_dtype = lengths_name, mask_name, mask_dtype
+        self.lengths_name, self.mask_name = lengths_name, mask_name
+        self.mask_dtype = INT64 if has_int64_mask else BOOL
 
     cdef int write(self, Step step, dict batch) except -1:
         cdef Padding padding
@@ -254,7 +248,7 @@ cdef class PadLayout(Layout):
             padding.width = rounded_up(self.width_for(padding, step), self.multiple)
             if self.mask_name is not None:
                 shape = [step.num_rows, padding.width]
-                padding.mask = new_array(2, shape, BOOL)
+                padding.mask = new_array(2, shape, self.mask_dtype)
             if self.labels is None:
                 batch[self.output.name] = padding.place(self.output, rows, step)
         except (TypeError, ValueError, IndexError) as error:
@@ -264,11 +258,9 @@ cdef class PadLayout(Layout):
         return self.add_extras(padding.lengths, padding.mask, batch)
 
     cdef int write_nested(self, Step step, Located rows, dict batch) except -1:
-        cdef Padding outer
-        cdef Located lists = Located.__new__(Located)
         levels = [level._table for level in rows.column.levels]
-        lists.table, lists.indices = <RowTable?>levels[0], rows.indices
-        outer = measured_padding(lists, step, self.left)
+        cdef Located lists = locate_rows(<RowTable?>levels[0], rows.numbers)
+        cdef Padding outer = measured_padding(lists, step, self.left)
         offsets = [offsets_from_lengths(outer.lengths)]
         for level in levels:
             offsets.append(offsets_from_lengths(level.take(rows.numbers)[0]))
@@ -288,6 +280,8 @@ cdef class PadLayout(Layout):
         except TooLong as error:
             raise inner_list_error(offsets, error.args[0], widths, step) from None
         batch[self.output.name] = padded
+        if mask is not None and self.mask_dtype is not BOOL:
+            mask = cast_array(mask, self.mask_dtype)
         return self.add_extras(outer.lengths, mask, batch)
 
     cdef int64_t width_for(self, Padding padding, Step step) except -1:
@@ -309,8 +303,7 @@ cdef class PadLayout(Layout):
         if self.lengths_name is not None:
             batch[self.lengths_name] = lengths
         if self.mask_name is not None:
-            is_cast = self.mask_dtype is not None
-            batch[self.mask_name] = cast_array(mask, self.mask_dtype) if is_cast else mask
+            batch[self.mask_name] = mask
         return 0
 
 
@@ -396,16 +389,9 @@ cdef class Packing(Placement):
         return values
 
     cdef fb_status copy(self, Located rows, const fb_fill *fill, cnp.ndarray values) except *:
-        cdef int64_t size = cnp.PyArray_NBYTES(values)
-        cdef const int64_t *lengths = data_of(self.lengths)
-        cdef fb_threads threads = threads_for(size)
-        thread_state = release_gil_if_large(size)
-        status = fb_place_rows(
-            &rows.table.rows, rows.indices, self.count, lengths, self.starts, rows.cast, fill,
-            values.data, threads,
-        )
-        reacquire_gil(thread_state)
-        return status
+        cdef fb_slots slots = slots_in(values, fill, rows.cast)
+        slots.starts = self.starts
+        return place_rows(&rows.batch, &slots, cnp.PyArray_NBYTES(values))
 
     cdef int64_t start_of(self, int64_t row) noexcept:
         return self.starts[row]
@@ -426,7 +412,7 @@ cdef class Packing(Placement):
     cdef cnp.ndarray cu_seqlens(self, int64_t least_segments):
         """The segments' bounds, with empty segments up to `least_segments`."""
         cdef int64_t i, count = self.segments.count
-        cdef cnp.ndarray bounds = new_small_array(max(count, least_segments) + 1, INT32)
+        cdef cnp.ndarray bounds = new_vector(max(count, least_segments) + 1, INT32)
         for i in range(bounds.shape[0]):
             (<int32_t *>bounds.data)[i] = self.segments.bounds[min(i, count)]
         return bounds
@@ -437,12 +423,13 @@ cdef inline fb_segments segments_on(void *memory, int64_t room) noexcept:
     return fb_segments(0, 0, <int32_t *>memory, <int32_t *>memory + room)
 
 
-cdef Packing measured_packing(Located rows, int64_t count, int axes):
+cdef Packing measured_packing(Located rows, int axes):
+    cdef int64_t count = rows.batch.count
     if count >= INT32_MAX:
         raise ValueError(f"{count} rows are too many for int32 ids; flatten fewer at a time")
     cdef Packing packing = Packing.__new__(Packing)
-    packing.lengths, packing.count, packing.axes = new_int64(count), count, axes
-    rows.measure(count, data_of(packing.lengths))
+    packing.lengths, packing.count, packing.axes = new_vector(count, INT64), count, axes
+    rows.measure(data_of(packing.lengths))
     return packing
 
 
@@ -484,7 +471,7 @@ cdef class PackLayout(Layout):
         cdef Located rows
         try:
             rows = leader.locate(step)
-            packing = measured_packing(rows, step.count, 2)
+            packing = measured_packing(rows, 2)
             packs = self.filled_in_order(packing) if self.packs else step.packs
             length = step.width if self.length is None else self.length
             packing.lay_out(packs, length, self.min_width, self.multiple)
@@ -549,15 +536,10 @@ def flatten_rows(
 
     None if there is no compiled cast to `dtype`, or a value does not fit.
     """
-    cdef Located rows = Located.__new__(Located)
-    cdef fb_cast cast
-    rows.table, rows.indices = table, int64_data(indices)
-    if dtype is not table.dtype and not cnp.PyArray_EquivTypes(dtype, table.dtype):
-        cast, rows.cast = find_cast(table.dtype, dtype), &cast
-        if cast.loop == NULL:
-            return None
-    cdef int64_t count = table.rows.count if indices is None else len(indices)
-    cdef Packing packing = measured_packing(rows, count, 1 if packs is None else 2)
+    cdef Located rows = locate_rows(table, indices)
+    if not rows.cast_to(dtype):
+        return None
+    cdef Packing packing = measured_packing(rows, 1 if packs is None else 2)
     packing.lay_out(packs, length, 0, 1)
     cdef cnp.ndarray values = packing.new_lines(table, dtype)
     cdef fb_fill item = fill_of(fill, dtype.itemsize)

@@ -19,17 +19,9 @@ cdef extern from "pad.h" nogil:
         const int64_t *offsets[FB_MAX_LEVELS]
         const char *values
 
-    fb_status fb_longest_row(
-        const fb_rows *rows, const int64_t *indices, int64_t count, int64_t *lengths,
-        int64_t *longest,
-    )
     int64_t fb_first_row_within(
         const fb_rows *rows, const int64_t *indices, int64_t count, const char *start,
         int64_t bytes,
-    )
-    fb_status fb_pad_rows(
-        const fb_rows *rows, const int64_t *indices, int64_t count, const fb_cast *cast,
-        const fb_box *box, fb_threads threads,
     )
     void fb_longest_lists(const fb_nest *nest, const fb_box *box, int64_t *longest)
     fb_status fb_pad_nest(const fb_nest *nest, const fb_box *box, fb_threads threads)
@@ -124,31 +116,20 @@ def pad_rows(
 
     None if there is no compiled cast to `dtype`, or a value does not fit.
     """
-    cdef const int64_t *numbers = int64_data(indices)
-    cdef int64_t longest = 0, count = table.rows.count if indices is None else indices.shape[0]
-    cdef fb_cast cast
-    cdef const fb_cast *chosen = NULL
-    if dtype is not table.dtype and not cnp.PyArray_EquivTypes(dtype, table.dtype):
-        cast, chosen = find_cast(table.dtype, dtype), &cast
-        if cast.loop == NULL:
-            return None
-    thread_state = release_gil_if_large(count)
-    status = fb_longest_row(&table.rows, numbers, count, NULL, &longest)
-    reacquire_gil(thread_state)
-    table.check(status, numbers)
-
+    cdef Located rows = locate_rows(table, indices)
+    cdef int64_t count = rows.batch.count
+    if not rows.cast_to(dtype):
+        return None
     cdef fb_box box
     box.depth = 1
-    set_level(&box, 0, longest, length, multiple, truncate)
+    set_level(&box, 0, rows.measure(NULL), length, multiple, truncate)
     cdef tuple padded = open_box(&box, count, table.step_shape, dtype, fill, left, with_mask, out)
     if out is not None:
-        refuse_overlap(table, numbers, count, out)
-    values, _ = padded
-    cdef int64_t size = cnp.PyArray_NBYTES(values)
-    cdef fb_threads threads = threads_for(size)
-    thread_state = release_gil_if_large(size)
-    status = fb_pad_rows(&table.rows, numbers, count, chosen, &box, threads)
-    reacquire_gil(thread_state)
+        refuse_overlap(table, rows.batch.indices, count, out)
+    cdef fb_slots slots = slots_in(padded[0], &box.fill, rows.cast)
+    slots.width, slots.limit, slots.left = box.widths[0], box.limits[0], left
+    slots.mask = box.mask
+    status = place_rows(&rows.batch, &slots, cnp.PyArray_NBYTES(padded[0]))
     if status.code == FB_OVERFLOW:
         return None
     check(status)

@@ -1,6 +1,16 @@
 # The table that tells kernels where each row of a `Ragged` lies.
 
 
+cdef extern from "guide.h" nogil:
+    ctypedef struct fb_guide:
+        const int64_t *starts
+        int64_t *entries
+        int64_t count
+
+    fb_guide fb_build_guide(const int64_t *starts, int64_t count, int64_t *entries, int64_t room)
+    int64_t fb_find_interval(const fb_guide *guide, int64_t position)
+
+
 cdef extern from "rows.h" nogil:
     ctypedef struct fb_memory_block:
         const char *values
@@ -34,11 +44,18 @@ cdef extern from "rows.h" nogil:
         const fb_view *view
         fb_type type
         int64_t step_items
+        fb_guide guide
 
     ctypedef struct fb_span:
         const char *data
         int64_t length
         int64_t stride
+
+    ctypedef struct fb_batch:
+        const fb_rows *rows
+        const int64_t *indices
+        int64_t count
+        fb_span *spans
 
     bint fb_overlap(const void *a, int64_t a_bytes, const void *b, int64_t b_bytes)
     int64_t fb_memory_block_of(const fb_rows *rows, int64_t row)
@@ -52,10 +69,6 @@ cdef extern from "rows.h" nogil:
     fb_status fb_row_lengths(
         const fb_rows *rows, const int64_t *indices, int64_t count, int64_t *lengths
     )
-    fb_status fb_take_rows(
-        const fb_rows *rows, const int64_t *indices, int64_t count, const int64_t *offsets,
-        char *values, fb_threads threads,
-    )
     fb_status fb_count_pieces(const fb_rows *rows, int64_t max_length, int64_t *ends)
     fb_status fb_cut_pieces(
         const fb_rows *rows, int64_t max_length, const int64_t *ends, int64_t *origin,
@@ -65,6 +78,7 @@ cdef extern from "rows.h" nogil:
 
 cdef enum:
     MAX_STEP_AXES = 28  # with a batch's own axes, within the 32 of NumPy 1
+    GUIDE_ENTRIES_PER_BLOCK = 4  # so that a row's entry is as a rule its block, or the one before
     MAX_VIEW_DEPTH = 64  # of views on views, which the kernels and pickle follow by recursion
 
 
@@ -169,6 +183,11 @@ cdef class RowTable:
             self.rows.count += rows
             first_row[self.rows.block_count] = self.rows.count
         self.block_values, self.block_offsets = tuple(kept_values), tuple(kept_offsets)
+        cdef int64_t room = GUIDE_ENTRIES_PER_BLOCK * self.rows.block_count
+        if 1 < self.rows.block_count < self.rows.count:
+            self.rows.guide = fb_build_guide(
+                first_row, self.rows.block_count, <int64_t *>allocate(room * sizeof(int64_t)), room
+            )
 
     @staticmethod
     def of_view(view):
@@ -227,6 +246,7 @@ cdef class RowTable:
     def __dealloc__(self):
         PyMem_Free(<void *>self.rows.blocks)
         PyMem_Free(<void *>self.rows.first_row)
+        PyMem_Free(self.rows.guide.entries)
         PyMem_Free(<void *>self._view.parts)
         PyMem_Free(<void *>self._view.first_row)
 
@@ -303,11 +323,11 @@ cdef class RowTable:
 
         cdef cnp.npy_intp steps = bounds[count]
         cdef cnp.ndarray values = self.new_steps(1, &steps)
-        cdef fb_threads threads = threads_for(cnp.PyArray_NBYTES(values))
-        thread_state = release_gil_if_large(cnp.PyArray_NBYTES(values))
-        status = fb_take_rows(&self.rows, numbers, count, bounds, values.data, threads)
-        reacquire_gil(thread_state)
-        self.check(status, numbers)
+        cdef fb_batch batch = fb_batch(&self.rows, numbers, count, NULL)
+        cdef fb_fill zero = fb_zero_fill(self.rows.type.size)  # for a row that shrinks meanwhile
+        cdef fb_slots slots = slots_in(values, &zero, NULL)
+        slots.starts = bounds
+        check(place_rows(&batch, &slots, cnp.PyArray_NBYTES(values)))
         return values, offsets
 
     def split(self, int64_t max_length):

@@ -28,22 +28,10 @@ cdef inline int vector_push(Vector *vector, int64_t cell) except -1:
     return 0
 
 
-@cython.final
-@cython.internal
-cdef class VectorMemory:
-    """Owns the cells of a finished vector, as the base of its array."""
-
-    cdef void *cells
-
-    def __dealloc__(self):
-        PyMem_Free(self.cells)
-
-
 cdef cnp.ndarray vector_to_array(Vector *vector, cnp.dtype dtype):
     """Moves the cells into an array, and leaves the vector empty."""
-    cdef VectorMemory memory = VectorMemory.__new__(VectorMemory)
     cdef cnp.npy_intp size = vector.size
     vector_resize(vector, max(size, 1))
-    memory.cells = vector.cells
+    cdef Memory memory = memory_of(vector.cells, size * sizeof(int64_t))
     vector[0] = Vector(NULL, 0, 0)
-    return view_of(memory, memory.cells, 1, &size, NULL, dtype, True)
+    return view_of(memory, memory.start, 1, &size, NULL, dtype, True)

@@ -1,15 +1,6 @@
 # The layout that turns the numbers of windows into a batch of them.
 
 
-cdef extern from "guide.h" nogil:
-    ctypedef struct fb_guide:
-        const int64_t *starts
-        int64_t count
-
-    fb_guide fb_build_guide(const int64_t *starts, int64_t count, int64_t *entries, int64_t room)
-    int64_t fb_find_interval(const fb_guide *guide, int64_t position)
-
-
 cdef extern from "windows.h" nogil:
     ctypedef struct fb_window_part:
         int64_t offset

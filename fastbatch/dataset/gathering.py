@@ -92,6 +92,7 @@ class _Compiler:
         self.reads_ahead = for_epochs and self.table.contents.fetch is None
         self.origins: dict[str, str] = {}  # what each name in the batch comes from
         self.converted: dict[str, Numbers] = {}
+        self.readers: dict[Any, _Reader] = {}
 
     def gather(self) -> Gather:
         labelled, layouts = self.format.labelled, []
@@ -141,7 +142,7 @@ class _Compiler:
         if self.options.masks:
             added["mask_name"] = self.add(f"{name}_mask", f"the mask of column {name!r}")
         if name == extras.masked:
-            added = {"mask_name": self.add(ATTENTION_MASK, "the mask"), "mask_dtype": _INT64}
+            added = {"mask_name": self.add(ATTENTION_MASK, "the mask"), "has_int64_mask": True}
         return self.pad(self.output(name, column, field.dtype, field.fill), field, **added)
 
     def pad(self, output: Output, field: Field, **added: Any) -> PadLayout:
@@ -256,7 +257,11 @@ class _Compiler:
             item = fill_item(fill, dtype)
             if by_position:
                 column = self.convert_valid_rows(name, column, dtype)
-        read: _Reader = functools.partial(_read_numbers, name, column, dtype, reshape)
+        # Outputs with the same reader, such as ids and their labels, convert a batch's rows once.
+        read = self.readers.setdefault(
+            (name, column.kind[1:], dtype, reshape),
+            functools.partial(_read_numbers, name, column, dtype, reshape),
+        )
         is_in_place = isinstance(column, Numbers) and not (reshape or self.table.contents.fetch)
         return Output(name, column if is_in_place else None, read, dtype, item, by_position)
 

@@ -17,7 +17,8 @@ from fastbatch.arrays.arguments import as_int64
 from fastbatch.arrays.types import Int64Array
 from fastbatch.classic.contents import Contents, contents_of
 from fastbatch.classic.valid_rows import ValidRows
-from fastbatch.tables.columns import Column, Objects, RowNumbers, as_column
+from fastbatch.tables.columns import Column, Numbers, Objects, RowNumbers, as_column
+from fastbatch.tables.kinds import naming
 from fastbatch.tables.schema import Schema
 
 T = TypeVar("T")
@@ -50,9 +51,15 @@ class Table:
     def lengths(self, purpose: str) -> Int64Array:
         """The lengths of the valid rows, by the `length_key`."""
         key, rows = self.schema.required_key(purpose), self.valid.all()
-        if self.contents.fetch is None:
-            return self.schema.lengths(key, as_int64(rows, "valid_idxs"))
-        return self.contents.lengths(rows, key if isinstance(key, str) else None)
+        if self.contents.fetch is not None:
+            return self.contents.lengths(rows, key if isinstance(key, str) else None)
+        if isinstance(key, str) and isinstance(column := self.schema.column(key), Numbers):
+            is_whole = isinstance(rows, range) and rows == range(len(column))
+            if is_whole and column.kind.depth == 1:  # so no row has to be looked up
+                with naming(key):
+                    lengths: Int64Array = column.values._table.lengths()
+                return lengths
+        return self.schema.lengths(key, as_int64(rows, "valid_idxs"))
 
 
 @dataclasses.dataclass

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import sys
 import warnings
 from typing import Any, Literal
 
@@ -135,7 +136,7 @@ class Collator:
             batch = self._gather(indices, np.arange(len(indices) + 1))
         else:
             batch = self._gather(indices)
-        as_tensor = require("torch", "transformers").from_numpy
+        as_tensor = (sys.modules.get("torch") or require("torch", "transformers")).from_numpy
         inputs = {name: as_tensor(batch[name]) for name in self._keys}
         return inputs | self._pack_inputs(batch, as_tensor) if self.packed else inputs
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastbatch._core import join_rows
 from fastbatch.arrays.arguments import as_int64
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array, Int64Array
@@ -135,10 +136,12 @@ class _Joined(Column):
         return self._first.lengths(rows) + self._second.lengths(rows)
 
     def convert(self, rows: Int64Array, dtype: np.dtype[Any]) -> Numbers:
-        parts = [column.convert(rows, dtype).values for column in (self._first, self._second)]
-        in_turn = np.arange(2 * len(rows)).reshape(2, -1).T.ravel()
-        values, offsets = Ragged.concatenate(parts)._table.take(in_turn)
-        return Numbers.of_rows(Ragged(values, offsets[::2]))
+        table = join_rows(self._first.values._table, self._second.values._table, rows, dtype)
+        if table is None:  # `convert` has every cast, and names a value that does not fit
+            first, second = self._first.convert(rows, dtype), self._second.convert(rows, dtype)
+            table = join_rows(first.values._table, second.values._table, None, dtype)
+        assert table is not None
+        return Numbers(Ragged._of(table), Kind(dtype, 1))
 
 
 def _constant(rows: Ragged, value: int) -> Ragged:

@@ -59,3 +59,9 @@ def split(rows, max_length):
     """The pieces, and the row that each came from."""
     starts = [(i, s) for i, row in enumerate(rows) for s in range(0, len(row) or 1, max_length)]
     return [rows[i][s : s + max_length] for i, s in starts], [i for i, _ in starts]
+
+
+def sequences_in(row, positions):
+    """The parts of a row that is a pack already. One ends where the positions stop counting up."""
+    starts = [i for i in range(len(row)) if i == 0 or positions[i] != positions[i - 1] + 1]
+    return [row[start:stop] for start, stop in zip(starts, [*starts[1:], len(row)])] or [[]]
