@@ -9,7 +9,7 @@ import numpy as np
 
 from fastbatch.arrays.arguments import counted_from_start
 from fastbatch.arrays.ragged import Ragged
-from fastbatch.arrays.ragged.arrow import nests_from_arrow, take_from_chunks
+from fastbatch.arrays.ragged.arrow import nests_from_arrow, null_rows, take_from_chunks
 from fastbatch.arrays.types import Int64Array
 from fastbatch.system.extras import require
 from fastbatch.tables.columns import Column, Numbers, Objects
@@ -37,9 +37,9 @@ class ArrowColumn(Objects):
         if pa.types.is_dictionary(array.type) and _kind_of(array.type.value_type).dtype is not None:
             array = decode_dictionary(array)
         array = decimals_as_floats(array)
-        kind, is_null = _kind_of(array.type), _null_rows(array)
-        if kind.dtype is None or is_null is not None:
-            return _ArrowObjects(self.name, array, order, kind, is_null)
+        kind, nulls = _kind_of(array.type), null_rows(array.chunks)
+        if kind.dtype is None or len(nulls):
+            return _ArrowObjects(self.name, array, order, kind, nulls)
         with naming(self.name):
             numbers = _as_numbers(array, kind)
         if order is None:
@@ -59,12 +59,11 @@ class _ArrowObjects(ArrowColumn):
     """Text and other objects, or numbers with nulls among them."""
 
     def __init__(
-        self, name: str, array: Any, order: Int64Array | None, kind: Kind, is_null: Any
+        self, name: str, array: Any, order: Int64Array | None, kind: Kind, nulls: Int64Array
     ) -> None:
         super().__init__(name, array, order)
         self.kind = kind
-        if is_null is not None:
-            self.nulls = np.flatnonzero(is_null if order is None else is_null[order])
+        self.nulls = nulls if order is None else np.flatnonzero(np.isin(order, nulls))
         self._lengths: Int64Array | None = None
 
     def for_batches(self) -> Column:
@@ -148,24 +147,3 @@ def _kind_of(arrow_type: Any) -> Kind:
         return Kind(None, min(len(sizes), 1))
     depth = max((level + 1 for level, size in enumerate(sizes) if size is None), default=0)
     return Kind(dtype, depth, tuple(size for size in sizes[depth:] if size is not None))
-
-
-def _null_rows(array: Any) -> Any:
-    """A mask of the rows that are null or hold a null, or None if no row does."""
-    masks = list(map(_nulls_in_chunk, array.chunks))
-    if all(mask is None for mask in masks):
-        return None
-    sizes = map(len, array.chunks)
-    return np.concatenate([np.zeros(n, bool) if m is None else m for m, n in zip(masks, sizes)])
-
-
-def _nulls_in_chunk(chunk: Any) -> Any:
-    chunk = getattr(chunk, "storage", chunk)
-    inner = _nulls_in_chunk(chunk.flatten()) if hasattr(chunk.type, "value_field") else None
-    if inner is None and not chunk.null_count:
-        return None
-    is_null = np.array(chunk.is_null())
-    if inner is not None:
-        lengths = np.asarray(chunk.value_lengths().fill_null(0))
-        is_null[np.repeat(np.arange(len(chunk)), lengths)[inner]] = True
-    return is_null

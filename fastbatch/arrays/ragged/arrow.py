@@ -1,9 +1,9 @@
-"""Rows read from a column of Arrow lists."""
+"""Rows read from a column of Arrow lists, and written as one. Both ways share the values."""
 
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,19 +11,14 @@ from fastbatch._core import RowError, RowTable, as_int64, check_offsets, offsets
 from fastbatch.arrays.arguments import counted_from_start
 from fastbatch.arrays.lengths import row_holding
 from fastbatch.arrays.ragged.nest import Nest, outer_row_holding
+from fastbatch.arrays.ragged.views import TableHolder, on_blocks, select
 from fastbatch.arrays.types import Array, Int64Array
 from fastbatch.system.extras import is_instance, require
 
-# The bytes that NumPy's views of one memory block take.
-_VIEW_BYTES = 256
-# Up to this many memory blocks are always borrowed, however small they are.
+# The bytes that Arrow's description of one chunk takes.
+_CHUNK_BYTES = 2048
+# Up to this many memory blocks are always lent to Arrow, however small they are.
 _FEW_BLOCKS = 4096
-
-
-class _Chunk(NamedTuple):
-    values: Array
-    offsets: Int64Array
-    null_rows: Int64Array  # those that are null or hold a null
 
 
 class _UnevenLists(RowError):
@@ -76,8 +71,7 @@ def table_from_arrow(array: Any) -> RowTable:
             "and the Series of Polars and of recent pandas do, "
             f"not {type(array).__name__}; for other rows use Ragged.from_rows"
         )
-    pa = require("pyarrow", "corpus")
-    return _read_all(pa, *_open_column(pa, array))
+    return _read_all(*_open_column(array))
 
 
 def read_arrow(array: Any, indices: Int64Array | None, nested: bool) -> RowTable | Nest:
@@ -85,52 +79,67 @@ def read_arrow(array: Any, indices: Int64Array | None, nested: bool) -> RowTable
 
     With `nested`, inner lists are levels, unless their type fixes their length.
     """
-    pa = require("pyarrow", "corpus")
-    column, order = _open_column(pa, array)
-    depth = _count_levels(pa, column.type) if nested else 1
+    column, order = _open_column(array)
+    depth = _count_levels(column.type) if nested else 1
     if indices is None and depth == 1:
-        return _read_all(pa, column, order)
+        return _read_all(column, order)
     count = len(column if order is None else order)
     rows = np.arange(count) if indices is None else indices
     positions = counted_from_start(rows, count)
-    stored = positions if order is None else order[positions]
-    return _read_nest(pa, take_from_chunks(column, stored), depth, rows)
+    return _copy_rows(column, positions if order is None else order[positions], depth, rows)
 
 
 def nests_from_arrow(column: Any, depth: int) -> list[Nest]:
-    """Each chunk of an array of lists `depth` deep, without nulls. The values are borrowed."""
+    """Each chunk of lists `depth` deep, at least one. The values are borrowed, nulls unchecked."""
     pa = require("pyarrow", "corpus")
-    chunks = _filled_chunks(pa, column)
-    return [_read_nest(pa, chunk, depth, np.arange(len(chunk))) for chunk in chunks]
+    nests, first_row = [], 0
+    for chunk in [chunk for chunk in column.chunks if len(chunk)] or [pa.nulls(0, column.type)]:
+        nests.append(_read_nest(chunk, depth, range(first_row, first_row + len(chunk))))
+        first_row += len(chunk)
+    return nests
 
 
-def _filled_chunks(pa: Any, column: Any) -> list[Any]:
-    """The chunks that have rows, or else one without."""
-    return [chunk for chunk in column.chunks if len(chunk)] or [pa.nulls(0, column.type)]
+def null_rows(chunks: list[Any]) -> Int64Array:
+    """The rows of `chunks`, laid end to end, that are null or hold a null, in ascending order."""
+    found, first_row = [np.empty(0, np.int64)], 0
+    for chunk in chunks:
+        if _may_hold_nulls(chunk):
+            rows = np.flatnonzero(np.asarray(chunk.is_null()))
+            if _is_list(chunk.type):
+                items, offsets, _ = _open_lists(chunk)
+                rows = np.union1d(rows, row_holding(offsets, null_rows([items])))
+            found.append(rows + first_row)
+        first_row += len(chunk)
+    return np.concatenate(found)
 
 
-def _open_column(pa: Any, array: Any) -> tuple[Any, Int64Array | None]:
+def _may_hold_nulls(array: Any) -> bool:
+    """Arrow knows this without a pass over the rows, but counts what lies outside a slice too."""
+    array = getattr(array, "storage", array)
+    return bool(array.null_count) or (_is_list(array.type) and _may_hold_nulls(array.values))
+
+
+def _open_column(array: Any) -> tuple[Any, Int64Array | None]:
     """A chunked array of lists, and which of its rows `array` has (None for all)."""
-    order = None
-    if _is_datasets_column(array):
-        column, order = _unwrap_datasets_column(array)
-    else:
-        column = as_chunked(array)
-    if not _is_list(pa, getattr(column.type, "storage_type", column.type)):
-        way_out = "; pick one column of the table" if pa.types.is_struct(column.type) else ""
+    is_from_datasets = _is_datasets_column(array)
+    column, order = (
+        _unwrap_datasets_column(array) if is_from_datasets else (as_chunked(array), None)
+    )
+    if not _is_list(column.type):
+        is_table = require("pyarrow", "corpus").types.is_struct(column.type)
         raise TypeError(
             "array must be of type list, large_list or fixed_size_list, or a list view, "
-            f"not {column.type}{way_out}"
+            f"not {column.type}{'; pick one column of the table' if is_table else ''}"
         )
     return column, order
 
 
-def _count_levels(pa: Any, kind: Any) -> int:
+def _count_levels(kind: Any) -> int:
     """How deep the last list lies whose length may vary. A tensor's inner axes are features."""
     levels, depth = 1, 0
-    while _is_list(pa, kind):
+    while hasattr(kind, "value_field"):
         depth += 1
-        levels = levels if isinstance(kind, pa.FixedSizeListType) else depth
+        levels = levels if hasattr(kind, "list_size") else depth
         kind = kind.value_type
     return levels
 
@@ -150,33 +159,26 @@ def take_from_chunks(column: Any, rows: Int64Array) -> Any:
     return pa.concat_arrays(pieces).take(np.argsort(by_row))
 
 
-def _read_nest(pa: Any, lists: Any, depth: int, numbers: Int64Array) -> Nest:
-    """`depth` levels of an array, whose rows errors call `numbers`."""
-    offsets: list[Int64Array] = []
+def _copy_rows(column: Any, rows: Int64Array, depth: int, numbers: Int64Array) -> Nest:
+    """Those rows of a chunked array, which errors call `numbers`."""
+    taken = take_from_chunks(column, rows)
+    nest = _read_nest(taken, depth, numbers)
+    _refuse_nulls(np.unique(numbers[null_rows([taken])]))
+    return nest
 
-    def refuse(nulls: Int64Array) -> None:
-        _refuse_nulls(np.unique(outer_row_holding(offsets, nulls, numbers)), None)
 
-    for _ in range(depth - 1):
-        refuse(_null_positions(lists))
-        lists, bounds, _ = _open_lists(pa, lists)
-        offsets.append(bounds)
+def _read_all(column: Any, order: Int64Array | None) -> RowTable:
+    """The table of rows `order` of a chunked array, or of all."""
     try:
-        last = _read_chunk(pa, lists, 0)
-    except _UnevenLists as error:
-        raise _uneven_lists(outer_row_holding(offsets, error.row, numbers)) from None
-    refuse(last.null_rows)
-    return Nest([*offsets, last.offsets], last.values)
-
-
-def _read_all(pa: Any, column: Any, order: Int64Array | None) -> RowTable:
-    try:
-        return _read(pa, column, order)
+        table = _table_of_chunks(column)
     except _UnevenLists:
         if order is None:
             raise
-    # The uneven lists may all be in rows that were filtered out.
-    return _read_nest(pa, take_from_chunks(column, order), 1, np.arange(len(order))).table()
+        # The uneven lists may all be in rows that were filtered out.
+        return _copy_rows(column, order, 1, np.arange(len(order))).table()
+    nulls = null_rows(column.chunks)
+    _refuse_nulls(nulls if order is None else np.flatnonzero(np.isin(order, nulls)))
+    return table if order is None else select(TableHolder(table), order)
 
 
 def _is_datasets_column(rows: object) -> bool:
@@ -193,65 +195,52 @@ def _unwrap_datasets_column(column: Any) -> tuple[Any, Int64Array | None]:
     return source.data.column(column.column_name), order
 
 
-def _read(pa: Any, column: Any, order: Int64Array | None) -> RowTable:
-    """The table of rows `order` of a chunked array, or of all."""
-    chunks, nulls, first_row = [], [], 0
-    for array in _filled_chunks(pa, column):
-        chunks.append(chunk := _read_chunk(pa, array, first_row))
-        nulls.append(chunk.null_rows + first_row)
-        first_row += len(array)
-    _refuse_nulls(np.concatenate(nulls), order)
-
+def _table_of_chunks(column: Any) -> RowTable:
+    nests = nests_from_arrow(column, 1)
     # A chunk without steps cannot tell how long its inner lists are.
-    example = next((chunk.values for chunk in chunks if len(chunk.values)), chunks[0].values)
+    example = next((nest.values for nest in nests if len(nest.values)), nests[0].values)
     blocks, first_row = [], 0
-    for values, offsets, _ in chunks:
+    for (offsets,), values in nests:
         if len(values) and values.shape[1:] != example.shape[1:]:
             raise _uneven_lists(first_row + row_holding(offsets, 0))
         blocks.append(values if len(values) else example[:0])
         first_row += len(offsets) - 1
-    table = RowTable(blocks, [chunk.offsets for chunk in chunks], example.dtype, example.shape[1:])
-    return table if order is None else _select(table, order)
+    return RowTable(blocks, [nest.offsets[0] for nest in nests], example.dtype, example.shape[1:])
 
 
-def _read_chunk(pa: Any, array: Any, first_row: int) -> _Chunk:
-    null_rows = _null_positions(array)
-    level, offsets, shape = _open_lists(pa, array)
-    steps, step_shape = len(level), shape[1:]
-    if step_shape:  # each row is a tensor, whose first axis counts the steps
-        steps, offsets = len(array) * shape[0], np.arange(len(array) + 1) * shape[0]
+def _read_nest(items: Any, depth: int, numbers: Any) -> Nest:
+    """`depth` levels of an array; deeper ones are features. Errors call its rows `numbers`."""
+    levels = []
+    for _ in range(depth):
+        items, offsets, shape = _open_lists(items)
+        levels.append(offsets)
+    steps, step_shape = len(items), shape[1:]
+    if step_shape:  # each list is a tensor, whose first axis counts the steps
+        levels[-1] = np.arange(len(offsets)) * shape[0]
+        steps = int(levels[-1][-1])
 
-    while True:
-        per_step = math.prod(step_shape) or 1
-        if level.null_count:
-            null_rows = np.union1d(
-                null_rows, row_holding(offsets, _null_positions(level) // per_step)
-            )
-        if not _is_list(pa, getattr(level.type, "storage_type", level.type)):
-            break
-        level, bounds, shape = _open_lists(pa, level)
+    while _is_list(items.type):
+        items, offsets, shape = _open_lists(items)
         if not shape:
-            sizes = np.diff(bounds)
+            sizes = np.diff(offsets)
             shape = (int(sizes[0]) if len(sizes) else 0,)
             if len(odd := np.flatnonzero(sizes != shape[0])):
-                raise _uneven_lists(first_row + row_holding(offsets, odd[0] // per_step))
+                step = odd[0] // math.prod(step_shape)
+                raise _uneven_lists(outer_row_holding(levels, step, numbers))
         step_shape += shape
-    values = _as_numpy(pa, level).reshape(steps, *step_shape)
+    values = _as_numpy(items).reshape(steps, *step_shape)
     values.flags.writeable = False
-    return _Chunk(values, offsets, null_rows)
+    return Nest(levels, values)
 
 
-def _is_list(pa: Any, kind: Any) -> bool:
-    lists = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
-    return isinstance(kind, lists) or _is_list_view(pa, kind)
+def _is_list(kind: Any) -> bool:
+    """Whether an Arrow type is any kind of list, or is stored as one, as a tensor is."""
+    return hasattr(getattr(kind, "storage_type", kind), "value_field")
 
 
-def _is_list_view(pa: Any, kind: Any) -> bool:
-    return hasattr(pa, "ListViewType") and isinstance(kind, (pa.ListViewType, pa.LargeListViewType))
-
-
-def _open_lists(pa: Any, array: Any) -> tuple[Any, Int64Array, tuple[int, ...]]:
+def _open_lists(array: Any) -> tuple[Any, Int64Array, tuple[int, ...]]:
     """The items of all lists, each list's offset in them, and its shape if the type fixes one."""
+    pa = require("pyarrow", "corpus")
     kind, array = array.type, getattr(array, "storage", array)
     if isinstance(array.type, pa.FixedSizeListType):
         size = array.type.list_size
@@ -264,7 +253,7 @@ def _open_lists(pa: Any, array: Any) -> tuple[Any, Int64Array, tuple[int, ...]]:
         return items, np.arange(len(array) + 1, dtype=np.int64) * size, shape
     if not len(array):
         return array.values.slice(0, 0), np.zeros(1, np.int64), ()
-    if _is_list_view(pa, array.type):
+    if isinstance(array.type, (pa.ListViewType, pa.LargeListViewType)):
         array.validate(full=True)  # Arrow follows offsets and sizes without checking them
         # The lists may overlap or lie in any order; only then does `flatten` copy.
         lengths = as_int64(array.value_lengths().fill_null(0).to_numpy(), "sizes")
@@ -277,9 +266,9 @@ def _open_lists(pa: Any, array: Any) -> tuple[Any, Int64Array, tuple[int, ...]]:
     return array.values.slice(start, stop - start), offsets - start if start else offsets, ()
 
 
-def _as_numpy(pa: Any, items: Any) -> Array:
+def _as_numpy(items: Any) -> Array:
     """A view of a flat array, whatever lies under its nulls. Only bools, being bits, are copied."""
-    kind, types = items.type, pa.types
+    kind, types = items.type, require("pyarrow", "corpus").types
     if types.is_null(kind):
         return np.zeros(len(items), np.int64)
     if types.is_boolean(kind):
@@ -295,54 +284,49 @@ def _as_numpy(pa: Any, items: Any) -> Array:
     return np.frombuffer(items.buffers()[1], dtype, len(items), items.offset * dtype.itemsize)
 
 
-def _null_positions(array: Any) -> Int64Array:
-    return np.flatnonzero(np.asarray(array.is_null()) if array.null_count else ())
+def _refuse_nulls(rows: Int64Array) -> None:
+    if len(rows):
+        others = f" ({len(rows):,} rows do)" if len(rows) > 1 else ""
+        raise RowError(f"is null or holds a null{others}; fill or filter out nulls first", rows[0])
 
 
-def _refuse_nulls(null_rows: Int64Array, order: Int64Array | None) -> None:
-    if len(null_rows) and order is not None:
-        null_rows = np.flatnonzero(np.isin(order, null_rows))
-    if len(null_rows):
-        others = f" ({len(null_rows):,} rows do)" if len(null_rows) > 1 else ""
-        raise RowError(
-            f"is null or holds a null{others}; fill or filter out nulls first", null_rows[0]
+def table_to_arrow(table: RowTable, type: Any = None) -> Any:
+    """A large-list array, chunked if the rows lie on several memory blocks, cast to `type`."""
+    pa = require("pyarrow", "corpus")
+    if table.dtype.kind not in "biufmM":
+        raise TypeError(f"Arrow lists are made of numbers, bools or times, not of {table.dtype}")
+    plain = on_blocks(table)
+    blocks = [] if plain is None else list(zip(plain.values, plain.offsets))
+    if not blocks or _is_cheaper_to_copy(table, len(blocks)):
+        blocks = [table.take()]
+    chunks = [_write_block(pa, values, offsets, table.step_shape) for values, offsets in blocks]
+    array = chunks[0] if len(chunks) == 1 else pa.chunked_array(chunks)
+    return array if type is None else array.cast(type)
+
+
+def _write_block(
+    pa: Any, values: Array, offsets: Int64Array | None, step_shape: tuple[int, ...]
+) -> Any:
+    if offsets is None:
+        rows, length = (1, len(values)) if values.ndim == len(step_shape) + 1 else values.shape[:2]
+        offsets = np.arange(rows + 1, dtype=np.int64) * length
+        values = values.reshape(rows * length, *step_shape)
+    else:
+        # Arrow follows offsets without checking them, so it gets a checked copy.
+        offsets = offsets.copy()
+        check_offsets(offsets, len(values), "row", "values")
+        values = values[offsets[0] : offsets[-1]]
+        offsets -= offsets[0]
+    items = pa.array(np.require(values, requirements=["C", "A"]).reshape(-1))
+    for axis in range(len(step_shape), 0, -1):
+        kind = pa.list_(items.type, values.shape[axis])
+        items = pa.Array.from_buffers(
+            kind, math.prod(values.shape[:axis]), [None], children=[items]
         )
+    return pa.LargeListArray.from_arrays(offsets, items)
 
 
-def _select(table: RowTable, order: Int64Array) -> RowTable:
-    """Rows `order` of a table with offsets: a memory block for each run of neighbouring rows."""
-    first_rows = np.cumsum(
-        [0, *(len(bounds) - 1 for bounds in table.offsets if bounds is not None)]
-    )
-    starts_run = np.isin(order, first_rows)
-    starts_run[1:] |= np.diff(order) != 1
-    starts_run[:1] = True
-    starts = np.flatnonzero(starts_run)
-    if is_cheaper_to_copy(table, order, len(starts), _VIEW_BYTES):
-        joined, bounds = table.take(order)
-        return RowTable((joined,), (bounds,), table.dtype, table.step_shape)
-
-    rows, counts = order[starts], np.diff(starts, append=len(order))
-    values = list(map(table.row, rows.tolist()))
-    offsets: list[Any] = [None] * len(values)
-    longer = np.flatnonzero(counts > 1)
-    blocks = row_holding(first_rows, rows[longer])
-    stored: tuple[Any, ...] = table.offsets
-    for run, block, row, count in zip(
-        longer.tolist(),
-        blocks.tolist(),
-        (rows[longer] - first_rows[blocks]).tolist(),
-        counts[longer].tolist(),
-    ):
-        values[run], offsets[run] = table.values[block], stored[block][row : row + count + 1]
-    return RowTable(values, offsets, table.dtype, table.step_shape)
-
-
-def is_cheaper_to_copy(
-    table: RowTable, rows: Int64Array | None, blocks: int, view_bytes: int
-) -> bool:
-    """Whether a copy of `rows` is smaller than the views of their memory blocks would be."""
-    if blocks <= _FEW_BLOCKS:
-        return False
+def _is_cheaper_to_copy(table: RowTable, blocks: int) -> bool:
+    """Whether a copy of the rows is smaller than Arrow's descriptions of their memory blocks."""
     step_bytes = table.dtype.itemsize * math.prod(table.step_shape)
-    return int(table.lengths(rows).sum()) * step_bytes < blocks * view_bytes
+    return blocks > _FEW_BLOCKS and int(table.lengths().sum()) * step_bytes < blocks * _CHUNK_BYTES

@@ -13,16 +13,10 @@ import numpy as np
 from fastbatch._core import RowError, RowTable, Walk, array_of
 from fastbatch.arrays.ragged.casting import RowName, cast, common_dtype, native
 from fastbatch.arrays.ragged.nest import Nest, outer_row_holding
+from fastbatch.arrays.ragged.views import TableHolder
 from fastbatch.arrays.types import Array, Int64Array
 
 _INT64 = np.dtype(np.int64)
-
-
-class TableHolder:
-    """The base of `Ragged`, by which this module knows one without importing it."""
-
-    __slots__ = ("_table",)
-    _table: RowTable
 
 
 def unwrap_corpus(rows: Any) -> Any:

@@ -19,11 +19,11 @@ from fastbatch.arrays.arguments import (
 )
 from fastbatch.arrays.ragged import views
 from fastbatch.arrays.ragged.casting import as_dtype, native
-from fastbatch.arrays.ragged.conversion import TableHolder, as_array, table_from_rows, unwrap_corpus
+from fastbatch.arrays.ragged.conversion import as_array, table_from_rows, unwrap_corpus
 from fastbatch.arrays.types import Array, ArrayLike, DTypeLike, Int64Array, Integers
 
 
-class Ragged(TableHolder):
+class Ragged(views.TableHolder):
     """Rows of different lengths: row `i` is `values[offsets[i]:offsets[i + 1]]`.
 
     `values` may have trailing feature axes. It is borrowed, unless it is byte-swapped or the
@@ -117,7 +117,7 @@ class Ragged(TableHolder):
         return Ragged._of(views.concatenate(listed))
 
     def __arrow_array__(self, type: Any = None) -> Any:
-        from fastbatch.arrays.ragged.arrow_export import table_to_arrow
+        from fastbatch.arrays.ragged.arrow import table_to_arrow
 
         return table_to_arrow(self._table, type)
 

@@ -10,8 +10,19 @@ import numpy as np
 from fastbatch._core import RowTable
 from fastbatch.arrays.arguments import as_int64, counted_from_start, out_of_range
 from fastbatch.arrays.lengths import UNLIMITED
-from fastbatch.arrays.ragged.conversion import TableHolder
 from fastbatch.arrays.types import Int64Array
+
+
+class TableHolder:
+    """The base of `Ragged`, by which the modules under it know one without importing it."""
+
+    __slots__ = ("_table",)
+
+    def __init__(self, table: RowTable) -> None:
+        self._table = table
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TableHolder, (self._table,)
 
 
 class View(NamedTuple):

@@ -233,12 +233,14 @@ class TestDatasetsColumns:
         assert fb.pad(dataset["words"]).tolist() == [[[4, 0], [0, 0]], [[1, 0], [2, 3]]]
         assert fb.pad(dataset["words"], [-2]).tolist() == [[[4]]]
 
-    def test_many_tiny_shuffled_rows_are_joined(self):
+    def test_shuffled_rows_are_a_view_that_pickles(self):
         import datasets
 
         dataset = datasets.Dataset.from_dict({"ids": [[i] for i in range(5000)]}).shuffle(seed=0)
         ragged = fb.Ragged.from_arrow(dataset["ids"])
-        assert repr(ragged).endswith("int64)") and ragged.tolist() == dataset[:]["ids"]
+        assert repr(ragged).endswith("a view)") and ragged.tolist() == dataset[:]["ids"]
+        assert pickle.loads(pickle.dumps(ragged, 0)).tolist() == ragged.tolist()
+        assert fb.Windows(dataset["ids"], 1).take([0, 1]).tolist() == dataset[:2]["ids"]
 
     def test_a_transform_is_not_ignored(self, dataset):
         with pytest.raises(ValueError, match="has a transform"):
@@ -323,7 +325,6 @@ def test_a_null_in_a_row_does_not_become_nan(holder):
         fb.Windows(holder([1, None, 3]), 2)
 
 
-@pytest.mark.skipif(not hasattr(pa, "list_view"), reason="list views need pyarrow 16")
 @pytest.mark.parametrize("kind", ["ListViewArray", "LargeListViewArray"])
 def test_list_views_are_rows_in_whatever_order_they_lie(kind):
     make, values = getattr(pa, kind).from_arrays, pa.array([1, 2, 3, 4, 5], pa.int32())
