@@ -7,7 +7,7 @@ import os
 import time
 import warnings
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,27 +49,20 @@ class Outcome(NamedTuple):
     waiting: float | None  # the share of the ranks' time that is spent on waiting for the slowest
 
 
-def _compare(
-    lengths: Int64Array,
-    max_tokens: int,
-    batch_size: int | None,
-    buckets: int,
-    seed: int,
-    ranks: int | None,
-    quadratic: float,
-) -> Iterator[Outcome]:
-    """Plans `lengths`, none of them over `max_tokens`, by each strategy in turn."""
+def _compare(lengths: Int64Array, options: Namespace) -> Iterator[Outcome]:
+    """Plans `lengths`, none of them over `--max-tokens`, by each strategy in turn."""
+    max_tokens, batch_size = options.max_tokens, options.batch_size
+    ranks, quadratic = options.ranks, options.quadratic
 
-    def measure(
-        strategy: str, planner: Callable[..., Plan], given: Mapping[str, object]
-    ) -> Outcome:
-        options = {key: value for key, value in given.items() if value is not None} | {"seed": seed}
+    def measure(strategy: str, planner: Callable[..., Plan], **given: object) -> Outcome:
+        given = {key: value for key, value in given.items() if value is not None}
+        given["seed"] = options.seed
         first, shown = (len(lengths), "len(lengths)") if planner is group else (lengths, "lengths")
         start = time.perf_counter()
-        plan = planner(first, **options)
+        plan = planner(first, **given)
         seconds = time.perf_counter() - start
         stats, batches = plan.stats(lengths), len(plan)
-        arguments = ", ".join(f"{key}={value!r}" for key, value in options.items())
+        arguments = ", ".join(f"{key}={value!r}" for key, value in given.items())
         call = f"fastbatch.{planner.__name__}({shown}, {arguments})"
         empty, used = 1 - stats.efficiency, stats.tokens / (batches * max_tokens)
         waiting = None if ranks is None else _waiting(plan, lengths, ranks, quadratic)
@@ -81,20 +74,20 @@ def _compare(
     rows = min(max_tokens // max(int(lengths.max()), 1), batch_size or max_tokens)
     limits = {"batch_size": batch_size, "max_tokens": max_tokens}
     packs = {"max_tokens": max_tokens, "max_rows": batch_size}
-    yield measure("random", group, {"batch_size": rows})
-    yield measure("bucket", bucket, {"buckets": buckets, **limits})
-    yield measure("cluster", cluster, limits)
-    yield measure("pack sequential", pack, {**packs, "method": "sequential"})
-    yield measure("pack best_fit", pack, {**packs, "method": "best_fit"})
+    yield measure("random", group, batch_size=rows)
+    yield measure("bucket", bucket, buckets=options.buckets, **limits)
+    yield measure("cluster", cluster, **limits)
+    yield measure("pack sequential", pack, **packs, method="sequential")
+    yield measure("pack best_fit", pack, **packs, method="best_fit")
     if ranks is not None:
-        yield measure("pack balanced", pack, {**packs, "quadratic": quadratic, "ranks": ranks})
+        yield measure("pack balanced", pack, **packs, quadratic=quadratic, ranks=ranks)
     try:
         require("highspy", "optimal")
         importlib.import_module("fastbatch.arrays.cutting_stock")  # so that it is not timed
     except ModuleNotFoundError as error:
         warnings.warn(f"optimal packing is left out; {error}", stacklevel=1)
     else:
-        yield measure("pack optimal", pack, {**packs, "method": "optimal"})
+        yield measure("pack optimal", pack, **packs, method="optimal")
 
 
 def _waiting(plan: Plan, lengths: Int64Array, ranks: int, quadratic: float) -> float:
@@ -167,8 +160,7 @@ def run(options: Namespace) -> None:
     too_long = np.flatnonzero(given > options.max_tokens)
     lengths = _apply_oversize(given, too_long, options.max_tokens, options.oversize)
     tokens = int(offsets_from_lengths(lengths)[-1])
-    limits = options.max_tokens, options.batch_size, options.buckets
-    outcomes = list(_compare(lengths, *limits, options.seed, options.ranks, options.quadratic))
+    outcomes = list(_compare(lengths, options))
     if options.json:
         report = {
             "rows": len(lengths),

@@ -51,12 +51,9 @@ def select_rows(
     Values that must be converted anyway become `dtype`; borrowed ones keep their own.
     """
     source = read_rows(rows, indices, False, name, label)
-    chosen = indices
     if isinstance(source, Walk):
-        source, chosen = table_of(source, dtype, indices, label), None
-    elif isinstance(source, Nest):
-        source, chosen = source.table(), None
-    return source, chosen
+        return table_of(source, dtype, indices, label), None
+    return (source.table(), None) if isinstance(source, Nest) else (source, indices)
 
 
 def read_rows(
