@@ -15,8 +15,8 @@ from benchmarks.memory import status_bytes, with_peak
 from fastbatch.store.manifest import (
     MANIFEST,
     SHARDS,
-    Column,
     Manifest,
+    ManifestColumn,
     Shard,
     StoredFile,
     encode_manifest,
@@ -178,7 +178,7 @@ def sparse_corpus(folder, lengths, shard_count):
         with open(shards / values.file, "wb") as file:
             file.truncate(file.write(npy_header(count, TOKENS, ())) + count * TOKENS.itemsize)
         listed.append(Shard(len(lengths), (values,), (own,)))
-    manifest = Manifest((Column("input_ids", TOKENS, ()),), tuple(listed), {})
+    manifest = Manifest((ManifestColumn("input_ids", TOKENS, ()),), tuple(listed), {})
     (folder / MANIFEST).write_bytes(encode_manifest(manifest))
     return folder
 

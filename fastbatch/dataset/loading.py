@@ -85,7 +85,7 @@ def dataset_loader(
     planner_options = _with_users_options(choice.options, planning, options)
     gather = epoch_gather(batch_format, choice.extras)
     settings: dict[str, Any] = {"seed": planning.seed, "tail": planning.tail}
-    settings |= {"options": planner_options, "source": _Source(table, collating.causal_labels)}
+    settings |= {"options": planner_options, "source": _TableSource(table, collating.causal_labels)}
     if planning.buffer is None:
         order = PlannedOrder(choice.planner, lengths, **settings)
     else:
@@ -95,7 +95,7 @@ def dataset_loader(
     return make_loader(gather, order, **options)
 
 
-class _Source(NamedTuple):
+class _TableSource(NamedTuple):
     """What a sampler asks about the rows that it plans."""
 
     table: Table

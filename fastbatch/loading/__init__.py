@@ -5,7 +5,7 @@ from fastbatch.loading.blending import blend
 from fastbatch.loading.buffered import BufferedOrder
 from fastbatch.loading.datasets import CachedDataset, MapDataset
 from fastbatch.loading.loader import Loader, make_loader
-from fastbatch.loading.order import Source
+from fastbatch.loading.order import RowSource
 from fastbatch.loading.planned import PlannedOrder
 from fastbatch.loading.planner import pack_steps
 from fastbatch.loading.sampler import Sampler
@@ -27,10 +27,10 @@ __all__ = [
     "Loader",
     "MapDataset",
     "PlannedOrder",
+    "RowSource",
     "Sampler",
     "Sequential",
     "Shuffle",
-    "Source",
     "batch_stream",
     "blend",
     "dataset_opts",

@@ -19,10 +19,10 @@ from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.plan.sharding import Tail
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array, Int64Array
-from fastbatch.loading.order import Position, Source, Steps
+from fastbatch.loading.order import Position, RowSource, Steps
 from fastbatch.loading.planned import PlannedOrder
 from fastbatch.loading.planner import as_lengths, count_of, lengths_fingerprint
-from fastbatch.loading.pool import Buffer, Buffers, Chunk, chunks, fingerprint_of
+from fastbatch.loading.pool import Buffer, Buffers, PlannedChunk, chunks, fingerprint_of
 from fastbatch.loading.ranks import Share
 from fastbatch.loading.state import Progress
 
@@ -48,7 +48,7 @@ class BufferedOrder(PlannedOrder):
         seed: int | None,
         tail: Tail,
         options: Mapping[str, Any],
-        source: Source | None = None,
+        source: RowSource | None = None,
     ) -> None:
         self.buffer = as_int(buffer, "buffer", 1)
         super().__init__(planner, lengths, seed=seed, tail=tail, options=options, source=source)
@@ -57,7 +57,7 @@ class BufferedOrder(PlannedOrder):
         progress = self._continued(position, share, num_batches)
         return BufferedSteps(self, position.epoch, progress, share.rank)
 
-    def chunks(self, epoch: int, progress: Progress) -> Iterator[Chunk]:
+    def chunks(self, epoch: int, progress: Progress) -> Iterator[PlannedChunk]:
         buffers = _Runs(self.lengths, self.buffer, self.planner.seed, epoch)
         return chunks(buffers, self.planner, epoch, progress)
 
@@ -134,7 +134,7 @@ class BufferedSteps(Steps):
         self.taken = progress.point.steps + sum(phase.steps for phase in progress.phases)
         self.shuffled = order.planner.seed is not None
         self._marks: list[_Mark] = []  # of the chunks planned so far
-        self._cached: tuple[_Mark, Chunk] | None = None
+        self._cached: tuple[_Mark, PlannedChunk] | None = None
 
     def __len__(self) -> int:
         fixed = self._progress.phases[-1].num_batches
@@ -177,7 +177,7 @@ class BufferedSteps(Steps):
         found = bisect.bisect_left(marks, steps, key=lambda mark: mark.stop)
         return marks[min(found, len(marks) - 1)]
 
-    def _chunks(self, mark: _Mark | None = None) -> Iterator[Chunk]:
+    def _chunks(self, mark: _Mark | None = None) -> Iterator[PlannedChunk]:
         """The chunks from the first, or from that of `mark`. Each leaves its mark."""
         progress, stop, marks = self._progress, 0, self._marks
         if mark and mark is not marks[0]:

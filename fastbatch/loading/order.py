@@ -15,7 +15,7 @@ CANNOT_COUNT_LABELS = (
 )
 
 
-class Source(Protocol):
+class RowSource(Protocol):
     """What a data set tells an order about its rows, beside their lengths."""
 
     def fingerprint(self) -> str:

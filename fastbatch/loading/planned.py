@@ -15,7 +15,7 @@ from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.plan.lazy import LazyPlan, LazySharding
 from fastbatch.arrays.plan.sharding import TAILS, Spans, Tail, shard
 from fastbatch.arrays.types import Int64Array
-from fastbatch.loading.order import CANNOT_COUNT_LABELS, Order, Position, Source, Steps
+from fastbatch.loading.order import CANNOT_COUNT_LABELS, Order, Position, RowSource, Steps
 from fastbatch.loading.planner import (
     Planner,
     PlannerName,
@@ -26,7 +26,7 @@ from fastbatch.loading.planner import (
 )
 from fastbatch.loading.ranks import Share
 from fastbatch.loading.sharded_plan import ShardedPlan
-from fastbatch.loading.state import Phase, Progress, State, decode, encode, too_many_steps
+from fastbatch.loading.state import Phase, Progress, SamplerState, decode, encode, too_many_steps
 
 
 class PlannedOrder(Order):
@@ -48,7 +48,7 @@ class PlannedOrder(Order):
         seed: int | None,
         tail: Tail,
         options: Mapping[str, Any],
-        source: Source | None = None,
+        source: RowSource | None = None,
         row_length: int = 1,
         addresses: Callable[[int, Int64Array], Int64Array] | None = None,
     ) -> None:
@@ -74,7 +74,7 @@ class PlannedOrder(Order):
         fingerprints = self._lengths_fingerprint, self.planner.fingerprint, self._rows_fingerprint
         progress = position.progress or Progress()
         return encode(
-            State(self.planner.seed, position.epoch, *fingerprints, self.buffer, progress)
+            SamplerState(self.planner.seed, position.epoch, *fingerprints, self.buffer, progress)
         )
 
     def decode(self, state: Mapping[str, Any], replan: bool) -> Position:
@@ -154,7 +154,7 @@ class PlannedOrder(Order):
         replanned = planner.plan_rows(rows, lengths, epoch)
         return replanned, Spans.of(replanned)
 
-    def _with_saved_lengths(self, saved: State, replan: bool) -> PlannedOrder:
+    def _with_saved_lengths(self, saved: SamplerState, replan: bool) -> PlannedOrder:
         """This order, with the lengths that the state has a fingerprint of.
 
         They may differ from today's only if the plans that the state was saved in ignored them.

@@ -52,7 +52,7 @@ class Buffers(Protocol):
         return None
 
 
-class Chunk(NamedTuple):
+class PlannedChunk(NamedTuple):
     sharded: ShardedPlan
     start: Progress  # before the chunk's first step, taken or not
     is_last: bool
@@ -62,7 +62,9 @@ def fingerprint_of(lengths: Array | int) -> int:
     return lengths if isinstance(lengths, int) else fingerprint(lengths, are_lengths=True)
 
 
-def chunks(buffers: Buffers, planner: Planner, epoch: int, progress: Progress) -> Iterator[Chunk]:
+def chunks(
+    buffers: Buffers, planner: Planner, epoch: int, progress: Progress
+) -> Iterator[PlannedChunk]:
     """The chunks from the one that `progress` has reached, under its last phase."""
     point, phases = progress.point, progress.phases
     pool = _Pool(buffers, planner.named(phases[0].planner), epoch, point)
@@ -92,7 +94,7 @@ def chunks(buffers: Buffers, planner: Planner, epoch: int, progress: Progress) -
                     break
                 so_far = (*finished, phase._replace(steps=since))
                 start = Progress(so_far, pool.fingerprint(), point, split_early)
-                yield Chunk(ShardedPlan(pool.plan, sharding, to_replay), start, pool.is_last)
+                yield PlannedChunk(ShardedPlan(pool.plan, sharding, to_replay), start, pool.is_last)
             if pool.is_last:
                 if to_replay > count:
                     raise too_many_steps(phase.steps, phase.steps - to_replay + count)

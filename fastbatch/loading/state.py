@@ -84,7 +84,7 @@ class Progress(NamedTuple):
         return self._replace(phases=(*earlier, last._replace(steps=last.steps + steps)))
 
 
-class State(NamedTuple):
+class SamplerState(NamedTuple):
     """`lengths`, `options` and `rows` are fingerprints. `buffer` is a buffer's size, if any."""
 
     seed: int | None
@@ -125,7 +125,7 @@ def too_many_steps(steps: int, most: int) -> ValueError:
     return ValueError(f"the sampler state has taken {steps} steps, but there are only {most}")
 
 
-def encode(state: State) -> dict[str, Any]:
+def encode(state: SamplerState) -> dict[str, Any]:
     phases, (*point, waiting) = state.progress.phases, state.progress.point
     version = 2 if state.buffer or any(phase.planner for phase in phases) else 1
     version = 3 if state.rows is not None or waiting or state.progress.split_early else version
@@ -144,7 +144,7 @@ def encode(state: State) -> dict[str, Any]:
     return CRC32.add(content)
 
 
-def decode(stored: object) -> State:
+def decode(stored: object) -> SamplerState:
     """The state that `encode` stored. Anything else is a `ValueError`."""
     return read_checked(stored, "sampler state", VERSIONS, _parse, encode)
 
@@ -178,7 +178,7 @@ def read_checked(
     )
 
 
-def _parse(stored: Mapping[str, Any], version: int) -> State:
+def _parse(stored: Mapping[str, Any], version: int) -> SamplerState:
     seed, plan = stored["seed"], stored["plan"]
     phases = tuple(_parse_phase(entry, version) for entry in _as_list(stored["legs"], "legs"))
     if (plan is None) != (not phases):
@@ -193,7 +193,7 @@ def _parse(stored: Mapping[str, Any], version: int) -> State:
         as_int(waiting.indices.min(), "a waiting row")
         point = point._replace(waiting=Waiting.of(waiting))
     split_early = version > 2 and as_flag(stored["split_early"], "split_early")
-    return State(
+    return SamplerState(
         None if seed is None else as_seed_part(seed, "seed"),
         as_seed_part(stored["epoch"], "epoch"),
         _as_text(stored["lengths"], "lengths"),

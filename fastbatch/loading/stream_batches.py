@@ -13,10 +13,10 @@ from fastbatch.arrays.plan.sharding import Tail
 from fastbatch.arrays.types import Array
 from fastbatch.loading.buffered import BufferedOrder, BufferedSteps
 from fastbatch.loading.order import Position, Steps
-from fastbatch.loading.pool import Chunk, chunks
+from fastbatch.loading.pool import PlannedChunk, chunks
 from fastbatch.loading.ranks import Share
 from fastbatch.loading.sampler import Iteration, Sampler
-from fastbatch.loading.state import Progress, State, decode, encode
+from fastbatch.loading.state import Progress, SamplerState, decode, encode
 from fastbatch.loading.stream_reader import Checkpoint, StreamReader
 
 T = TypeVar("T")
@@ -121,7 +121,7 @@ class _StreamOrder(BufferedOrder):
         progress = self._continued(position, share, None)
         return _StreamSteps(self, position.epoch, progress, share.rank)
 
-    def chunks(self, epoch: int, progress: Progress) -> Iterator[Chunk]:
+    def chunks(self, epoch: int, progress: Progress) -> Iterator[PlannedChunk]:
         if epoch != self._epoch_read:
             self._rewind(epoch)
         return chunks(self.reader, self.planner, 0, progress)
@@ -132,7 +132,7 @@ class _StreamOrder(BufferedOrder):
         if first := progress.point.first_buffer(self.buffer):
             _, _, before, sample = self.reader.held[first]
         fingerprints = f"{before.key:016x}", planner.fingerprint, sample
-        state = State(planner.seed, 0, *fingerprints, self.buffer, progress)
+        state = SamplerState(planner.seed, 0, *fingerprints, self.buffer, progress)
         # The source's own state need not be JSON, so the checksum leaves it out.
         return encode(state) | {"source": copy.deepcopy(before.source)}
 
@@ -156,7 +156,7 @@ class _StreamOrder(BufferedOrder):
         self.reader.start_at(0, Checkpoint())
         self._epoch_read = epoch
 
-    def _seek_by_own_state(self, saved: State, source: Any) -> bool:
+    def _seek_by_own_state(self, saved: SamplerState, source: Any) -> bool:
         """Whether the stream's own state is there, and is seen to lead to the saved items."""
         reader, first = self.reader, saved.progress.point.first_buffer(self.buffer)
         if source is None or not first or not hasattr(reader.source, "load_state_dict"):
@@ -176,7 +176,7 @@ class _StreamOrder(BufferedOrder):
         )
         return False
 
-    def _read_to(self, saved: State) -> str | None:
+    def _read_to(self, saved: SamplerState) -> str | None:
         """Reads on to the saved position, and says what is not as it was then."""
         reader, progress = self.reader, saved.progress
         first = progress.point.first_buffer(self.buffer)

@@ -12,7 +12,7 @@ from fastbatch.arrays.arguments import as_int, check_choice, seed_key
 from fastbatch.arrays.plan.lazy import LazyPlan
 from fastbatch.arrays.ragged.conversion import as_array
 from fastbatch.arrays.types import Array, Int64Array
-from fastbatch.loading import Source
+from fastbatch.loading import RowSource
 from fastbatch.series.arguments import name_series
 from fastbatch.series.index import WindowIndex
 from fastbatch.series.runs import values_at
@@ -26,7 +26,7 @@ _ENDLESS = 2**62
 _ALL_SHARES = 2**53
 
 
-class WindowsSource(Source):
+class WindowsSource(RowSource):
     """Lets a loader's state recognise a set of windows."""
 
     def __init__(self, index: WindowIndex) -> None:

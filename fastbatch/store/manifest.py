@@ -32,7 +32,7 @@ FILE_NAME = re.compile(r"[\w-]{1,100}\.[0-9a-f]{16}\.(npy|jsonl)", re.ASCII)
 _HEX_DIGEST = re.compile(r"[0-9a-f]{64}")
 
 
-class Column(NamedTuple):
+class ManifestColumn(NamedTuple):
     name: str
     dtype: np.dtype[Any]
     step_shape: tuple[int, ...]
@@ -56,7 +56,7 @@ class Shard(NamedTuple):
 
 
 class Manifest(NamedTuple):
-    columns: tuple[Column, ...]
+    columns: tuple[ManifestColumn, ...]
     shards: tuple[Shard, ...]
     options: dict[str, Any]
     skipped: StoredFile | None = None
@@ -161,7 +161,7 @@ def _count(entry: object, key: str) -> int:
     return count
 
 
-def _column(entry: Any) -> Column:
+def _column(entry: Any) -> ManifestColumn:
     dtype, shape = _field(entry, "dtype", str), _field(entry, "step_shape", list)
     if dtype not in DTYPES:
         raise _damaged(f'"dtype" must be one of {", ".join(DTYPES)}')
@@ -171,7 +171,7 @@ def _column(entry: Any) -> Column:
     holds = entry.get("holds", "rows")
     if holds not in HOLDS or (holds != "rows" and shape) or (holds == "text" and dtype != "uint8"):
         raise _damaged(f'"holds" must be one of {", ".join(HOLDS)}, and fit the dtype and shape')
-    return Column(_field(entry, "name", str), np.dtype(dtype), tuple(shape), holds)
+    return ManifestColumn(_field(entry, "name", str), np.dtype(dtype), tuple(shape), holds)
 
 
 def _stored(entry: object) -> StoredFile:

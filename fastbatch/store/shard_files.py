@@ -17,7 +17,7 @@ import numpy as np
 
 from fastbatch.arrays.arguments import check_offsets
 from fastbatch.arrays.types import Array
-from fastbatch.store.manifest import Column, Shard, StoredFile
+from fastbatch.store.manifest import ManifestColumn, Shard, StoredFile
 from fastbatch.system.files import NewFile
 from fastbatch.system.maps import map_bytes, map_with_head
 
@@ -144,7 +144,7 @@ def check_content(folder: Path, stored: StoredFile, array: Array) -> None:
 
 
 def check_shard(
-    folder: Path, shard: Shard, columns: Sequence[Column], *, follow_links: bool = False
+    folder: Path, shard: Shard, columns: Sequence[ManifestColumn], *, follow_links: bool = False
 ) -> None:
     """Reads a shard's files. A `ValueError` names the first that is damaged."""
     for column, values, offsets in zip(columns, shard.values, shard.offsets):

@@ -21,8 +21,8 @@ from fastbatch.store.dtypes import (
 )
 from fastbatch.store.manifest import (
     MAX_STEP_AXES,
-    Column,
     Manifest,
+    ManifestColumn,
     Shard,
     StoredFile,
     decode_manifest,
@@ -49,7 +49,9 @@ class FinishedShard(NamedTuple):
     """A shard whose files are all written, with any JSON that its task stored in `notes`."""
 
     shard: Shard
-    columns: tuple[Column, ...]  # as this shard has them, which may be narrower than the corpus
+    columns: tuple[
+        ManifestColumn, ...
+    ]  # as this shard has them, which may be narrower than the corpus
     skipped: StoredFile | None  # the list of the records that its task skipped
     ranges: list[list[int]]  # the lowest and highest integer of each column that has no set dtype
     notes: Any
@@ -61,7 +63,7 @@ class Workspace(NamedTuple):
     shards: Path
     scratch: Path
     dtypes: dict[str, np.dtype[Any] | None]
-    holds: dict[str, str]  # as `Column.holds`, for the columns that it names
+    holds: dict[str, str]  # as `ManifestColumn.holds`, for the columns that it names
 
     def finished(self, name: str) -> FinishedShard | None:
         """The shard `name`, if its manifest is whole. `forget_if_damaged` checks its files."""
@@ -159,7 +161,7 @@ class ShardWriter(AbstractContextManager["ShardWriter"]):
             for kind, files in (("values", self._values), ("offsets", self._offsets))
         )
         columns = tuple(
-            Column(column, file.dtype, file.step_shape)
+            ManifestColumn(column, file.dtype, file.step_shape)
             for column, file in zip(workspace.dtypes, self._values)
         )
         skipped = self.skipped.commit(folder, f"{name}-skipped")
@@ -214,7 +216,7 @@ def check_step_shape(column: str, before: tuple[int, ...], now: tuple[int, ...])
 
 def common_columns(
     workspace: Workspace, parts: Sequence[FinishedShard], base: Manifest | None
-) -> tuple[Column, ...]:
+) -> tuple[ManifestColumn, ...]:
     """The columns that hold the new `parts`, and the rows of `base`, which they are added to."""
     if base is not None and not any(part.shard.rows for part in parts):
         return base.columns  # without a record, the workspace's columns are guesses
@@ -230,7 +232,7 @@ def common_columns(
         elif dtype is None:
             dtype = dtype_holding(name, bounds, floats)
         shape = filled[0].step_shape if filled else ()
-        columns.append(Column(name, dtype, shape, workspace.holds.get(name, "rows")))
+        columns.append(ManifestColumn(name, dtype, shape, workspace.holds.get(name, "rows")))
     return tuple(columns)
 
 
@@ -250,7 +252,10 @@ def _dtype_for_append(
 
 
 def widen(
-    workspace: Workspace, shard: Shard, own: Sequence[Column], wanted: Sequence[Column]
+    workspace: Workspace,
+    shard: Shard,
+    own: Sequence[ManifestColumn],
+    wanted: Sequence[ManifestColumn],
 ) -> Shard:
     """The shard in the `wanted` dtypes. A column in another dtype is written to a new file."""
     folder, values = workspace.shards, list(shard.values)

@@ -13,7 +13,7 @@ from fastbatch.arrays.plan.lazy import group_lazily
 from fastbatch.arrays.plan.sharding import Tail
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Int64Array
-from fastbatch.loading import PlannedOrder, Source
+from fastbatch.loading import PlannedOrder, RowSource
 from fastbatch.system.stamped import short_checksum_of
 
 # A stream is recognised by this many evenly spread samples of this many tokens. Stored states
@@ -57,7 +57,7 @@ def _addresses(stride: int, seed: int, epoch: int, blocks: Int64Array) -> Int64A
     return blocks * stride + (FIRST_ADDRESS + LazyPermutation(stride, seed)[epoch % stride])
 
 
-class _BlocksSource(Source):
+class _BlocksSource(RowSource):
     def __init__(self, blocks: Any) -> None:
         self._blocks = blocks
 

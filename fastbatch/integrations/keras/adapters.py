@@ -54,7 +54,7 @@ def py_dataset(
     (2, [(2, 3), (2, 1)])
     """
     loader = _as_loader(windows, batch_size, drop_last, seed, epoch)
-    return _Batches(_Source(loader, Fetch(loader.fetch, x, y, sample_weight)))
+    return _Batches(_LoaderSource(loader, Fetch(loader.fetch, x, y, sample_weight)))
 
 
 def tf_dataset(
@@ -80,7 +80,7 @@ def tf_dataset(
     import tensorflow as tf
 
     loader = _as_loader(windows, batch_size, drop_last, seed, epoch)
-    source = _Source(loader, Fetch(loader.fetch, x, y, sample_weight))
+    source = _LoaderSource(loader, Fetch(loader.fetch, x, y, sample_weight))
     (sample, shapes), count = source.form, source.length
     if not isinstance(windows, Loader) and batch_size is not None:
         rows = int(batch_size) if drop_last or len(windows) % int(batch_size) == 0 else None
@@ -140,7 +140,7 @@ def _as_loader(source: Any, size: Any, drop_last: bool, seed: Any, epoch: int) -
     return Loader(source.take, sampler)
 
 
-class _Source:
+class _LoaderSource:
     """What both adapters make of a loader: passes of one length, read by number in any order.
 
     A pass's number is its epoch. An endless loader has no epochs, so its batches are counted.
@@ -206,7 +206,7 @@ class _Source:
 
 
 class _Batches(keras.utils.PyDataset):  # type: ignore[misc]
-    def __init__(self, source: _Source) -> None:
+    def __init__(self, source: _LoaderSource) -> None:
         super().__init__()
         self._source, self._number = source, source.next_epoch
         self._steps = source.steps(self._number)

@@ -14,8 +14,8 @@ from fastbatch.arrays.types import Int64Array
 from fastbatch.loading.blending import MAX_DRAWS, periods_of
 from fastbatch.loading.order import CANNOT_COUNT_LABELS, Order, Position, Steps
 from fastbatch.loading.ranks import Share
-from fastbatch.tokens.mixture.sources import Source, Sources
-from fastbatch.tokens.mixture.state import State, Tally, decode, encode
+from fastbatch.tokens.mixture.sources import MixtureSource, Sources
+from fastbatch.tokens.mixture.state import MixtureState, Tally, decode, encode
 
 # Blocks drawn in one call, for all ranks: enough to hide the call, and few enough for the cache.
 _DRAWS_AT_ONCE = 8192
@@ -107,12 +107,12 @@ class MixedOrder(Order):
             blocks = progress.earlier[i] + own
             tallies[source.name] = Tally(blocks, own, source.weight, source.identity)
         settings = self._seed, self.sources.size, self.sources.overlap
-        return encode(State(*settings, position.epoch, progress.steps, tallies))
+        return encode(MixtureState(*settings, position.epoch, progress.steps, tallies))
 
     def decode(self, state: Mapping[str, Any], replan: bool) -> Position:
         saved, each = decode(state), self.sources.each
         settings = self._seed, self.sources.size, self.sources.overlap
-        for name, before, now in zip(State._fields, saved, settings):
+        for name, before, now in zip(MixtureState._fields, saved, settings):
             if before != now:
                 raise ValueError(
                     f"the mixture's state was saved with {name}={before}, not {name}={now}, so its "
@@ -136,7 +136,7 @@ class MixedOrder(Order):
         return Position(saved.epoch, progress)
 
 
-def _blocks_given(source: Source, saved: dict[str, Tally], absent: dict[str, Tally]) -> int:
+def _blocks_given(source: MixtureSource, saved: dict[str, Tally], absent: dict[str, Tally]) -> int:
     """How many blocks of `source` a saved run has used, unless it was another source then."""
     tally = saved.get(source.name)
     if tally and tally.blocks:
@@ -156,7 +156,7 @@ def _blocks_given(source: Source, saved: dict[str, Tally], absent: dict[str, Tal
     return 0
 
 
-class _Chunk(NamedTuple):
+class _BlendedChunk(NamedTuple):
     """The batches of some consecutive steps, and the blend's counts before and after them."""
 
     first: int
@@ -175,7 +175,7 @@ class _MixedSteps(Steps):
         self._earlier = np.array(start.earlier, np.int64)
         self._draws = share.world_size * order.batch_size  # in a step
         self._chunk_steps = max(_DRAWS_AT_ONCE // self._draws, 1)
-        self._cached = _Chunk(-1, np.empty(0, np.int64), start.blended, start.blended)
+        self._cached = _BlendedChunk(-1, np.empty(0, np.int64), start.blended, start.blended)
         self.taken, self._length = start.steps, None
         if num_batches is not None:
             self.taken = min(start.steps, num_batches)
@@ -224,5 +224,5 @@ class _MixedSteps(Steps):
             drawn, turns = (each.reshape(shape)[:, rank].ravel() for each in draws)
             addresses = self._order.addresses(drawn, turns, self._earlier)
             batches = addresses.reshape(self._chunk_steps, -1)
-            self._cached = cached = _Chunk(first, batches, before, blender.drawn)
+            self._cached = cached = _BlendedChunk(first, batches, before, blender.drawn)
         return cached.batches

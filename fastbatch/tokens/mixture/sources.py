@@ -33,7 +33,7 @@ class Identity(NamedTuple):
         return self.rows == other.rows and (self.content == other.content or not is_comparable)
 
 
-class Source:
+class MixtureSource:
     """Documents under a name, with a weight. It pickles as they do: a corpus as its path."""
 
     def __init__(self, name: str, documents: Any, weight: float) -> None:
@@ -51,7 +51,7 @@ class Source:
             self.mask_stream = self._stream_of(self.tokens.loss_mask)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Source, (self.name, self._documents, self.weight)
+        return MixtureSource, (self.name, self._documents, self.weight)
 
     def _stream_of(self, rows: Ragged) -> TokenStream:
         return TokenStream(rows, None, f" of source {self.name!r}", isinstance(rows, StoredRows))
@@ -78,7 +78,7 @@ class Source:
 class Sources:
     """All sources, in the user's order, and the table that cuts them into blocks."""
 
-    def __init__(self, sources: Sequence[Source], size: int, overlap: int) -> None:
+    def __init__(self, sources: Sequence[MixtureSource], size: int, overlap: int) -> None:
         self.each, self.size, self.overlap = tuple(sources), size, overlap
         for source in sources:
             if source.stream.tokens < size:
@@ -98,7 +98,7 @@ class Sources:
         return Sources, (self.each, self.size, self.overlap)
 
 
-def open_sources(sources: Any, weights: Any) -> list[Source]:
+def open_sources(sources: Any, weights: Any) -> list[MixtureSource]:
     """The arguments of a `Mixture`, checked. A list's sources are named "0", "1" and so on."""
     if isinstance(sources, Mapping):
         named, shares = sources, _weights_by_name(sources, weights)
@@ -114,7 +114,7 @@ def open_sources(sources: Any, weights: Any) -> list[Source]:
         raise TypeError(f"sources must be a dict or a list, not {type(sources).__name__}")
     if not any(shares):
         raise ValueError("none of the sources has an entry above 0 in weights")
-    return [Source(name, rows, share) for (name, rows), share in zip(named.items(), shares)]
+    return [MixtureSource(name, rows, share) for (name, rows), share in zip(named.items(), shares)]
 
 
 def _weights_by_name(sources: Mapping[Any, Any], weights: Any) -> list[float]:

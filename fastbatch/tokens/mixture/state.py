@@ -25,7 +25,7 @@ class Tally(NamedTuple):
     identity: Identity
 
 
-class State(NamedTuple):
+class MixtureState(NamedTuple):
     """`sources` also has those that were left out on the way, so that they can come back."""
 
     seed: int | None
@@ -36,20 +36,20 @@ class State(NamedTuple):
     sources: dict[str, Tally]
 
 
-def encode(state: State) -> dict[str, Any]:
+def encode(state: MixtureState) -> dict[str, Any]:
     sources = {name: tally._asdict() for name, tally in sorted(state.sources.items())}
     return CRC32.add({"version": VERSION, **state._asdict(), "sources": sources})
 
 
-def decode(stored: object) -> State:
+def decode(stored: object) -> MixtureState:
     """The state that `encode` stored. Anything else is a `ValueError`."""
     if isinstance(stored, Mapping) and "legs" in stored:
         raise ValueError("this state is another kind of loader's, not a mixture's")
     return read_checked(stored, "mixture state", (VERSION,), _parse, encode)
 
 
-def _parse(stored: Mapping[str, Any], version: int) -> State:
-    return State(
+def _parse(stored: Mapping[str, Any], version: int) -> MixtureState:
+    return MixtureState(
         None if stored["seed"] is None else as_seed_part(stored["seed"], "seed"),
         as_int(stored["size"], "size"),
         as_int(stored["overlap"], "overlap"),
