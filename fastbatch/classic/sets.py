@@ -115,10 +115,11 @@ class ClassicDataSet(Generic[Derived]):
     @overridable
     def _sort_key(self, idx: Any) -> Any:
         """A row's `length_key`, or else the longest sentence of the paragraph at its `*x`."""
-        if callable(self.length_key):
-            return self.length_key(idx)
-        if isinstance(self.length_key, str):
-            return int(contents_of(self).lengths((idx,), self.length_key)[0])
+        key = self.length_key
+        if callable(key):
+            return key(idx)
+        if isinstance(key, str):
+            return int(contents_of(self).lengths((idx,), key)[0])
         return int(paragraph_lengths(self.data, self.shared, (idx,))[0])
 
     @overridable
@@ -265,8 +266,8 @@ class ClassicDataSet(Generic[Derived]):
 
     def _derive(self, data: Any, rows: Sequence[int] | None = None) -> Derived:
         derived = self._derived_type(data, self.data_type, self.shared, rows)
-        if isinstance(self.length_key, str):
-            derived.length_key = self.length_key
+        if isinstance(key := self.length_key, str):
+            derived.length_key = key
         return derived  # type: ignore[no-any-return]
 
     def _read_rows(self, idxs: tuple[Any, ...]) -> Any:

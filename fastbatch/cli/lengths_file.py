@@ -24,6 +24,8 @@ MAX_UNPACKED_BYTES = 1 << 30
 # A spreadsheet's #N/A or #DIV/0! is a missing length, and must not pass for a comment.
 _COMMENT = re.compile(r"^[ \t]*#(?![A-Z][A-Z/0]+[!?]|N/A).*", re.MULTILINE)
 _HEADER = re.compile(r"\s*[^\s0-9#-]")  # a first line that cannot be meant as a length
+# The header of a lone column must not be a first length that is missing or badly written.
+_COLUMN_NAME = re.compile(r"(?!(nan|na|n/a|null|none|inf)$)[^\W\d]\S*( \D+)?", re.IGNORECASE)
 _NUMBER = re.compile(r"[0-9]{1,30}(\.[0-9]{0,30})?([eE][-+]?[0-9]{1,2})?")
 _MAYBE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 _TOTAL = re.compile(r"\W*(grand )?(totals?|sum)\W*", re.IGNORECASE)
@@ -58,7 +60,10 @@ def read_lengths(path: Path, field: str | None = None, delimiter: str | None = N
         text = io.TextIOWrapper(io.BytesIO(data[len(mark) :]), codec, "replace").read()
         text = _COMMENT.sub("", text) if "#" in text else text
         if field is not None or _HEADER.match(text):
-            return _read_table(data, field, delimiter)
+            lengths = _read_table(data, field, delimiter)
+            # A lone line such as [5, 6, 7] is no header, and the list's reader names it.
+            if len(lengths) or field is not None or "length" in text.lower():
+                return lengths
         return _read_list(text)
     except ReadError as error:
         where = f"line {error.line}: " if error.line else ""
@@ -130,6 +135,8 @@ def _records(data: bytes, field: str, delimiter: str | None) -> Iterator[Record]
 def _choose_columns(names: list[str], field: str | None) -> tuple[str, str | None]:
     """The column of lengths, and for a histogram that of counts."""
     length, count = find_column(field or "length", names), find_column("count", names)
+    if field is None and len(names) == 1 and _COLUMN_NAME.fullmatch(names[0].strip()):
+        return names[0], None
     if length is None:
         raise ReadError(0, f"{missing_field(field or 'length', names)}; {_TABLE_ADVICE}")
     others = [name for name in names if name != names[length]]

@@ -19,7 +19,13 @@ from fastbatch.classic.valid_rows import ValidRows, valid_rows
 from fastbatch.dataset.batch_format import Options
 from fastbatch.dataset.gathering import collate
 from fastbatch.dataset.splitting import split_rows
-from fastbatch.dataset.table import TableCache, remember_columns, table_of, with_fresh_table
+from fastbatch.dataset.table import (
+    TableCache,
+    found_key,
+    remember_columns,
+    table_of,
+    with_fresh_table,
+)
 from fastbatch.dataset.truncating import truncate_columns
 from fastbatch.tables.columns import RowNumbers
 from fastbatch.tables.schema import LengthKey
@@ -55,7 +61,8 @@ class DataSet(ClassicDataSet["DataSet"]):
     [((0, 1), ['a', 'b'], ['yes', 'no']), ((2,), ['c'], ['yes'])]
     """
 
-    _aligned: tuple[str, ...] | None = None  # the argument of `open`
+    # The argument of `open`, or what `truncate` found for each column that it saw.
+    _aligned: tuple[str, ...] | dict[str, bool] | None = None
     _table_cache: TableCache | None = None
 
     @staticmethod
@@ -164,7 +171,9 @@ class DataSet(ClassicDataSet["DataSet"]):
         ds = IndexedDataSet(
             data, self.data_type, self.shared, ValidRows(self).all(), length_key=key
         )
-        ds._aligned = aligned  # since cut rows may be as long by chance
+        # Cut rows may be as long by chance, so the answers are kept unless the user gave them.
+        is_chosen = isinstance(self._aligned, tuple)
+        ds._aligned = tuple(filter(aligned.get, aligned)) if is_chosen else aligned
         return ds
 
     def column(self, key: str) -> Any:
@@ -379,7 +388,7 @@ class IndexedDataSet(DataSet):
     def length_key(self) -> LengthKey:
         """What gives a row's length. None if none was named, and the columns do not show it."""
         if self._length_key is None and self._chooses_key:
-            return table_of(self).schema.length_key
+            return found_key(self)
         return self._length_key
 
     @length_key.setter

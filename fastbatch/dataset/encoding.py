@@ -10,7 +10,7 @@ import numpy as np
 from fastbatch._core import Encoder
 from fastbatch.arrays.arguments import as_int, as_int64
 from fastbatch.classic.contents import Contents
-from fastbatch.tables.columns import Objects, RowNumbers
+from fastbatch.tables.columns import Column, RowNumbers
 from fastbatch.tables.kinds import null_error
 from fastbatch.tables.unconverted import list_column
 
@@ -51,7 +51,7 @@ def encode_column(
 def _all_rows(contents: Contents, key: str) -> list[Any]:
     """All rows of a column, with None for each null, which may be outside the valid rows."""
     column = contents.data[key]
-    if isinstance(column, Objects):
+    if isinstance(column, Column):
         return column.with_nulls(np.arange(len(column)))
     return list(contents.read(key, range(len(column))))
 

@@ -24,6 +24,7 @@ from fastbatch.loading import BufferedOrder, Loader, PlannedOrder, make_loader, 
 from fastbatch.loading.planner import MOST_PACKS, group_within
 from fastbatch.tables.columns import Numbers
 from fastbatch.tables.kinds import naming
+from fastbatch.tables.schema import IDS, LABELS, PACK_LENGTHS, TOKEN_COLUMNS, prefix_of
 
 # So many evenly spread rows stand for a table's values. Stored states depend on this number.
 _SAMPLED_ROWS = 64
@@ -100,6 +101,19 @@ class _TableSource(NamedTuple):
 
     table: Table
     causal_labels: bool
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds only the columns that the methods below read."""
+        schema, roles = self.table.schema, (IDS, LABELS, PACK_LENGTHS, *TOKEN_COLUMNS)
+        names = [name for name in schema.names if prefix_of(name, *roles) is not None]
+        key = schema.length_key
+        if not isinstance(key, str):
+            names += schema.names[:1] + schema.numeric_lists()
+        elif self.table.contents.length_key:
+            names.append(key)
+        else:
+            names += key, *schema.numeric_lists()[:1]
+        return _TableSource, (self.table.only(names), self.causal_labels)
 
     def fingerprint(self) -> str:
         """Of the valid rows' numbers, and of some integers, which show a table in another order."""

@@ -8,23 +8,27 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+import operator
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
 from fastbatch.arrays.arguments import as_int64
+from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Int64Array
 from fastbatch.classic.contents import Contents, contents_of
 from fastbatch.classic.valid_rows import ValidRows
 from fastbatch.tables.columns import Column, Numbers, Objects, RowNumbers, as_column
 from fastbatch.tables.kinds import naming
-from fastbatch.tables.schema import Schema
+from fastbatch.tables.schema import LengthKey, Schema
 
 T = TypeVar("T")
 
 # Of rows that the user's code must fetch, the first this many stand for all.
 _SAMPLED_ROWS = 256
+# A signature follows each column's first item down its lists, and a list may hold itself.
+_DEEPEST_LISTS = 64
 
 
 @dataclasses.dataclass
@@ -33,12 +37,14 @@ class Table:
 
     Attributes:
         contents: Where the rows are read. If it has a `fetch`, the schema holds only a sample.
+        aligned: What the schema was told of the columns that go with the `length_key`.
         last_gather: The options of the latest `collate`, and its gather.
     """
 
     schema: Schema
     valid: ValidRows
     contents: Contents
+    aligned: Any = None
     last_gather: tuple[str, Any] | None = None
 
     @staticmethod
@@ -46,7 +52,20 @@ class Table:
         """All rows of `columns`."""
         schema = Schema(columns, length_key, aligned)
         valid = ValidRows.of_count(len(columns[length_key]))
-        return Table(schema, valid, Contents(columns, None, length_key))
+        return Table(schema, valid, Contents(columns, None, length_key), aligned)
+
+    def only(self, names: Collection[str]) -> Table:
+        """A table of those columns alone. It is this one if paths or the user's code read rows."""
+        contents, key = self.contents, self.schema.length_key
+        if contents.fetch or callable(key) or any(name.startswith("*") for name in contents.data):
+            return self
+        data = {name: column for name, column in contents.data.items() if name in names}
+        contents = Contents(data, None, contents.length_key)
+        aligned = self.aligned
+        if isinstance(aligned, (tuple, list)):
+            aligned = [name for name in aligned if name in names]
+        schema = Schema(columns_of(contents, self.valid.all), key, aligned)
+        return Table(schema.for_view(self.valid.all), self.valid, contents, aligned)
 
     def lengths(self, purpose: str) -> Int64Array:
         """The lengths of the valid rows, by the `length_key`."""
@@ -66,8 +85,8 @@ class Table:
 class TableCache:
     """A set's schema and table, and what they were made from."""
 
-    sources: list[Any]  # kept alive, since `marks` holds their ids
-    marks: list[Any]
+    sources: list[Any]  # kept alive, since `signature` holds their ids
+    signature: list[Any]
     schema: Schema
     table: Table | None = None
 
@@ -75,31 +94,45 @@ class TableCache:
         return type(None), ()  # ids mean nothing in another process
 
     def for_view(self) -> TableCache:
-        return TableCache(self.sources, self.marks, self.schema)
+        return TableCache(self.sources, self.signature, self.schema)
 
 
 def table_of(ds: Any) -> Table:
     """The table of a set as it is now."""
     contents, valid = contents_of(ds), ValidRows(ds)
-    sources, marks = _marks_of(contents, ds._aligned)
+    sources, signature = _signature_of(contents, ds._aligned)
     cache: TableCache | None = ds._table_cache
-    if cache is None or cache.marks != marks:
+    if cache is None or cache.signature != signature:
         cache = ds._table_cache = TableCache(
-            sources, marks, _schema_of(contents, valid, ds._aligned)
+            sources, signature, _schema_of(contents, valid, ds._aligned)
         )
     table = cache.table
     if table is None or table.valid.rows is not valid.rows or table.valid.count != valid.count:
         is_sample = contents.fetch is not None
         schema = cache.schema if is_sample else cache.schema.for_view(valid.all)
-        table = cache.table = Table(schema, valid, contents)
+        table = cache.table = Table(schema, valid, contents, ds._aligned)
     return table
+
+
+def found_key(ds: Any) -> LengthKey:
+    """The schema's `length_key`. Each classic batch asks, so it only looks for replaced columns."""
+    cache, data = ds._table_cache, ds.data
+    table = cache and cache.table
+    is_current = (
+        table is not None
+        and table.contents.length_key is None
+        and type(data) is dict
+        and list(data) == table.schema.names
+        and all(map(operator.is_, data.values(), cache.sources))
+    )
+    return (table if is_current else table_of(ds)).schema.length_key
 
 
 def remember_columns(ds: Any, columns: Mapping[str, Column]) -> None:
     """Gives a set that was just opened the columns that its `data` came from."""
     contents = contents_of(ds)
     schema = _schema_with_key(columns, contents, ds._aligned)
-    ds._table_cache = TableCache(*_marks_of(contents, ds._aligned), schema)
+    ds._table_cache = TableCache(*_signature_of(contents, ds._aligned), schema)
 
 
 def with_fresh_table(ds: Any, call: Callable[..., T], *arguments: Any) -> T:
@@ -110,26 +143,37 @@ def with_fresh_table(ds: Any, call: Callable[..., T], *arguments: Any) -> T:
     except (TypeError, ValueError):
         if ds._table_cache is not before or table.contents.fetch is not None:
             raise
+        contents = table.contents
+        if contents.shared is None and all(map(_keeps_its_kind, contents.data.values())):
+            raise
     ds._table_cache = None
     return call(table_of(ds), *arguments)
 
 
-def _marks_of(contents: Contents, aligned: Any) -> tuple[list[Any], list[Any]]:
+def _keeps_its_kind(column: Any) -> bool:
+    """Whether no edit in place can make a column hold another kind of value."""
+    is_typed = isinstance(column, (Ragged, np.ndarray)) and not column.dtype.hasobject
+    return is_typed or isinstance(column, Column)
+
+
+def _signature_of(contents: Contents, aligned: Any) -> tuple[list[Any], list[Any]]:
     """The objects that a schema is made from, and what shows cheaply that one has changed."""
-    data, marks = contents.data, [contents.length_key, aligned, contents.fetch is None]
+    data, signature = contents.data, [contents.length_key, aligned, contents.fetch is None]
     if contents.fetch is not None:
-        return [data], [*marks, id(data)]
+        return [data], [*signature, id(data)]
     sources = []
     for key, column in data.items():
         sources.append(column)
-        marks += key, id(column), len(column)
+        signature += key, id(column), len(column)
         first = column
-        while type(first) in (list, tuple) and first and len(marks) < 1 << 16:
-            marks.append(type(first := first[0]))
+        for _ in range(_DEEPEST_LISTS):
+            if type(first) not in (list, tuple) or not first:
+                break
+            signature.append(type(first := first[0]))
         if isinstance(key, str) and key.startswith("*") and isinstance(contents.shared, Mapping):
             sources.append(contents.shared.get(key[1:]))
-            marks.append(id(sources[-1]))
-    return sources, marks
+            signature.append(id(sources[-1]))
+    return sources, signature
 
 
 def _schema_of(contents: Contents, valid: ValidRows, aligned: Any) -> Schema:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
@@ -35,6 +36,9 @@ class ArrowColumn(Objects):
     def for_batches(self) -> Column:
         array, order = self._array, self._order
         if pa.types.is_dictionary(array.type) and _kind_of(array.type.value_type).dtype is not None:
+            if len(array) and not (array.null_count or len(null_rows(_entries(array).chunks))):
+                with naming(self.name):
+                    return _borrow_dictionary(array, order)
             array = decode_dictionary(array)
         array = decimals_as_floats(array)
         kind, nulls = _kind_of(array.type), null_rows(array.chunks)
@@ -62,9 +66,13 @@ class _ArrowObjects(ArrowColumn):
         self, name: str, array: Any, order: Int64Array | None, kind: Kind, nulls: Int64Array
     ) -> None:
         super().__init__(name, array, order)
-        self.kind = kind
+        self.kind, self.is_in_arrays = kind, kind.dtype is not None
         self.nulls = nulls if order is None else np.flatnonzero(np.isin(order, nulls))
         self._lengths: Int64Array | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Or a pickle would hold the values twice.
+        return {name: value for name, value in vars(self).items() if name != "_borrowed"}
 
     def for_batches(self) -> Column:
         return self
@@ -80,8 +88,82 @@ class _ArrowObjects(ArrowColumn):
 
     def convert(self, rows: Int64Array, dtype: np.dtype[Any]) -> Numbers:
         self.refuse_nulls(rows)
+        if self.kind.depth and self._borrowed is not None:
+            if dtype == self.kind.dtype:
+                return self._borrowed.select(self._stored(rows))
+            return self._borrowed.converted(self._stored(rows), dtype, rows)
         taken = pa.chunked_array([take_from_chunks(self._array, self._stored(rows))])
         return _as_numbers(taken, self.kind).converted(np.arange(len(rows)), dtype, rows)
+
+    @functools.cached_property
+    def _borrowed(self) -> Numbers | None:
+        """All stored lists, with whatever lies under their nulls. None for the rarer types."""
+        chunks = list(map(_without_nulls, self._array.chunks))
+        if any(chunk is None for chunk in chunks):
+            return None
+        return _as_numbers(pa.chunked_array(chunks, self._array.type), self.kind)
+
+
+class _Dictionary(Column):
+    """Rows `order`, or all, of a dictionary array of numbers. They are decoded as they are read."""
+
+    is_in_arrays = True
+
+    def __init__(self, array: Any, order: Int64Array | None) -> None:
+        entries = _entries(array)
+        self.kind, self._order = _kind_of(entries.type), order
+        self.entries = _as_numbers(entries, self.kind)
+        codes = [Numbers.of_array(chunk.indices.to_numpy()).values for chunk in array.chunks]
+        self._codes = Ragged.concatenate(codes)
+        self._first_rows = np.cumsum([0, *map(len, array.chunks)])
+        self._first_entries = np.cumsum([0, *map(len, entries.chunks)])
+
+    def __len__(self) -> int:
+        return len(self._codes if self._order is None else self._order)
+
+    def entries_of(self, rows: Int64Array) -> Int64Array:
+        """Which of the `entries` each of those rows holds."""
+        stored = counted_from_start(rows, len(self)) if self._order is None else self._order[rows]
+        codes = self._codes.take(stored).values.astype(np.int64)
+        if len(self._first_entries) > 2:  # each chunk has entries of its own
+            codes += self._first_entries[self._first_rows.searchsorted(stored, "right") - 1]
+        return codes
+
+    def take(self, rows: Int64Array) -> Any:
+        return self.entries.take(self.entries_of(rows))
+
+    def lengths(self, rows: Int64Array) -> Int64Array:
+        return self.entries.lengths(self.entries_of(rows))
+
+    def convert(self, rows: Int64Array, dtype: np.dtype[Any]) -> Numbers:
+        return self.entries.converted(self.entries_of(rows), dtype, rows)
+
+
+def _borrow_dictionary(array: Any, order: Int64Array | None) -> Column:
+    array.validate(full=True)  # a code past its own chunk's entries would read the next chunk's
+    column = _Dictionary(array, order)
+    if any(column.kind[1:]):  # a view of the lists is small beside them, and kernels read it
+        return column.entries.select(column.entries_of(np.arange(len(column))))
+    return column
+
+
+def _entries(array: Any) -> Any:
+    """The dictionary of each chunk, or only one if all chunks have the same."""
+    own = [chunk.dictionary for chunk in array.chunks]
+    return pa.chunked_array(own[:1] if all(map(own[0].equals, own[1:])) else own)
+
+
+def _without_nulls(chunk: Any) -> Any:
+    """The same memory without the bitmaps that mark nulls, or None if it is not that simple."""
+    kind, types, children = chunk.type, pa.types, None
+    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
+        children = [_without_nulls(chunk.values)]
+        if children[0] is None:
+            return None
+    elif not (types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind)):
+        return None
+    buffers = [None, *chunk.buffers()[1 : kind.num_buffers]]
+    return pa.Array.from_buffers(kind, len(chunk), buffers, 0, chunk.offset, children)
 
 
 def decode_dictionary(array: Any) -> Any:

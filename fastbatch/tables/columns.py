@@ -29,6 +29,8 @@ from fastbatch.tables.kinds import Kind, kind_of_values, naming, null_error
 
 RowNumbers: TypeAlias = "range | Int64Array"
 
+_ROWS_AT_ONCE = 1024  # bounds the memory of a pass over all values
+
 
 def in_pieces(rows: RowNumbers, size: int) -> Iterator[Int64Array]:
     """`rows` as arrays of at most `size`, so that a pass over a billion takes little memory."""
@@ -43,11 +45,13 @@ class Column(ABC):
         kind: What it holds. None for Python objects that nobody has looked at yet.
         nulls: The rows that are null or hold a null, in ascending order. Reading one is an error.
         categories: Those that a pandas `Categorical` or a Polars `Enum` declares, in its order.
+        is_in_arrays: Whether `convert` reads its numbers without making Python objects of them.
     """
 
     kind: Any
     nulls: Int64Array = np.empty(0, np.int64)
     categories: Any = None
+    is_in_arrays = False
     _plain: Any = None
 
     @abstractmethod
@@ -64,6 +68,10 @@ class Column(ABC):
     @abstractmethod
     def convert(self, rows: Int64Array, dtype: np.dtype[Any]) -> Numbers:
         """Those rows as numbers of `dtype`. A value that it cannot hold is an error."""
+
+    def with_nulls(self, rows: Int64Array) -> list[Any]:
+        """Those rows as a list, whether or not they are null."""
+        return list(self.take(rows))
 
     def to_arrow(self) -> Any:
         """All rows as a chunked Arrow array, with their nulls. It borrows where it can."""
@@ -91,7 +99,9 @@ class Column(ABC):
         """The column as users know it, a `Ragged`, an array or a list; or else itself."""
         return self if self._plain is None else self._plain
 
-    def __getitem__(self, row: int) -> Any:
+    def __getitem__(self, row: int | slice) -> Any:
+        if isinstance(row, slice):
+            return self.take(np.arange(*row.indices(len(self))))
         return self.take(np.array([as_position(row, len(self), "row")]))[0]
 
     def __repr__(self) -> str:
@@ -105,6 +115,8 @@ class Numbers(Column):
         values: Each row's numbers end to end.
         levels: For each level of lists under the first, the lengths of each row's lists there.
     """
+
+    is_in_arrays = True
 
     def __init__(self, values: Ragged, kind: Kind, levels: Sequence[Ragged] = ()) -> None:
         self.values, self.kind, self.levels = values, kind, tuple(levels)
@@ -248,7 +260,6 @@ class Objects(Column):
         return self.with_nulls(rows)
 
     def with_nulls(self, rows: Int64Array) -> list[Any]:
-        """Those rows, whether or not they are null."""
         return list(self._read(rows))
 
     def lengths(self, rows: Int64Array) -> Int64Array:
@@ -269,13 +280,47 @@ class _Truncated(Objects):
     def __init__(self, whole: Column, max_length: int, keep_end: bool) -> None:
         super().__init__(getattr(whole, "name", ""), len(whole), self._read_cut, whole.kind)
         self._whole, self._max_length, self.nulls = whole, max_length, whole.nulls
-        self._cut = slice(-max_length, None) if keep_end else slice(max_length)
+        self._keep_end, self.is_in_arrays = keep_end, whole.is_in_arrays
 
     def lengths(self, rows: Int64Array) -> Int64Array:
         return np.minimum(self._whole.lengths(rows), self._max_length)
 
+    def convert(self, rows: Int64Array, dtype: np.dtype[Any]) -> Numbers:
+        if not (self.is_in_arrays and len(rows)):
+            return super().convert(rows, dtype)
+        if self.kind.depth > 1:
+            pieces = in_pieces(rows, _ROWS_AT_ONCE)
+            return Numbers.of_nests([cast_nest(self._cut_nest(p), dtype, p) for p in pieces])
+        whole = self._whole.convert(rows, self.kind.dtype).values
+        cut = Numbers.of_rows(
+            whole.truncate(self._max_length, "end" if self._keep_end else "start")
+        )
+        return cut if dtype == self.kind.dtype else cut.converted(np.arange(len(rows)), dtype, rows)
+
+    def _cut_nest(self, rows: Int64Array) -> Nest:
+        offsets, values = self._whole.convert(rows, self.kind.dtype).nest(np.arange(len(rows)))
+        counts = np.minimum(np.diff(offsets[0]), self._max_length)
+        # At each level, a row keeps one run of that level's items: from `starts` to `stops`.
+        starts = offsets[0][1:] - counts if self._keep_end else offsets[0][:-1]
+        stops = starts + counts
+        cut = [offsets_from_lengths(counts)]
+        for bounds in offsets[1:]:
+            cut.append(offsets_from_lengths(np.diff(bounds)[_runs(starts, stops)]))
+            starts, stops = bounds[starts], bounds[stops]
+        return Nest(cut, values[_runs(starts, stops)])
+
     def _read_cut(self, rows: Int64Array) -> list[Any]:
-        return list(map(operator.itemgetter(self._cut), self._whole.take(rows)))
+        cut = slice(-self._max_length, None) if self._keep_end else slice(self._max_length)
+        items = self._whole.with_nulls(rows)
+        if len(self.nulls):
+            return [item[cut] if np.iterable(item) else item for item in items]
+        return list(map(operator.itemgetter(cut), items))
+
+
+def _runs(starts: Int64Array, stops: Int64Array) -> Int64Array:
+    """The numbers from each start up to its stop, end to end."""
+    offsets = offsets_from_lengths(stops - starts)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], stops - starts)
 
 
 def as_column(name: str, items: Any) -> Column:

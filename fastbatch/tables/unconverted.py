@@ -143,7 +143,9 @@ def _arrow_column(name: str, array: Any, order: Int64Array | None = None) -> Col
 def datasets_column(dataset: Any, order: Int64Array | None, name: str) -> Column:
     """A column of a `datasets.Dataset` whose `stored_rows` are `order`."""
     if getattr(dataset.features[name], "decode", False):  # an image or a sound
-        return Objects.of_sequence(name, dataset.with_format(None)[name], Kind())
+        # It has no `plain` form, since to learn the kind of that would decode every row.
+        items = dataset.with_format(None)[name]
+        return Objects(name, len(items), functools.partial(_entries_at, items), Kind())
     return _arrow_column(name, dataset.data.column(name), order)
 
 

@@ -59,7 +59,8 @@ class MixtureSource:
     @functools.cached_property
     def identity(self) -> Identity:
         sample = stream_fingerprint(self._rows, self.stream)
-        files = getattr(self._rows, "_files", None)  # of a corpus's column
+        # The pieces of a split column know its files too, but are not what those hold.
+        files = self._rows._files if isinstance(self._rows, StoredRows) else None
         if not isinstance(files, CorpusFolder):
             return Identity(sample)
         column = list(files.tables.values()).index(self._rows._table)
