@@ -49,9 +49,7 @@ class FinishedShard(NamedTuple):
     """A shard whose files are all written, with any JSON that its task stored in `notes`."""
 
     shard: Shard
-    columns: tuple[
-        ManifestColumn, ...
-    ]  # as this shard has them, which may be narrower than the corpus
+    columns: tuple[ManifestColumn, ...]  # as this shard has them, maybe narrower than the corpus
     skipped: StoredFile | None  # the list of the records that its task skipped
     ranges: list[list[int]]  # the lowest and highest integer of each column that has no set dtype
     notes: Any

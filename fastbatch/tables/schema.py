@@ -61,16 +61,20 @@ class Schema:
     Args:
         length_key: The user's choice: a name, or a function from row numbers to their lengths.
         aligned: The user's list of the columns that are cut and packed with the `length_key`.
+            A dict answers only for the columns that it names.
     """
 
     def __init__(
         self,
         columns: Mapping[str, Column],
         length_key: LengthKey = None,
-        aligned: Iterable[str] | None = None,
+        aligned: Iterable[str] | Mapping[str, bool] | None = None,
     ) -> None:
         self._columns, self._chosen_key = dict(columns), length_key
-        self._chosen_aligned = None if aligned is None else {self.find(name) for name in aligned}
+        if aligned is not None and not isinstance(aligned, Mapping):
+            chosen = set(map(self.find, aligned))
+            aligned = {name: name in chosen for name in columns}
+        self._chosen_aligned: Mapping[str, bool] = aligned or {}
         if isinstance(length_key, str):
             self._chosen_key = self.find(length_key)
         self._all_rows = range(len(next(iter(columns.values()), ())))
@@ -283,16 +287,12 @@ class Schema:
         return None
 
     def _is_aligned_with(self, key: Any, name: str, purpose: str | None = None) -> bool:
-        if name == key or name in (self._chosen_aligned or ()):
+        if name == key or self._chosen_aligned.get(name):
             return True
         if ids := self.ids_of(name):
             return self._is_aligned_with(key, ids, purpose)
         is_fixed = not self.column(name).kind.depth
-        if (
-            self._chosen_aligned is not None
-            or is_fixed
-            or prefix_of(name, PACK_LENGTHS) is not None
-        ):
+        if name in self._chosen_aligned or is_fixed or prefix_of(name, PACK_LENGTHS) is not None:
             return False
         match = self._match(key, name)
         is_labels = prefix_of(name, LABELS) is not None
