@@ -313,7 +313,7 @@ class _Truncated(Objects):
         cut = slice(-self._max_length, None) if self._keep_end else slice(self._max_length)
         items = self._whole.with_nulls(rows)
         if len(self.nulls):
-            return [item[cut] if np.iterable(item) else item for item in items]
+            return [item[cut] if hasattr(item, "__len__") else item for item in items]
         return list(map(operator.itemgetter(cut), items))
 
 

@@ -214,3 +214,10 @@ def test_real_models(tmp_path):
         assert len(fb.Ragged.concatenate(pair)) == 2
     with pytest.raises(ValueError, match="different vocabularies"):
         fb.Ragged.concatenate([gpt2, roberta])
+
+
+def test_a_sum_of_sets_compares_vocabularies_of_different_dtypes(prepared):
+    small, large = prepared("small"), prepared("large", words=["<unk>", "b", "a"], dtype="int32")
+    assert small.rows.dtype != large.rows.dtype
+    with pytest.raises(ValueError, match="id 1 is 'a'"):
+        fb.DataSet.open(small) + fb.DataSet.open(large)
