@@ -217,7 +217,8 @@ def test_real_models(tmp_path):
 
 
 def test_a_sum_of_sets_compares_vocabularies_of_different_dtypes(prepared):
-    small, large = prepared("small"), prepared("large", words=["<unk>", "b", "a"], dtype="int32")
+    words = ["<unk>", "b", "a", *map(str, range(70_000))]
+    small, large = prepared("small"), prepared("large", "69999 a", words)
     assert small.rows.dtype != large.rows.dtype
     with pytest.raises(ValueError, match="id 1 is 'a'"):
         fb.DataSet.open(small) + fb.DataSet.open(large)
