@@ -7,7 +7,6 @@ import io
 import os
 import re
 import stat
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
@@ -102,63 +101,47 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
-class Store(ABC):
-    """The file system that one path, glob or URL points into. Its paths have forward slashes."""
+class Store:
+    """The file system that one path or glob points into. This one is the local disk.
 
-    pattern: str  # that path or glob, as the file system spells it
+    Its paths have forward slashes, and `pattern` is that path or glob as the file system spells it.
+    """
 
-    @abstractmethod
-    def connect(self, path: str) -> AbstractContextManager[Any]:
-        """fsspec's file system, for work on `path`."""
-
-    @abstractmethod
-    def matches(self) -> dict[str, bool]:
-        """The paths that `pattern` names or matches, and whether each is a folder."""
-
-    @abstractmethod
-    def file(self, path: str) -> InputFile:
-        """The file at `path`, with no format yet."""
-
-    @abstractmethod
-    def identity(self, path: str) -> str:
-        """What two paths to one file have in common. The path of a folder must end in a slash."""
-
-    @abstractmethod
-    def display(self, path: str) -> str:
-        """The path as messages show it."""
-
-
-def open_store(entry: Any, storage_options: Mapping[str, Any]) -> Store:
-    """The store of a path, a glob or a URL."""
-    if is_url(entry) and not entry.startswith("file://"):
-        return _RemoteStore(entry, storage_options)
-    return _LocalStore(entry.removeprefix("file://") if is_url(entry) else entry)
-
-
-class _LocalStore(Store):
     def __init__(self, entry: Any) -> None:
         self.pattern = as_path(entry, "an input").as_posix()
         self._entry = os.fsdecode(entry)  # the working folder's own name is no glob
 
     def connect(self, path: str) -> AbstractContextManager[Any]:
+        """fsspec's file system, for work on `path`."""
         return nullcontext(require("fsspec", "corpus").filesystem("file"))
 
     def matches(self) -> dict[str, bool]:
+        """The paths that `pattern` names or matches, and whether each is a folder."""
         entry = self._entry
         # fsspec's glob would miss the files in linked folders.
         found = [entry] if os.path.lexists(entry) else glob.glob(entry, recursive=True)
         return {Path(path).absolute().as_posix(): os.path.isdir(path) for path in found}
 
     def file(self, path: str) -> InputFile:
+        """The file at `path`, with no format yet."""
         # `abspath` would shorten "link/.." as text, which leads to another folder.
         goes_up = os.pardir in path.split("/")
         return InputFile(real_path(path) if goes_up else os.path.abspath(path)).stat()
 
     def identity(self, path: str) -> str:
+        """What two paths to one file have in common. The path of a folder must end in a slash."""
         return real_path(path)
 
     def display(self, path: str) -> str:
+        """The path as messages show it."""
         return self._entry if path == self.pattern else path
+
+
+def open_store(entry: Any, storage_options: Mapping[str, Any]) -> Store:
+    """The store of a path, a glob or a URL."""
+    if is_url(entry) and not entry.startswith("file://"):
+        return _RemoteStore(entry, storage_options)
+    return Store(entry.removeprefix("file://") if is_url(entry) else entry)
 
 
 class _RemoteStore(Store):
