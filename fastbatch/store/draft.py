@@ -24,7 +24,6 @@ from fastbatch.store.manifest import (
     SHARDS,
     UNFINISHED,
     Manifest,
-    StoredFile,
     decode_manifest,
     encode_manifest,
     read_manifest,
@@ -102,7 +101,7 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
         names: Sequence[str],
         *,
         options: Mapping[str, Any] | None = None,
-        skipped: Iterable[Mapping[str, Any]] = (),
+        skipped: Iterable[dict[str, Any]] = (),
         left_out: int = 0,
         sidecars: Mapping[str, bytes] | None = None,
     ) -> None:
@@ -111,7 +110,10 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
         columns = common_columns(workspace, parts, base if base and base.shards else None)
         shards = [widen(workspace, s, base.columns, columns) for s in base.shards] if base else []
         shards += [widen(workspace, p.shard, p.columns, columns) for p in parts if p.shard.rows]
-        listed = self._store_skipped(skipped)
+        with contextlib.closing(LinesWriter(workspace.scratch)) as lines:
+            for record in skipped:
+                lines.append(record)
+            listed = lines.commit(workspace.shards, "skipped")
         data = encode_manifest(
             Manifest(columns, tuple(shards), {**(options or {})}, listed, left_out)
         )
@@ -246,15 +248,6 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
             map_array(self.workspace.shards, values, column.dtype, column.step_shape)
             map_array(self.workspace.shards, offsets, OFFSETS)
         return part
-
-    def _store_skipped(self, skipped: Iterable[Mapping[str, Any]]) -> StoredFile | None:
-        lines = LinesWriter(self.workspace.scratch)
-        try:
-            for record in skipped:
-                lines.append(dict(record))
-            return lines.commit(self.workspace.shards, "skipped")
-        finally:
-            lines.discard()
 
 
 @contextlib.contextmanager

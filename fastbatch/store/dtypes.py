@@ -31,21 +31,16 @@ def smallest_dtype(least: int, most: int) -> np.dtype[Any]:
     raise ValueError(f"no integer dtype holds both {least} and {most}")
 
 
-def check_exact_as_float(column: str, integers: list[int]) -> None:
-    """Refuses integers that would be rounded, in a column that also has fractions."""
+def dtype_holding(column: str, integers: list[int], has_floats: bool) -> np.dtype[Any]:
+    """The dtype of a column with these extreme `integers`, and perhaps with floats."""
+    if not has_floats:
+        return smallest_dtype(min(integers), max(integers))
     largest = max(integers, key=abs)
     if abs(largest) > 2**53:
         raise ValueError(
             f'column "{column}" holds fractions and also the integer {largest}, which a float '
             "would round; make all its values integers, or text"
         )
-
-
-def dtype_holding(column: str, integers: list[int], has_floats: bool) -> np.dtype[Any]:
-    """The dtype of a column with these extreme `integers`, and perhaps with floats."""
-    if not has_floats:
-        return smallest_dtype(min(integers), max(integers))
-    check_exact_as_float(column, integers)
     return np.dtype(np.float64)
 
 

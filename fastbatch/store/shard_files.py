@@ -79,7 +79,8 @@ class ArrayWriter:
         self._file.commit(folder / name, sync=sync)
         return StoredFile(name, self.count, self._hash.hexdigest())
 
-    def discard(self) -> None:
+    def close(self) -> None:
+        """Removes the file, unless it was committed."""
         self._file.discard()
 
     def _header(self) -> bytes:
@@ -183,7 +184,8 @@ class LinesWriter:
         self._file.commit(folder / name)
         return StoredFile(name, self.count, self._hash.hexdigest())
 
-    def discard(self) -> None:
+    def close(self) -> None:
+        """Removes the file, unless it was committed."""
         if self._file is not None:
             self._file.discard()
 

@@ -3,9 +3,8 @@
 Any process that sees the corpus's folder may write a shard, and may write the same one again.
 """
 
-import re
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,12 +12,7 @@ import numpy as np
 
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array
-from fastbatch.store.dtypes import (
-    check_fit,
-    dtype_holding,
-    row_chunks,
-    smallest_dtype,
-)
+from fastbatch.store.dtypes import check_fit, dtype_holding, row_chunks, smallest_dtype
 from fastbatch.store.manifest import (
     MAX_STEP_AXES,
     Manifest,
@@ -40,7 +34,6 @@ from fastbatch.store.shard_files import (
 )
 from fastbatch.system.files import write_whole
 
-_SHARD_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
 # The suffix of a finished shard's own manifest, by which any release sees that work is unfinished.
 FINISHED = ".receipt"
 
@@ -85,8 +78,6 @@ class Workspace(NamedTuple):
             self.manifest_path(name).unlink()
 
     def manifest_path(self, name: str) -> Path:
-        if not _SHARD_NAME.fullmatch(name):
-            raise ValueError(f"a shard's name is up to 64 letters, digits, - and _, not {name!r}")
         return self.scratch / f"{name}{FINISHED}"
 
 
@@ -95,7 +86,6 @@ class ShardWriter(AbstractContextManager["ShardWriter"]):
 
     def __init__(self, workspace: Workspace, name: str) -> None:
         self.rows, self._workspace, self._name = 0, workspace, name
-        self._manifest_path = workspace.manifest_path(name)
         self._ranges = [[0, 0] for _ in workspace.dtypes]
         self.skipped = LinesWriter(workspace.scratch)
         self._values: list[ArrayWriter] = []
@@ -122,15 +112,13 @@ class ShardWriter(AbstractContextManager["ShardWriter"]):
         self.write(columns, 0, len(columns[0]))
 
     def write(self, columns: list[Ragged], start: int, stop: int) -> None:
-        """Adds rows `start` to `stop` of what `as_columns` gave."""
-        for number, (name, dtype) in enumerate(self._workspace.dtypes.items()):
+        """Adds rows `start` to `stop` of what `as_columns` gave. A column has one step shape."""
+        for number, dtype in enumerate(self._workspace.dtypes.values()):
             file = self._values[number]
             for _, values, offsets in row_chunks(columns[number], start, stop):
                 self._offsets[number].append(offsets[1:] + file.count)
                 if not len(values):
                     continue
-                if file.count:
-                    check_step_shape(name, file.step_shape, values.shape[1:])
                 wanted = self._dtype_so_far(number, values) if dtype is None else dtype
                 if (wanted, values.shape[1:]) != (file.dtype, file.step_shape):
                     file.recast(wanted, values.shape[1:])
@@ -166,12 +154,12 @@ class ShardWriter(AbstractContextManager["ShardWriter"]):
         options = {"ranges": self._ranges, "notes": notes}
         own = Manifest(columns, (Shard(self.rows, values, offsets),), options, skipped)
         data = encode_manifest(own, indent=None)
-        write_whole(self._manifest_path, data, workspace.scratch, sync=False)
+        write_whole(workspace.manifest_path(name), data, workspace.scratch, sync=False)
 
     def discard(self) -> None:
-        self.skipped.discard()
+        self.skipped.close()
         for file in self._values + self._offsets:
-            file.discard()
+            file.close()
 
 
 def as_columns(
@@ -205,13 +193,6 @@ def as_columns(
     return columns
 
 
-def check_step_shape(column: str, before: tuple[int, ...], now: tuple[int, ...]) -> None:
-    if before != now:
-        raise ValueError(
-            f'column "{column}" has steps of shape {before}, but these rows have shape {now}'
-        )
-
-
 def common_columns(
     workspace: Workspace, parts: Sequence[FinishedShard], base: Manifest | None
 ) -> tuple[ManifestColumn, ...]:
@@ -221,8 +202,6 @@ def common_columns(
     columns = []
     for number, (name, dtype) in enumerate(workspace.dtypes.items()):
         filled = [part.columns[number] for part in parts if part.shard.values[number].count]
-        for column in filled:
-            check_step_shape(name, filled[0].step_shape, column.step_shape)
         bounds = [0, *(bound for part in parts for bound in part.ranges[number])]
         floats = any(column.dtype.kind == "f" for column in filled)
         if dtype is None and base is not None:
@@ -262,11 +241,8 @@ def widen(
             continue
         steps = map_array(folder, values[number], old.dtype, old.step_shape)
         check_content(folder, values[number], steps)
-        file = ArrayWriter(workspace.scratch, new.dtype, new.step_shape)
-        try:
+        with closing(ArrayWriter(workspace.scratch, new.dtype, new.step_shape)) as file:
             file.append(steps)
             label, _, _ = values[number].file.partition(".")
             values[number] = file.commit(folder, label)
-        finally:
-            file.discard()
     return shard._replace(values=tuple(values))

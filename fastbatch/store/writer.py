@@ -14,7 +14,7 @@ from fastbatch.arrays.types import DTypeLike
 from fastbatch.store.draft import Draft
 from fastbatch.store.manifest import DEFAULT_COLUMN
 from fastbatch.store.shard_files import OFFSETS
-from fastbatch.store.shards import ShardWriter, as_columns, check_step_shape
+from fastbatch.store.shards import ShardWriter, as_columns
 from fastbatch.system.files import PathLike
 
 
@@ -83,8 +83,11 @@ class CorpusWriter:
         shapes = dict(self._step_shapes)
         for (name, dtype), column in zip(dtypes.items(), columns):
             lengths, shape = column.lengths, column.step_shape
-            if lengths.any():
-                check_step_shape(name, shapes.setdefault(name, shape), shape)
+            if lengths.any() and shapes.setdefault(name, shape) != shape:
+                raise ValueError(
+                    f'column "{name}" has steps of shape {shapes[name]}, but these rows have '
+                    f"shape {shape}"
+                )
             # An unset dtype counts as two bytes, so that shards do not depend on when it widens.
             sizes += lengths * (math.prod(shape) * (2 if dtype is None else dtype.itemsize))
         self._step_shapes = shapes

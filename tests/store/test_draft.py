@@ -142,8 +142,6 @@ def test_two_tasks_may_write_one_shard_at_once(tmp_path):
             assert finished and finished == draft.workspace.finished("0")
         with pytest.raises(FileNotFoundError, match="shard 1 of"):
             draft.publish(["0", "1"])
-        with pytest.raises(ValueError, match="a shard's name"):
-            ShardWriter(draft.workspace, "../0")
         draft.publish(["0"])
     assert rows_or_none(tmp_path) == ROWS
 
