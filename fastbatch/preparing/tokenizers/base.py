@@ -11,13 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbatch.arrays.ragged import Ragged
-from fastbatch.preparing.tokenizers.texts import (
-    RowSpans,
-    Tokenized,
-    as_texts,
-    locate_by_prefixes,
-    utf8_rows,
-)
+from fastbatch.preparing.tokenizers.texts import RowSpans, as_texts, locate_by_prefixes, utf8_rows
 from fastbatch.store.vocabulary import BYTES, Tokens
 
 
@@ -45,10 +39,10 @@ class Tokenizer(ABC):
         """The ids of each text, without `markers`."""
         return self.encode(texts)
 
-    def locate(self, texts: Any, spans: RowSpans) -> Tokenized:
+    def locate(self, texts: Any, spans: RowSpans) -> tuple[Ragged, RowSpans]:
         """`encode_plain`, and for each span of bytes the tokens that hold any of it."""
         ids = self.encode_plain(texts)
-        return Tokenized(ids, locate_by_prefixes(self.encode_plain, texts, ids, spans))
+        return ids, locate_by_prefixes(self.encode_plain, texts, ids, spans)
 
     def token_id(self, token: str) -> int | None:
         """The id of the token with this text, if there is one."""
@@ -87,8 +81,8 @@ class ByteTokenizer(Tokenizer):
     def encode(self, texts: Any) -> Ragged:
         return utf8_rows(texts)
 
-    def locate(self, texts: Any, spans: RowSpans) -> Tokenized:
-        return Tokenized(utf8_rows(texts), spans)
+    def locate(self, texts: Any, spans: RowSpans) -> tuple[Ragged, RowSpans]:
+        return utf8_rows(texts), spans
 
 
 class FunctionTokenizer(Tokenizer):

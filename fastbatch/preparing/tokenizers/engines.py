@@ -85,15 +85,6 @@ def load_reference(definition: bytes, split_special_tokens: bool) -> Reference:
     return reference
 
 
-def check_installed() -> None:
-    package = require("tokenizers", "corpus")
-    if is_tokenizers_0() and not hasattr(package.Tokenizer, "encode_batch_fast"):
-        raise ImportError(
-            f"fastbatch cannot use tokenizers {package.__version__}: run "
-            'pip install "tokenizers>=0.20", or pass a function as the tokenizer'
-        )
-
-
 @contextlib.contextmanager
 def serial_batches() -> Iterator[None]:
     """Keeps each batch on its worker's thread, unless the user chose otherwise.

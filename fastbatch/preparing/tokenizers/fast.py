@@ -2,8 +2,8 @@
 
 1. `supported_features` allows only the components that the tests compare with `tokenizers`. To
    allow another, add it to `tests/preparing/tokenizers/families.py`, and measure that it is faster.
-2. `passes_probe` compares both engines on hard texts, when the tokenizer is loaded.
-3. `check_sample` compares them on a sample of every chunk.
+2. `Fastokens.passes_probe` compares both engines on hard texts, when the tokenizer is loaded.
+3. `Fastokens.check_sample` compares them on a sample of every chunk.
 """
 
 import itertools
@@ -118,33 +118,103 @@ _OTHER_NUMERAL = r"[^\P{N}0-9]|[\x{10000}-\x{1F1FF}]"
 _LONG_S = "'ſ"
 
 
+# One byte in this many is compared. tokenizers 0.x is 50 times slower, so that costs 5%.
+_SAMPLE_EVERY = 1000
+_SMALLEST_SAMPLE = 64
+# Letters and digits of Unicode 14, 15, 15.1, 16 and 17: the engines must know the same ones.
+_RECENT = "\u0870\U00016ac0\U00011f04\U00011f50\U0002ebf0\u1c89\U00010d40\u088f\U00011de0"
+# Between them, these characters have every byte that UTF-8 uses.
+_EVERY_BYTE = [*range(0xC0), *range(0xC0, 0x800, 0x40), 0x800, *range(0x1000, 0x10000, 0x1000)]
+_EVERY_BYTE += [0x10000, *range(0x40000, 0x110000, 0x40000)]
+_PROBE = [
+    "",
+    " ",
+    "The quick brown fox doesn't jump; THEY'RE sure it's 1234567 or 3.14, and we'll see.",
+    "  two  spaces \t\n\n\r\n trailing   ",
+    "def f(x):\n    return {'camelCaseHTTP': x ** 2}  # /path/to_file\n\n\n",
+    "café Straße İstanbul ǅ ﬁ Ａ a\xa0b\u2003c\u2028d\x85e\ufeff",
+    # Some tokenizers leave these to the reference, so they must not hide the others.
+    "cafe\u0301 a'ſ １ ½ x² Ⅳ ٣٤ 🇯🇵",
+    "Привет, мир! 你好，世界。こんにちは 한국어 مرحبا नमस्ते สวัสดี 👩‍👩‍👧",
+    "a" * 300 + " " * 70 + "=" * 90,
+    *(f"x{character}'s {character}'t" for character in _RECENT),
+    *(f"a{chr(point)}b" for point in _EVERY_BYTE),
+]
+
+
+class WrongIds(RuntimeError):
+    """The fast engine gave other ids than the tokenizer's own."""
+
+
 class Fastokens:
-    def __init__(self, loaded: Any, name: str, features: Features) -> None:
-        self._loaded, self.name, self._features = loaded, name, features
+    """A tokenizer that `load_fastokens` gave, and the `reference` that defines its right ids."""
+
+    def __init__(self, loaded: Any, features: Features, reference: Reference) -> None:
+        self._loaded, self._features, self._reference = loaded, features, reference
+        self.name = f"fastokens {version('fastokens')}"
 
     def encode(self, strings: list[str], add_special_tokens: bool) -> Ragged:
         """The ids as uint32. They may be wrong for a text that `_needs_reference`."""
         ids, offsets = self._loaded.encode_batch_flat(strings, add_special_tokens)
         return Ragged(np.frombuffer(ids, "<u4"), np.frombuffer(offsets, "<i8"))
 
-    def encode_with(
-        self, reference: Reference, texts: Any, strings: list[str], add_special_tokens: bool
-    ) -> Ragged:
-        """The ids of all `texts`, which `strings` lists; `reference` takes the rare hard ones."""
+    def encode_all(self, texts: Any, strings: list[str], add_special_tokens: bool) -> Ragged:
+        """The ids of all `texts`, which `strings` lists. The reference takes the rare hard ones."""
         is_hard = self._needs_reference(texts, strings)
         if not is_hard.any():
-            return self._encode_or_halve(reference, strings, add_special_tokens)
+            return self._encode_or_halve(strings, add_special_tokens)
         easy, hard = np.flatnonzero(~is_hard), np.flatnonzero(is_hard)
         listed = np.array(strings, object)
         parts = [
-            self._encode_or_halve(reference, listed[easy].tolist(), add_special_tokens),
-            reference.encode(listed[hard].tolist(), add_special_tokens),
+            self._encode_or_halve(listed[easy].tolist(), add_special_tokens),
+            self._reference.encode(listed[hard].tolist(), add_special_tokens),
         ]
         return Ragged.concatenate(parts).take(np.argsort(np.concatenate([easy, hard])))
 
-    def _encode_or_halve(
-        self, reference: Reference, strings: list[str], add_special_tokens: bool
-    ) -> Ragged:
+    def passes_probe(self, added_tokens: list[str]) -> bool:
+        """Whether both give the same ids for a fixed set of hard texts and for each added token."""
+        strings = [*_PROBE, *(f"a{token}b {token} \n{token}{token}" for token in added_tokens)]
+        try:
+            return all(
+                self.encode_all(as_texts(part), part, add).tolist()
+                == self._reference.encode(part, add).tolist()
+                for part, add in ((strings, False), (strings[:3], True))
+            )
+        except Exception:  # neither package raises anything narrower
+            return False
+
+    def check_sample(
+        self, texts: Any, strings: list[str], ids: Ragged, add_special_tokens: bool
+    ) -> None:
+        """Compares about 0.1% of a chunk's bytes, from a place that depends only on the chunk.
+
+        Whole rows are compared while they fit that share. A longer one could cost more than the
+        chunk did, so both engines encode an excerpt of it.
+        """
+        utf8, reference = utf8_rows(texts), self._reference
+        total = len(utf8.values)
+        if not total:
+            return
+        left = max(total // _SAMPLE_EVERY, _SMALLEST_SAMPLE)
+        place = zlib.crc32(utf8.offsets.tobytes()) % total
+        first = stop = row_holding(utf8.offsets, place)
+        while stop < len(strings) and (size := max(int(utf8.lengths[stop]), 1)) <= left:
+            stop, left = stop + 1, left - size
+        sample, found = strings[first:stop], [ids[row].tolist() for row in range(first, stop)]
+        if left:
+            row = stop % len(strings)
+            start = place % max(len(strings[row]) - left, 1)
+            excerpt = [strings[row][start : start + left]]
+            sample += excerpt
+            found += self.encode_all(as_texts(excerpt), excerpt, add_special_tokens).tolist()
+        for text, got, right in zip(sample, found, reference.encode(sample, add_special_tokens)):
+            if got != right.tolist():
+                raise WrongIds(
+                    f"{self.name} and {reference.name} give different ids for the text "
+                    f'{text[:200]!r}; pass engine="tokenizers", and please report this'
+                )
+
+    def _encode_or_halve(self, strings: list[str], add_special_tokens: bool) -> Ragged:
         """fastokens refuses a batch with a byte that the vocabulary lacks, as SmolLM2's does some.
 
         tokenizers drops such a byte. Halving the batch finds the few texts that it must take.
@@ -153,10 +223,10 @@ class Fastokens:
             return self.encode(strings, add_special_tokens)
         except ValueError:
             if len(strings) <= 1:
-                return reference.encode(strings, add_special_tokens)
+                return self._reference.encode(strings, add_special_tokens)
         halves = strings[: len(strings) // 2], strings[len(strings) // 2 :]
         return Ragged.concatenate(
-            [self._encode_or_halve(reference, half, add_special_tokens) for half in halves]
+            [self._encode_or_halve(half, add_special_tokens) for half in halves]
         )
 
     def _needs_reference(self, texts: Any, strings: list[str]) -> Array:
@@ -173,9 +243,7 @@ class Fastokens:
         return is_hard
 
 
-def load_fastokens(
-    source: bytes, definition: dict[str, Any], features: Features
-) -> Fastokens | None:
+def load_fastokens(source: bytes, definition: dict[str, Any], features: Features) -> Any:
     """None if fastokens is not installed, as where it has no wheel, or refuses the definition."""
     try:
         package = require("fastokens", "corpus")
@@ -184,7 +252,7 @@ def load_fastokens(
         loaded = package.Tokenizer.from_json_str(text)
         loaded.no_truncation()
         loaded.no_padding()
-        return Fastokens(loaded, f"fastokens {version('fastokens')}", features)
+        return loaded
     except (ImportError, ValueError, KeyError):
         return None
 
@@ -221,83 +289,3 @@ def _rewrite(definition: dict[str, Any], features: Features) -> dict[str, Any]:
             "special_tokens": markers,
         }
     return definition
-
-
-# One byte in this many is compared. tokenizers 0.x is 50 times slower, so that costs 5%.
-_SAMPLE_EVERY = 1000
-_SMALLEST_SAMPLE = 64
-# Letters and digits of Unicode 14, 15, 15.1, 16 and 17: the engines must know the same ones.
-_RECENT = "\u0870\U00016ac0\U00011f04\U00011f50\U0002ebf0\u1c89\U00010d40\u088f\U00011de0"
-# Between them, these characters have every byte that UTF-8 uses.
-_EVERY_BYTE = [*range(0xC0), *range(0xC0, 0x800, 0x40), 0x800, *range(0x1000, 0x10000, 0x1000)]
-_EVERY_BYTE += [0x10000, *range(0x40000, 0x110000, 0x40000)]
-_PROBE = [
-    "",
-    " ",
-    "The quick brown fox doesn't jump; THEY'RE sure it's 1234567 or 3.14, and we'll see.",
-    "  two  spaces \t\n\n\r\n trailing   ",
-    "def f(x):\n    return {'camelCaseHTTP': x ** 2}  # /path/to_file\n\n\n",
-    "café Straße İstanbul ǅ ﬁ Ａ a\xa0b\u2003c\u2028d\x85e\ufeff",
-    # Some tokenizers leave these to the reference, so they must not hide the others.
-    "cafe\u0301 a'ſ １ ½ x² Ⅳ ٣٤ 🇯🇵",
-    "Привет, мир! 你好，世界。こんにちは 한국어 مرحبا नमस्ते สวัสดี 👩‍👩‍👧",
-    "a" * 300 + " " * 70 + "=" * 90,
-    *(f"x{character}'s {character}'t" for character in _RECENT),
-    *(f"a{chr(point)}b" for point in _EVERY_BYTE),
-]
-
-
-class WrongIds(RuntimeError):
-    """The fast engine gave other ids than the tokenizer's own."""
-
-
-def passes_probe(fast: Fastokens, reference: Reference, added_tokens: list[str]) -> bool:
-    """Whether both give the same ids for a fixed set of hard texts, and for each added token."""
-    strings = [*_PROBE, *(f"a{token}b {token} \n{token}{token}" for token in added_tokens)]
-    try:
-        return all(
-            fast.encode_with(reference, as_texts(part), part, add).tolist()
-            == reference.encode(part, add).tolist()
-            for part, add in ((strings, False), (strings[:3], True))
-        )
-    except Exception:  # neither package raises anything narrower
-        return False
-
-
-def check_sample(
-    fast: Fastokens,
-    reference: Reference,
-    texts: Any,
-    strings: list[str],
-    ids: Ragged,
-    add_special_tokens: bool,
-) -> None:
-    """Compares about 0.1% of a chunk's bytes, from a place that depends only on the chunk.
-
-    Whole rows are compared while they fit that share. A longer one could cost more than the
-    chunk did, so both engines encode an excerpt of it.
-    """
-    utf8 = utf8_rows(texts)
-    total = len(utf8.values)
-    if not total:
-        return
-    left = max(total // _SAMPLE_EVERY, _SMALLEST_SAMPLE)
-    place = zlib.crc32(utf8.offsets.tobytes()) % total
-    first = stop = row_holding(utf8.offsets, place)
-    while stop < len(strings) and (size := max(int(utf8.lengths[stop]), 1)) <= left:
-        stop, left = stop + 1, left - size
-    sample, found = strings[first:stop], [ids[row].tolist() for row in range(first, stop)]
-    if left:
-        row = stop % len(strings)
-        start = place % max(len(strings[row]) - left, 1)
-        excerpt = [strings[row][start : start + left]]
-        sample += excerpt
-        found += fast.encode_with(
-            reference, as_texts(excerpt), excerpt, add_special_tokens
-        ).tolist()
-    for text, got, right in zip(sample, found, reference.encode(sample, add_special_tokens)):
-        if got != right.tolist():
-            raise WrongIds(
-                f"{fast.name} and {reference.name} give different ids for the text {text[:200]!r}; "
-                'pass engine="tokenizers", and please report this'
-            )

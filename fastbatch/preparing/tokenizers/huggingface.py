@@ -18,7 +18,6 @@ from fastbatch.arrays.types import Int64Array
 from fastbatch.preparing.tokenizers.base import Markers, Tokenizer
 from fastbatch.preparing.tokenizers.engines import (
     Reference,
-    check_installed,
     is_tokenizers_0,
     keep_batches_serial,
     load_reference,
@@ -27,9 +26,7 @@ from fastbatch.preparing.tokenizers.engines import (
 from fastbatch.preparing.tokenizers.fast import (
     Fastokens,
     WrongIds,
-    check_sample,
     load_fastokens,
-    passes_probe,
     supported_features,
 )
 from fastbatch.preparing.tokenizers.origin import (
@@ -43,7 +40,6 @@ from fastbatch.preparing.tokenizers.origin import (
 )
 from fastbatch.preparing.tokenizers.texts import (
     RowSpans,
-    Tokenized,
     locate_by_offsets,
     locate_by_prefixes,
     locate_by_sizes,
@@ -52,6 +48,7 @@ from fastbatch.preparing.tokenizers.texts import (
 )
 from fastbatch.store.dtypes import smallest_dtype
 from fastbatch.store.vocabulary import Tokens
+from fastbatch.system.extras import require
 from fastbatch.system.files import write_whole
 
 
@@ -76,10 +73,11 @@ class _Engines:
             self.reference = load_reference(source, options.split_special_tokens)
             self.digest = hashlib.sha256(self.reference.editable.to_str().encode()).hexdigest()
             self.tokens = _list_tokens(self.reference)
-            fast = loading.result() if loading else None
-            added = [token["content"] for token in definition.get("added_tokens", [])]
-            passes = fast and passes_probe(fast, self.reference, added)
-        self.fast: Fastokens | None = fast if passes else None
+            self.fast: Fastokens | None = None
+            if features and loading and loading.result():
+                fast = Fastokens(loading.result(), features, self.reference)
+                added = [token["content"] for token in definition.get("added_tokens", [])]
+                self.fast = fast if fast.passes_probe(added) else None
         steps = components(definition.get("pre_tokenizer"))
         normalizers = {step.get("type") for step in components(definition.get("normalizer"))}
         is_byte_level = any(step.get("type") == "ByteLevel" for step in steps)
@@ -103,7 +101,7 @@ class HuggingFaceTokenizer(Tokenizer):
     largest_id: int
 
     def __init__(self, origin: Origin, add_special_tokens: bool, fast: bool) -> None:
-        check_installed()
+        require("tokenizers", "corpus")
         self.origin, self.name, self._add_special_tokens = origin, origin.name, add_special_tokens
         given = getattr(origin.loaded, "backend_tokenizer", origin.loaded)
         self._options = _Options(fast, getattr(given, "encode_special_tokens", False))
@@ -149,18 +147,18 @@ class HuggingFaceTokenizer(Tokenizer):
             if fast is None:
                 ids = reference.encode(strings, add_special_tokens)
             else:
-                ids = fast.encode_with(reference, texts, strings, add_special_tokens)
-                check_sample(fast, reference, texts, strings, ids, add_special_tokens)
+                ids = fast.encode_all(texts, strings, add_special_tokens)
+                fast.check_sample(texts, strings, ids, add_special_tokens)
         except (WrongIds, MemoryError):
             raise
         except Exception as error:  # tokenizers raises nothing narrower
             raise ValueError(f"the tokenizer {self.name} failed: {error}") from error
         return Ragged(ids.values.astype(self._dtype), ids.offsets)
 
-    def locate(self, texts: Any, spans: RowSpans) -> Tokenized:
+    def locate(self, texts: Any, spans: RowSpans) -> tuple[Ragged, RowSpans]:
         ids, sizes = self.encode_plain(texts), self._engines.token_sizes
         if sizes is None:
-            return Tokenized(ids, self._locate_slowly(texts, ids, spans))
+            return ids, self._locate_slowly(texts, ids, spans)
         bounds = np.zeros(len(ids.values) + 1, np.int64)
         np.cumsum(sizes[ids.values], out=bounds[1:])
         # The sizes do not hold for a text in which the tokenizer added, dropped or replaced bytes.
@@ -172,7 +170,7 @@ class HuggingFaceTokenizer(Tokenizer):
         _, starts[~slow], stops[~slow] = locate_by_sizes(ids, bounds, spans.where(~slow))
         if slow.any():
             _, starts[slow], stops[slow] = self._locate_slowly(texts, ids, spans.where(slow))
-        return Tokenized(ids, RowSpans(spans.rows, starts, stops))
+        return ids, RowSpans(spans.rows, starts, stops)
 
     def _locate_slowly(self, texts: Any, ids: Ragged, spans: RowSpans) -> RowSpans:
         if offsets_of := self._engines.reference.offsets_of:
@@ -235,7 +233,6 @@ class HuggingFaceTokenizer(Tokenizer):
 
 @functools.lru_cache(maxsize=1)
 def _load_shared(path: Path, options: _Options) -> _Engines:
-    check_installed()
     keep_batches_serial()
     source = path.read_bytes()
     return _Engines(source, json.loads(source), options)

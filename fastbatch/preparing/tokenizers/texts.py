@@ -49,11 +49,6 @@ class RowSpans(NamedTuple):
         return RowSpans(self.rows[chosen], self.starts[chosen], self.stops[chosen])
 
 
-class Tokenized(NamedTuple):
-    ids: Ragged
-    spans: RowSpans  # of tokens
-
-
 def locate_by_sizes(ids: Ragged, bounds: Int64Array, spans: RowSpans) -> RowSpans:
     """For tokens whose bytes add up to the text. `bounds` is 0, then their sizes' running sum."""
     first_tokens = ids.offsets[spans.rows]

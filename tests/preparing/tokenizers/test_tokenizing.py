@@ -124,10 +124,3 @@ def test_gpt2_tokens_of_real_text(data_dir, tmp_path):
     for field in ("question", "answer"):
         expected = own_ids(Tokenizer.from_pretrained(name), [record[field] for record in records])
         assert corpus.columns[field].tolist() == expected
-
-
-def test_a_release_of_tokenizers_with_another_api_is_named(source, tmp_path, trained, monkeypatch):
-    trained.save(str(tmp_path / "tokenizer.json"))
-    monkeypatch.setattr("tokenizers.Tokenizer", object)
-    with pytest.raises(ImportError, match=r"cannot use tokenizers .*tokenizers>=0\.20"):
-        fb.prepare(source, tmp_path / "out", tokenizer=tmp_path / "tokenizer.json")
