@@ -107,8 +107,9 @@ def prepare(
     from fastbatch.files.reading import FORMATS
     from fastbatch.files.text_files import UNITS
     from fastbatch.preparing.chats import arguments as chats
-    from fastbatch.preparing.jobs.run import Job, RunOptions, take_sample
+    from fastbatch.preparing.jobs.run import Job, RunOptions
     from fastbatch.preparing.readers.inputs import find_sources
+    from fastbatch.preparing.readers.sampling import read_sample
     from fastbatch.preparing.tokenizers.eos import resolve_eos
     from fastbatch.preparing.tokenizers.loading import load_tokenizer
 
@@ -162,7 +163,7 @@ def prepare(
         raise ValueError('delimiter is given, but no input is CSV or TSV; pass format="csv"')
     load = partial(load_tokenizer, tokenizer, options["add_special_tokens"], engine, revision)
     if mask_options:
-        sample = partial(take_sample, sources, options)
+        sample = partial(read_sample, sources, options)
         kind, loaded, settled = chats.load(mask_options, sample, load, eos)
     else:
         kind, loaded = None, load()

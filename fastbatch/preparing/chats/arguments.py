@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from fastbatch.arrays.arguments import check_choice
 from fastbatch.preparing.chats.conversations import DEFAULT, TOOL_USE, ChatKind
-from fastbatch.preparing.chats.masks import IDS, MASK, MaskedKind, PairKind
+from fastbatch.preparing.chats.pairs import PairKind
 from fastbatch.preparing.readers.fields import describe
-from fastbatch.preparing.readers.kinds import RecordKind
+from fastbatch.preparing.readers.masks import IDS, MASK, RecordKind
 from fastbatch.preparing.tokenizers.base import Tokenizer
 from fastbatch.preparing.tokenizers.eos import resolve_eos
 from fastbatch.preparing.tokenizers.huggingface import HuggingFaceTokenizer
@@ -25,7 +25,7 @@ class MaskOptions(NamedTuple):
 
 
 class Loaded(NamedTuple):
-    kind: MaskedKind
+    kind: RecordKind
     tokenizer: Tokenizer
     options: dict[str, Any]  # for the corpus to record
 

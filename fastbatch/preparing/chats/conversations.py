@@ -11,9 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastbatch.arrays.ragged import Ragged
-from fastbatch.preparing.chats.masks import Example, MaskedKind
 from fastbatch.preparing.chats.messages import (
-    BadRecord,
     Message,
     Tools,
     function_of,
@@ -27,6 +25,7 @@ from fastbatch.preparing.chats.messages import (
 from fastbatch.preparing.chats.outlines import outline
 from fastbatch.preparing.chats.template import ANY_TOOLS, Rendering, Template, TemplateTraits
 from fastbatch.preparing.chats.turns import Positions, Turns
+from fastbatch.preparing.readers.masks import BadRecord, Example, RecordKind
 from fastbatch.preparing.tokenizers.eos import Eos, end_rows, eos_id
 from fastbatch.system.files import write_whole
 from fastbatch.system.notices import notify
@@ -57,7 +56,7 @@ _DROPS_REASONING = (
 _ROLE, _CONTENT = operator.itemgetter("role"), operator.itemgetter("content")
 
 
-class ChatKind(MaskedKind):
+class ChatKind(RecordKind):
     """`sources` has the `DEFAULT` template, and may have another for `TOOL_USE`."""
 
     optional = ("tools", "chat_template_kwargs", "system")
@@ -157,9 +156,9 @@ class ChatKind(MaskedKind):
 
     def _end_rows(self, ids: Ragged, eos: Eos) -> Ragged:
         """A row counts as ended if one token, as the line end of many templates, follows `eos`."""
-        if isinstance(eos, int):
-            return end_rows(ids, eos)
         ended = end_rows(ids, eos)
+        if isinstance(eos, int):
+            return ended
         doubled = (ended.lengths > ids.lengths) & (ids.lengths > 1)
         doubled[doubled] = ids.values[ids.offsets[1:][doubled] - 2] == eos_id(eos)
         values = np.delete(ended.values, ended.offsets[1:][doubled] - 1)

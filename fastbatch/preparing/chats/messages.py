@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from fastbatch.preparing.readers.fields import describe
+from fastbatch.preparing.readers.masks import BadRecord
 
 Message = dict[str, Any]
 Tools = list[dict[str, Any]] | None
@@ -15,10 +16,6 @@ _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 _NOT_VARIABLES = {"add_generation_prompt", "continue_final_message", "chat_template", "tools"}
 _NOT_VARIABLES |= {"conversations", "messages", "return_assistant_tokens_mask"}
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "observation": "tool"}
-
-
-class BadRecord(Exception):
-    """Why one record cannot become a row."""
 
 
 def read_messages(value: Any, field: str) -> list[Message]:

@@ -12,9 +12,10 @@ import itertools
 import re
 from typing import Any, NamedTuple
 
-from fastbatch.preparing.chats.messages import BadRecord, Message
-from fastbatch.preparing.chats.template import CharRange, Rendering, Template, TemplateTraits
+from fastbatch.preparing.chats.messages import Message
+from fastbatch.preparing.chats.template import Rendering, Template, TemplateTraits
 from fastbatch.preparing.chats.turns import Positions, Turns
+from fastbatch.preparing.readers.masks import BadRecord, CharRange
 from fastbatch.system.extras import require
 
 PLACEHOLDER = re.compile(r"jqvz(\d+)zvqj")

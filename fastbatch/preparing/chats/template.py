@@ -16,7 +16,6 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from fastbatch.preparing.chats.messages import (
-    BadRecord,
     Message,
     Tools,
     function_of,
@@ -24,10 +23,9 @@ from fastbatch.preparing.chats.messages import (
     with_function,
     with_parsed_arguments,
 )
+from fastbatch.preparing.readers.masks import BadRecord, CharRange
 from fastbatch.store.vocabulary import MARKER
 from fastbatch.system.extras import require
-
-CharRange = tuple[int, int]  # of characters: a start and a stop
 
 _GENERATION = re.compile(r"\{%[-+]?\s*generation\s*[-+]?%\}")
 _TIME_CODE = re.compile(r"%-?[A-Za-z]")

@@ -10,9 +10,8 @@ import bisect
 import contextlib
 import re
 
-from fastbatch.preparing.chats.messages import BadRecord, Message, Tools
+from fastbatch.preparing.chats.messages import Message, Tools
 from fastbatch.preparing.chats.template import (
-    CharRange,
     Located,
     Mark,
     TemplateTraits,
@@ -20,6 +19,7 @@ from fastbatch.preparing.chats.template import (
     mark,
     shared_length,
 )
+from fastbatch.preparing.readers.masks import BadRecord, CharRange
 from fastbatch.store.vocabulary import MARKER
 
 Positions = tuple[int, ...]  # of messages in a chat

@@ -16,7 +16,8 @@ from fastbatch.preparing.jobs.schedule import TaskRunner, new_running_flag, open
 from fastbatch.preparing.jobs.tasks import Attempt, default_shard_bytes, split_into_tasks
 from fastbatch.preparing.readers import conversion
 from fastbatch.preparing.readers.fields import Request
-from fastbatch.preparing.readers.kinds import TEXT, RecordKind
+from fastbatch.preparing.readers.kinds import TEXT
+from fastbatch.preparing.readers.masks import RecordKind
 from fastbatch.preparing.readers.sampling import Sample, read_sample
 from fastbatch.preparing.tokenizers.base import FunctionTokenizer, Tokenizer
 from fastbatch.preparing.tokenizers.engines import serial_batches
@@ -33,9 +34,6 @@ from fastbatch.system.notices import collecting, notify, show
 
 # Raise it when the split into tasks or a shard's notes change, so that older work is refused.
 _DRAFT_VERSION = 4
-# The input that is read at once. A function's fingerprint covers the first chunk, and a stream's
-# shards end with a chunk, so with another size stored corpora would no longer be recognised.
-_CHUNK_BYTES = 256 << 10
 # What a worker reads at once where no Python code sees each record. With GPT-2 on fastokens, a task
 # takes a quarter less time than in chunks of 256 KiB. 4 MiB would save another eighth, but costs
 # each worker 40 MB more on random words.
@@ -157,7 +155,7 @@ class Job:
                 raise identity.other_tokenizer_error(old)
 
     def _sample(self, sources: Sequence[InputFile]) -> Sample:
-        return take_sample(sources, self._options, self._record_kind)
+        return read_sample(sources, self._options, self._record_kind)
 
     def _fingerprint(self, sample: Sample) -> str:
         with collecting():  # a task tokenizes these texts again, and gives their notices
@@ -183,10 +181,11 @@ class Job:
     ) -> Draft:
         job = identity.job_identity(added.inputs, added.tokenizer, self._stored)
         job |= {"version of fastbatch": _DRAFT_VERSION, "version of pyarrow": pa.__version__}
+        request = sample.request
         return Draft(
             self._out,
-            conversion.dtypes(sample.request, self._tokenizer, self._options["eos"]),
-            holds=conversion.stores(sample.request),
+            conversion.dtypes(request, self._tokenizer, self._options["eos"]),
+            holds={name: kind.stores for name, kind in zip(request.names, request.kinds)},
             job=None if sources[0].in_memory else job,
             base=old.manifest if old else None,
             overwrite=self._running.overwrite,
@@ -249,20 +248,6 @@ class Job:
             runner = TaskRunner(attempt, pool, bar)
             runner.run(split_into_tasks(sources, request, size, workspace))
         return runner
-
-
-def take_sample(
-    sources: Sequence[InputFile], options: dict[str, Any], record_kind: RecordKind | None
-) -> Sample:
-    reading = {
-        name: options[name] for name in ("unit", "encoding", "quotes", "delimiter", "transform")
-    }
-    chunk_bytes = min(options["shard_bytes"] or _CHUNK_BYTES, _CHUNK_BYTES)
-    fields, keep = tuple(options["fields"]), tuple(options["keep"])
-    request = Request(
-        fields, chunk_bytes=chunk_bytes, keep=keep, record_kind=record_kind, **reading
-    )
-    return read_sample(sources, request, options["on_error"] == "skip")
 
 
 def _progress_bar(sources: Sequence[InputFile], progress: bool | None) -> Any:

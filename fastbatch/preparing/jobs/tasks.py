@@ -147,7 +147,8 @@ def run_task(attempt: Attempt, task: Task) -> Any:
         for number, source in enumerate(task.sources):
             for records in _read(attempt, task, source):
                 _check_running(attempt)
-                rows = conversion.convert(source, records, attempt.request, tokenizer, attempt.eos)
+                with inputs.errors_of(source):
+                    rows = conversion.convert(records, attempt.request, tokenizer, attempt.eos)
                 if rows.bad and not attempt.skip:
                     raise inputs.InputError(source, rows.bad[0], skippable=True)
                 for bad in rows.bad:

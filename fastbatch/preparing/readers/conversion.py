@@ -7,7 +7,6 @@ import numpy as np
 
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.files.records import BadLine, Chunk, ReadError, Record
-from fastbatch.files.stores import InputFile
 from fastbatch.preparing.readers.fields import (
     MISSING,
     ChunkBuilder,
@@ -16,7 +15,6 @@ from fastbatch.preparing.readers.fields import (
     describe_missing,
     look_up,
 )
-from fastbatch.preparing.readers.inputs import InputError
 from fastbatch.preparing.tokenizers.base import Tokenizer
 from fastbatch.preparing.tokenizers.eos import Eos, end_rows
 
@@ -28,20 +26,17 @@ class Converted(NamedTuple):
 
 
 def convert(
-    source: InputFile, chunk: Chunk, request: Request, tokenizer: Tokenizer, eos: Mapping[str, Eos]
+    chunk: Chunk, request: Request, tokenizer: Tokenizer, eos: Mapping[str, Eos]
 ) -> Converted:
-    """The rows that a chunk of `source` becomes. Raises `InputError` where it cannot go on."""
-    chunk, left_out = select_fields(source, chunk, request)
+    """The rows that a chunk becomes. Raises `ReadError` where it cannot go on."""
+    chunk, left_out = select_fields(chunk, request)
     arrays, bad = list(chunk.columns.values()), chunk.bad
     columns: dict[str, Ragged] = {}
     if request.record_kind and chunk.records:
-        values = [record.value for record in chunk.records]
-        rendered, reasons = request.record_kind.columns(values, tokenizer)
-        columns |= rendered
-        if reasons:
-            refused = [BadLine(chunk.records[row].line, reasons[row]) for row in reasons]
-            bad = sorted([*bad, *refused])
-            good = np.delete(np.arange(len(values)), list(reasons))
+        columns, refused = request.record_kind.columns(chunk.records, tokenizer)
+        if refused:
+            bad = sorted([*bad, *refused.values()])
+            good = np.delete(np.arange(len(chunk.records)), list(refused))
             if not len(good):
                 return Converted({}, bad, left_out)
             arrays = [array.take(good) for array in arrays]
@@ -51,7 +46,7 @@ def convert(
     return Converted(columns, bad, left_out)
 
 
-def select_fields(source: InputFile, chunk: Chunk, request: Request) -> tuple[Chunk, int]:
+def select_fields(chunk: Chunk, request: Request) -> tuple[Chunk, int]:
     """Transforms a chunk's records and takes their fields. Also counts those that are left out.
 
     The result has columns, and its records hold only the fields of the request's `record_kind`.
@@ -62,7 +57,7 @@ def select_fields(source: InputFile, chunk: Chunk, request: Request) -> tuple[Ch
     kind, records, left_out = request.record_kind, [], 0
     for line, record, size in chunk.records:
         if request.transform:
-            record = _transform(source, line, record, request)
+            record = _transform(line, record, request)
             if record is None:
                 left_out += 1
                 continue
@@ -75,24 +70,20 @@ def select_fields(source: InputFile, chunk: Chunk, request: Request) -> tuple[Ch
         elif builder.add(line, record):
             values |= {name: None for name in kind.optional if values[name] is MISSING}
             records.append(Record(line, values, size))
-    try:
-        selected = builder.take(chunk.last_line, chunk.position)
-    except ReadError as error:
-        raise InputError(source, BadLine(error.line, error.reason)) from None
+    selected = builder.take(chunk.last_line, chunk.position)
     return selected._replace(bad=sorted([*chunk.bad, *selected.bad]), records=records), left_out
 
 
-def _transform(source: InputFile, line: int, record: Any, request: Request) -> Any:
+def _transform(line: int, record: Any, request: Request) -> Any:
     """An error in the function is never skipped: that would turn a bug into lost rows."""
     assert request.transform
     try:
         result = request.transform(record)
     except Exception as error:
-        reason = f"transform raised {type(error).__name__}: {error}"
-        raise InputError(source, BadLine(line, reason)) from error
+        raise ReadError(line, f"transform raised {type(error).__name__}: {error}") from error
     if result is not None and not isinstance(result, (dict, Mapping)):
         reason = f"transform must return a dict or None, but its result is {describe(result)}"
-        raise InputError(source, BadLine(line, reason))
+        raise ReadError(line, reason)
     return result
 
 
@@ -102,11 +93,6 @@ def dtypes(request: Request, tokenizer: Tokenizer, eos: Mapping[str, Eos]) -> di
     for name, kind in zip(request.names, request.kinds):
         found[name] = kind.dtype(tokenizer, eos.get(name))
     return found
-
-
-def stores(request: Request) -> dict[str, str]:
-    """The `FieldKind.stores` of each field's column. Those of a `record_kind` hold rows."""
-    return {name: kind.stores for name, kind in zip(request.names, request.kinds)}
 
 
 def size(chunk: Chunk, request: Request) -> int:

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbatch.files import records
-from fastbatch.files.arrow_files import pa, read_batches
+from fastbatch.files.arrow_files import pa
 from fastbatch.files.records import BadLine, Chunk, ReadError, ReadOptions, Record
 from fastbatch.preparing.readers.kinds import (
     FieldKind,
-    RecordKind,
     allowed_values,
     kind_of_column,
     kind_of_value,
 )
+from fastbatch.preparing.readers.masks import RecordKind
 from fastbatch.tables.arrow import decimals_as_floats
 from fastbatch.tables.kinds import decimal_as_float
 
@@ -38,10 +38,7 @@ class Request(NamedTuple):
     """What `prepare` reads from each input."""
 
     fields: tuple[str, ...]
-    unit: str
-    encoding: str | None
-    quotes: bool
-    delimiter: str | None
+    saved_as: ReadOptions  # the encoding of files, and what makes a record and a cell in them
     chunk_bytes: int
     kinds: tuple[FieldKind, ...] = ()  # of `names`; while empty, the first good record decides
     keep: tuple[str, ...] = ()  # more fields, which are stored as they are
@@ -69,16 +66,12 @@ class Request(NamedTuple):
         return self.transform is not None or self.record_kind is not None
 
     def read_options(self) -> ReadOptions:
-        return ReadOptions(
+        return self.saved_as._replace(
             fields=self.required,
             optional_fields=self.optional,
             all_fields=self.transform is not None,
             as_records=self.as_records,
             types=() if self.as_records else tuple(kind.arrow_type for kind in self.kinds),
-            unit=self.unit,
-            encoding=self.encoding,
-            quotes=self.quotes,
-            delimiter=self.delimiter,
             chunk_bytes=self.chunk_bytes,
         )
 
@@ -206,11 +199,6 @@ def check_json(chunks: Iterable[Chunk], request: Request) -> Iterator[Chunk]:
             builder.add(*record)
         checked = builder.take(chunk.last_line, chunk.position)
         yield checked._replace(bad=sorted([*chunk.bad, *checked.bad], key=lambda bad: bad.line))
-
-
-def check_batches(schema: Any, batches: Iterable[Any], request: Request) -> Iterator[Chunk]:
-    """Reads and checks Arrow record batches that are in memory."""
-    return check_arrow(read_batches(schema, batches, request.read_options()), request)
 
 
 def check_arrow(chunks: Iterable[Chunk], request: Request) -> Iterator[Chunk]:

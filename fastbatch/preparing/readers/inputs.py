@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,15 @@ class InputError(ValueError):
         return error
 
 
+@contextmanager
+def errors_of(source: InputFile) -> Iterator[None]:
+    """Turns a `ReadError` into an `InputError` that names `source`."""
+    try:
+        yield
+    except ReadError as error:
+        raise InputError(source, BadLine(error.line, error.reason)) from error.__cause__
+
+
 def find_sources(
     inputs: Any,
     format: str | None,
@@ -72,13 +82,11 @@ def read(
     source: InputFile, request: Request, span: Span | None = None
 ) -> Generator[Chunk, None, None]:
     """The checked chunks of a source or a span of it. Raises `InputError` where it cannot go on."""
-    try:
+    with errors_of(source):
         for chunk in _checked_chunks(source, request, span):
             if chunk.rows:
                 _check_kinds(chunk, request)
             yield chunk if chunk.rows else chunk._replace(columns={})
-    except ReadError as error:
-        raise InputError(source, BadLine(error.line, error.reason)) from None
 
 
 def _checked_chunks(source: InputFile, request: Request, span: Span | None) -> Iterator[Chunk]:

@@ -1,9 +1,7 @@
 """The kinds of field. Each knows its Arrow type, its checks, and the column that it becomes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from types import MappingProxyType
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -282,38 +280,3 @@ def _exact_array(values: Sequence[Any], arrow_type: Any) -> Any:
     except pa.ArrowInvalid:
         reason = "a field in keep= has both fractions and integers beyond 2**53, which would be "
         raise ReadError(0, f"{reason}rounded; make it text or floats with transform=") from None
-
-
-class Rendered(NamedTuple):
-    columns: dict[str, Ragged]  # a row for each good record
-    faults: Mapping[int, str] = MappingProxyType({})  # why a record is bad, by its position
-
-
-class RecordKind(ABC):
-    """Makes columns of several fields together, from their Python values, as a chat needs.
-
-    It is sent to the workers, which call it from several threads at once.
-    """
-
-    fields: tuple[str, ...]  # a record that lacks one of these is bad
-    optional: tuple[str, ...] = ()  # None in a record that lacks it
-    text_columns: tuple[str, ...] = ()  # those that get the tokenizer's own markers
-
-    def begin(self, scratch: Path) -> None:  # noqa: B027
-        """Called before any task, with a folder that a later attempt at the job finds again."""
-
-    def fault(self, record: dict[str, Any]) -> str | None:
-        """Why `columns` would refuse a record, as far as that shows without a tokenizer."""
-        return None
-
-    @abstractmethod
-    def dtypes(self, tokenizer: Tokenizer) -> dict[str, Any]:
-        """The dtype of each column, or None where only the rows can tell."""
-
-    @abstractmethod
-    def columns(self, records: list[dict[str, Any]], tokenizer: Tokenizer) -> Rendered:
-        """The rows of one or more records, whose values are unchecked."""
-
-    def texts(self, records: list[dict[str, Any]]) -> list[str]:
-        """Some of the records' text, by whose ids a tokenizer function is recognised."""
-        return []

@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any
 
 from fastbatch.files import records
+from fastbatch.files.arrow_files import read_batches
 from fastbatch.files.records import Chunk, ReadError, missing_field
 from fastbatch.files.stores import InputFile
-from fastbatch.preparing.readers.fields import ChunkBuilder, Request, check_batches
+from fastbatch.preparing.readers.fields import ChunkBuilder, Request, check_arrow
 from fastbatch.tables.reading import TableReader, is_table, open_table
 
 _FORMAT = "records"
@@ -83,7 +84,7 @@ def _read_table(table: TableReader, request: Request) -> Iterator[Chunk]:
     if batches is None:  # then the bad rows of a column of mixed objects are found one by one
         yield from _read_dicts(table.records(names), request)
     else:
-        yield from check_batches(*batches, request)
+        yield from check_arrow(read_batches(*batches, request.read_options()), request)
 
 
 def _needed(table: TableReader, request: Request) -> list[Any]:

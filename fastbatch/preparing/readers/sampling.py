@@ -8,15 +8,19 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
-from fastbatch.files.records import BadLine, Chunk
+from fastbatch.files.records import BadLine, Chunk, ReadOptions
 from fastbatch.files.stores import InputFile
 from fastbatch.preparing.readers import inputs
 from fastbatch.preparing.readers.conversion import select_fields
 from fastbatch.preparing.readers.fields import Request
 from fastbatch.preparing.readers.inputs import InputError
-from fastbatch.preparing.readers.kinds import TEXT, RecordKind, kind_of_column
+from fastbatch.preparing.readers.kinds import TEXT, kind_of_column
+from fastbatch.preparing.readers.masks import RecordKind
 from fastbatch.system.notices import collecting
 
+# The input that is read at once. A function's fingerprint covers the first chunk, and a stream's
+# shards end with a chunk, so with another size stored corpora would no longer be recognised.
+_CHUNK_BYTES = 256 << 10
 # After this many bad records and no good one, skipping is unlikely to be the way out.
 _ENOUGH_BAD = 1000
 
@@ -27,8 +31,19 @@ class Sample(NamedTuple):
     rows: int  # 0 if the input has no record, and the kinds are only defaults
 
 
-def read_sample(sources: Sequence[InputFile], request: Request, skip: bool) -> Sample:
-    """Reads up to the first chunk that has a good record."""
+def read_sample(
+    sources: Sequence[InputFile], options: dict[str, Any], record_kind: RecordKind | None
+) -> Sample:
+    """Reads up to the first chunk that has a good record. `options` are those of `prepare`."""
+    request = Request(
+        tuple(options["fields"]),
+        ReadOptions(**{key: options[key] for key in ("unit", "encoding", "quotes", "delimiter")}),
+        chunk_bytes=min(options["shard_bytes"] or _CHUNK_BYTES, _CHUNK_BYTES),
+        keep=tuple(options["keep"]),
+        transform=options["transform"],
+        record_kind=record_kind,
+    )
+    skip = options["on_error"] == "skip"
     with collecting():  # the warnings come again when these records are read for the corpus
         chunk = _first_good_chunk(sources, request._replace(sampling=True), skip)
     # Without a record to tell, every field is taken for text.
@@ -37,9 +52,10 @@ def read_sample(sources: Sequence[InputFile], request: Request, skip: bool) -> S
         kind_of_column(name, values.type, name in request.keep) for name, values in columns.items()
     )
     texts = [values for kind, values in zip(kinds, chunk.columns.values()) if kind is TEXT]
-    if request.record_kind and chunk.records:
-        found = request.record_kind.texts([record.value for record in chunk.records])
-        texts += [TEXT.array(found)] if found else []
+    if record_kind and chunk.records:
+        # Not the renderings, which may hold the date.
+        values = [record.value[field] for record in chunk.records for field in record_kind.fields]
+        texts.append(TEXT.array(list(map(ascii, values))))
     return Sample(request._replace(kinds=kinds), texts, chunk.rows)
 
 
@@ -47,9 +63,9 @@ def _first_good_chunk(sources: Sequence[InputFile], request: Request, skip: bool
     first_bad, count = None, 0
     try:
         for source in sources:
-            with closing(inputs.read(source, request)) as chunks:
+            with inputs.errors_of(source), closing(inputs.read(source, request)) as chunks:
                 for chunk in chunks:
-                    selected = _select_from_copy(source, chunk, request)
+                    selected = _select_from_copy(chunk, request)
                     if request.record_kind:
                         selected = _drop_if_all_bad(selected, request.record_kind)
                     if selected.bad and not first_bad:
@@ -57,7 +73,7 @@ def _first_good_chunk(sources: Sequence[InputFile], request: Request, skip: bool
                     if selected.rows:
                         if first_bad and not skip:
                             raise InputError(first_bad.source, first_bad.bad, skippable=True)
-                        _check_repeatable(source, chunk, request)
+                        _check_repeatable(chunk, request)
                         return selected
                     count += len(selected.bad)
                     if first_bad and not skip and count >= _ENOUGH_BAD:
@@ -82,17 +98,17 @@ def _drop_if_all_bad(chunk: Chunk, kind: RecordKind) -> Chunk:
     return Chunk(chunk.last_line, chunk.position, bad=sorted(bad))
 
 
-def _select_from_copy(source: InputFile, chunk: Chunk, request: Request) -> Chunk:
+def _select_from_copy(chunk: Chunk, request: Request) -> Chunk:
     """`transform` may change its argument, and records from memory come again for the corpus."""
     records = copy.deepcopy(chunk.records) if request.transform else chunk.records
-    selected, _ = select_fields(source, chunk._replace(records=records), request)
+    selected, _ = select_fields(chunk._replace(records=records), request)
     return selected
 
 
-def _check_repeatable(source: InputFile, chunk: Chunk, request: Request) -> None:
+def _check_repeatable(chunk: Chunk, request: Request) -> None:
     """A transform that drops what it has seen before would drop every record of the sample."""
     alone = (chunk._replace(records=[record]) for record in chunk.records)
-    if request.transform and not any(_select_from_copy(source, one, request).rows for one in alone):
+    if request.transform and not any(_select_from_copy(one, request).rows for one in alone):
         raise ValueError(
             "transform kept the first records, and left them out when it was given them again; "
             "its result must depend on the record alone. To drop duplicates or take the first "
