@@ -4,13 +4,13 @@
 #include "flatten.h"
 #include "token_stream.h"
 
-/* Where a block starts. It goes on at the first token of its stream if it passes the last. */
 typedef struct {
     char *values;
     int64_t *positions;
     int32_t *ids;
 } fb_flat;
 
+/* Where a block starts. It goes on at the first token of its stream if it passes the last. */
 typedef struct {
     const fb_stream *stream;
     const fb_cast *cast; /* NULL to keep the type of the stream's rows */

@@ -128,19 +128,21 @@ cdef class Labels(Compiled):
         masks: Columns of bools, of the loss.
         attention: A column of bools that is false on stored padding, or None.
         positions: For rows that are packs already, each token's place in its sequence; or None.
+        hides_first: Whether each row's first label is -100. Tags keep theirs.
     """
 
     cdef object name
     cdef Output source, attention, positions
     cdef tuple masks
-    cdef bint are_ids
+    cdef bint are_ids, hides_first
     cdef cnp.dtype dtype
 
     def __cinit__(
         self, name, Output source not None, bint are_ids, masks, Output attention,
-        Output positions, cnp.dtype dtype not None,
+        Output positions, cnp.dtype dtype not None, bint hides_first=True,
     ):
         self.name, self.source, self.are_ids, self.dtype = name, source, are_ids, dtype
+        self.hides_first = hides_first
         self.masks, self.attention, self.positions = tuple(masks), attention, positions
         if source.dtype != INT64 or (positions is not None and positions.dtype != INT64):
             raise TypeError("expected labels and positions of int64")
@@ -163,7 +165,7 @@ cdef class Labels(Compiled):
             attended = beside.data
             fb_mask_labels(values, attended, size, simd())
         # Nothing predicts a row's first token, which comes after any stored padding.
-        for row in range(placement.count):
+        for row in range(placement.count if self.hides_first else 0):
             first = placement.start_of(row)
             stop = first + data_of(placement.lengths)[row]
             while attended != NULL and first < stop and not attended[first]:
@@ -172,10 +174,12 @@ cdef class Labels(Compiled):
                 values[first] = FB_NO_LABEL
         if self.dtype is INT64:
             return labels
-        beside = cast_array(labels, self.dtype)
-        if beside is None:
+        if self.dtype.kind == b"f":
+            return labels.astype(self.dtype)
+        narrowed = cast_array(labels, self.dtype)
+        if narrowed is None:
             raise ValueError(f"{self.dtype} cannot hold {self.name}, from -100 to {labels.max()}")
-        return beside
+        return narrowed
 
     cdef cnp.ndarray placed_mask(
         self, Output mask, Placement placement, Step step, Output ids, int64_t size

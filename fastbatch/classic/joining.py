@@ -44,7 +44,7 @@ def _describes_tokens(key: Any, column: Any) -> bool:
     if not isinstance(key, str) or prefix_of(key, LABELS, PACK_LENGTHS, *TOKEN_COLUMNS) is None:
         return False
     if isinstance(column, Column):
-        return column.kind is not None and any(column.kind[1:])
+        return column.kind is not None and column.kind.has_lists
     first = next(iter(column), None)
     return np.iterable(first) and not isinstance(first, (str, bytes))
 

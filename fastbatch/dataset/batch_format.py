@@ -11,16 +11,7 @@ from fastbatch.arrays.arguments import as_flag, as_int, check_choice
 from fastbatch.arrays.ragged.casting import as_dtype
 from fastbatch.dataset.table import Table
 from fastbatch.tables.kinds import naming
-from fastbatch.tables.schema import (
-    ATTENTION_MASK,
-    IDS,
-    LABELS,
-    NO_LABEL,
-    PACK_LENGTHS,
-    POSITIONS,
-    TOKEN_COLUMNS,
-    prefix_of,
-)
+from fastbatch.tables.schema import IDS, LABELS, NO_LABEL, TokenColumns, prefix_of, role_of
 
 _INT64 = np.dtype(np.int64)
 
@@ -66,15 +57,21 @@ class BatchFormat:
 
     Attributes:
         fields: The columns that come, in their order.
-        labelled: For each name of labels that are made, the column of their ids.
-        pack: With `packed`, the field whose lengths lay the pack out.
+        labelled: For each name of labels that are made, the columns that they are made from.
+        leader: With `packed`, the field whose lengths lay the pack out.
+        packed_tokens: With `packed`, what goes with each column of ids in the pack.
     """
 
     def __init__(self, table: Table, options: Options, *, in_packs: bool = False) -> None:
         self.table, self.schema, self.in_packs = table, table.schema, in_packs
+        self._ids_of_labels: dict[str, str] = {}
+        if as_flag(options.causal_labels, "causal_labels"):
+            all_ids = self.schema.all_ids("causal_labels")
+            self._ids_of_labels = {(prefix_of(ids, IDS) or "") + LABELS: ids for ids in all_ids}
         self.options = options = self._checked(options)
-        self.labelled = self._find_labelled() if options.causal_labels else {}
-        self.fields = [self.field(name) for name in self._wanted_names()]
+        wanted = self._wanted_names()
+        self.labelled = self._find_labelled(wanted)
+        self.fields = [self.field(name) for name in self.schema.names if name in wanted]
         if options.packed:
             self._prepare_pack()
         elif in_packs:
@@ -119,43 +116,47 @@ class BatchFormat:
             checked["num_rows"] = as_int(options.num_rows, "num_rows")
         for option in ("fill", "dtype", "length", "multiple_of"):
             if isinstance(values := getattr(options, option), Mapping):
+                find = self._find if option == "dtype" else self.schema.find
                 try:
-                    checked[option] = {self.schema.find(key): values[key] for key in values}
+                    checked[option] = {find(key): values[key] for key in values}
                 except KeyError as error:
                     raise KeyError(f"in {option}, {error.args[0]}") from None
         return options._replace(**checked)
 
-    def _wanted_names(self) -> list[str]:
+    def _find(self, name: Any) -> str:
+        """The name of a column, or of labels that are made."""
+        is_made = isinstance(name, str) and name in self._ids_of_labels
+        return str(name) if is_made else self.schema.find(name)
+
+    def _wanted_names(self) -> set[str]:
         keys, names = self.options.keys, self.schema.names
         if keys is None:
-            return names
+            return set(names)
         if not isinstance(keys, (str, list, tuple, set, frozenset, type({}.keys()))):
             raise TypeError(f"keys must be a list of column names, not {type(keys).__name__}")
-        wanted = set(map(self.schema.find, [keys] if isinstance(keys, str) else keys))
+        wanted = set(map(self._find, [keys] if isinstance(keys, str) else keys))
         if not wanted:
             raise ValueError(f"keys must name at least one of the columns {names}")
-        return [name for name in names if name in wanted]
+        return wanted
 
-    def _find_labelled(self) -> dict[str, str]:
-        schema, all_ids = self.schema, self.schema.all_ids("causal_labels")
+    def _find_labelled(self, wanted: set[str]) -> dict[str, TokenColumns]:
+        schema, labelled = self.schema, {}
         # Of several columns of ids, those that `keys` leaves out get no labels.
-        all_ids = [ids for ids in all_ids if ids in self._wanted_names()] or all_ids
-        labelled = {}
-        for ids in all_ids:
-            name = (prefix_of(str(ids), IDS) or "") + LABELS
+        chosen = {name: ids for name, ids in self._ids_of_labels.items() if {name, ids} & wanted}
+        for name, ids in (chosen or self._ids_of_labels).items():
             for column in (ids, name) if name in schema else (ids,):
-                if not (isinstance(column, str) and schema.holds_tokens(column)):
+                if not schema.holds_tokens(column):
                     raise ValueError(
                         f"causal_labels needs an integer for each token, but {column!r} is no "
                         "column of those; rename it, or choose the ids with length_key="
                     )
-            labelled[name] = str(ids)
+            labelled[name] = schema.token_columns(ids)
         return labelled
 
     def _is_packed(self, name: str) -> bool:
         schema = self.schema
         if name in self.labelled:
-            return self._is_packed(self.labelled[name])
+            return self._is_packed(self.labelled[name].ids)
         key = schema.required_key("packing")
         if not schema.is_aligned(name, "packing"):
             return False
@@ -168,9 +169,9 @@ class BatchFormat:
         """An id for padding means nothing to a mask, and as a label it would be trained on."""
         given, kind = self.options.fill, self.schema.column(name).kind
         own = None
-        if kind.dtype.kind == "b" or prefix_of(name, PACK_LENGTHS, *TOKEN_COLUMNS) is not None:
+        if kind.dtype.kind == "b" or role_of(name) not in (None, LABELS):
             own = 0
-        elif prefix_of(name, LABELS) is not None and any(kind[1:]) and dtype.kind == "i":
+        elif role_of(name) == LABELS and kind.has_lists and dtype.kind == "i":
             own = NO_LABEL
         if isinstance(given, dict):
             return given.get(name, own or 0)
@@ -205,8 +206,17 @@ class BatchFormat:
                 f"the columns {[field.name for field in packed]} are packed together, so they "
                 "need one length and one multiple_of"
             )
-        self.pack = next((field for field in packed if field.name == schema.length_key), packed[0])
-        replaced = [*self.packed_masks(), *self.marks(self.pack.name, POSITIONS, PACK_LENGTHS)]
+        key = schema.length_key
+        self.leader = next((field for field in packed if field.name == key), packed[0])
+        all_ids = [key if isinstance(key, str) else self.leader.name]
+        all_ids += [n for n in schema.names if prefix_of(n, IDS) is not None and n != all_ids[0]]
+        self.packed_tokens = [
+            schema.token_columns(ids, labels=False, masks=False)
+            for ids in all_ids
+            if ids == key or schema.is_aligned(ids)
+        ]
+        replaced = [tokens.attention for tokens in self.packed_tokens]
+        replaced += self.pack_bounds.positions, self.pack_bounds.pack_lengths
         self.fields = [field for field in self.fields if field.name not in replaced]
         if not self.in_packs:
             return
@@ -222,17 +232,11 @@ class BatchFormat:
             )
         self.fields = [field for field in self.fields if field.is_packed]
 
-    def packed_masks(self) -> list[str]:
-        masks = [name for name in self.schema.names if prefix_of(name, ATTENTION_MASK) is not None]
-        return [name for name in masks if self.schema.is_aligned(name, "packing")]
-
-    def marks(self, name: str, *roles: str) -> list[str]:
-        """The columns that show where the sequences of stored packs begin."""
-        key = self.schema.length_key if self.options.packed and self._is_packed(name) else name
-        marks = self.schema.beside(key if isinstance(key, str) else name, *roles)
-        if not self.options.packed:
-            return marks
-        return [m for m in marks if prefix_of(m, POSITIONS) is None or self.schema.is_aligned(m)]
+    @property
+    def pack_bounds(self) -> TokenColumns:
+        """Of the packed ids, those that show where the sequences of stored packs begin."""
+        bounded = (each for each in self.packed_tokens if each.positions or each.pack_lengths)
+        return next(bounded, self.packed_tokens[0])
 
 
 def _for_column(value: Any, name: Any, default: Any) -> Any:

@@ -29,16 +29,7 @@ from fastbatch.dataset.batch_format import BatchFormat, Field, Options
 from fastbatch.dataset.table import Table
 from fastbatch.tables.columns import Column, Numbers, Objects, numbers_of
 from fastbatch.tables.kinds import naming
-from fastbatch.tables.schema import (
-    ATTENTION_MASK,
-    IDS,
-    LABELS,
-    LOSS_MASKS,
-    NO_LABEL,
-    PACK_LENGTHS,
-    POSITIONS,
-    prefix_of,
-)
+from fastbatch.tables.schema import ATTENTION_MASK, LOSS_MASKS, NO_LABEL, TokenColumns, role_of
 
 _INT64, _BOOL = np.dtype(np.int64), np.dtype(bool)
 
@@ -54,6 +45,7 @@ class Extras(NamedTuple):
         packs: How many packs a batch's rows fill in order, within `capacity` and `max_rows`.
         for_model: Leaves out the lengths, gives a pack's `max_length`, and never a width of 0.
         masked: The padded column whose mask comes as `attention_mask`.
+        keeps_first_labels: Makes `causal_labels` only apply the masks of the loss, as tags need.
     """
 
     bounds: Int64Array | None = None
@@ -62,6 +54,7 @@ class Extras(NamedTuple):
     max_rows: int | None = None
     for_model: bool = False
     masked: str | None = None
+    keeps_first_labels: bool = False
 
 
 def collate(table: Table, positions: Any, options: Options) -> dict[str, Any]:
@@ -103,10 +96,10 @@ class _Compiler:
         fields = [field for field in self.format.fields if field.name not in labelled]
         layouts += [self.layout(field) for field in fields if not field.is_packed]
         packed_labels = []
-        for name, ids in labelled.items():
-            field = self.format.field(ids)
+        for name, tokens in labelled.items():
+            field = self.format.field(tokens.ids)
             if field.is_packed:
-                packed_labels.append(self.labels(name, ids))
+                packed_labels.append(self.labels(name, self.format.pack_bounds))
             else:
                 layouts.append(self.padded_labels(name, field))
         if self.options.packed:
@@ -158,36 +151,41 @@ class _Compiler:
         if not ids.lengths:  # ids of one length are stacked, and their labels need no padding
             ids = ids._replace(lengths=(None,), multiples=(1,))
         output = self.output(ids.name, self.schema.lists(ids.name), _INT64, NO_LABEL)
-        return self.pad(output, ids, labels=self.labels(name, ids.name))
+        return self.pad(output, ids, labels=self.labels(name, self.format.labelled[name]))
 
-    def labels(self, name: str, ids: str) -> Labels:
-        schema = self.schema
-        masks = [self.beside(mask, ids, _BOOL, 0) for mask in schema.beside(ids, *LOSS_MASKS)]
-        attention = [
-            self.beside(mask, ids, _BOOL, 0) for mask in schema.beside(ids, ATTENTION_MASK)
-        ]
-        dtype = self.options.dtype
+    def labels(self, name: str, bounds: TokenColumns) -> Labels:
+        tokens, dtype = self.format.labelled[name], self.options.dtype
+        ids, is_causal = tokens.ids, not self.extras.keeps_first_labels
+        masks = [self.per_token(mask, ids, _BOOL, 0) for mask in tokens.loss_masks]
+        attention = None
+        # A translation that is padded to its source's length must not get the source's mask.
+        if is_causal and tokens.attention:
+            attention = self.per_token(tokens.attention, ids, _BOOL, 0)
         dtype = as_dtype(dtype.get(name) if isinstance(dtype, dict) else dtype) or _INT64
         if dtype.kind != "i":
-            raise ValueError(f"{name} hold {NO_LABEL}, so their dtype must be signed, not {dtype}")
-        source = self.beside(name if name in schema else ids, ids, _INT64, NO_LABEL)
-        attended = attention[0] if attention else None
-        return Labels(name, source, name not in schema, masks, attended, self.positions(ids), dtype)
+            raise ValueError(
+                f"{name} are ids or {NO_LABEL}, so they need signed integers, not {dtype}; give "
+                "dtype as a dict by column"
+            )
+        source = self.per_token(tokens.labels or ids, ids, _INT64, NO_LABEL)
+        positions = self.positions(bounds) if is_causal else None
+        return Labels(
+            name, source, not tokens.labels, masks, attention, positions, dtype, is_causal
+        )
 
     def pack(self, fields: list[Field], labels: list[Labels]) -> PackLayout:
-        first, extras = self.format.pack, self.extras
-        anchor = self.packed(first)
+        extras, leading = self.extras, self.format.leader
+        leader, positions = self.packed(leading), self.positions(self.format.pack_bounds)
         outputs = []
         for field in fields:
-            if self.are_causal_labels(field):
-                source, positions = (
-                    self.packed(field._replace(dtype=_INT64)),
-                    self.positions(first.name),
-                )
+            # A row's first such label would be predicted from the row before it.
+            if self.schema.holds_causal_labels(field.name):
+                source = self.packed(field._replace(dtype=_INT64))
                 labels.append(Labels(field.name, source, False, [], None, positions, field.dtype))
             else:
-                outputs.append(anchor if field.name == first.name else self.packed(field))
-        masks = [self.beside(name, first.name, _BOOL, 1) for name in self.format.packed_masks()]
+                outputs.append(leader if field.name == leading.name else self.packed(field))
+        attention = filter(None, (tokens.attention for tokens in self.format.packed_tokens))
+        masks = [self.per_token(name, leading.name, _BOOL, 1) for name in attention]
         names = ["position_ids", "segment_ids"]
         if extras.for_model:
             names += "cu_seqlens", "max_length"
@@ -196,18 +194,11 @@ class _Compiler:
         for name in names:
             self.add(name, f"the pack's {name}")
         return PackLayout(
-            anchor, outputs, labels, masks, self.positions(first.name), names,
-            first.lengths[0], first.multiples[0], int(extras.for_model),
-            extras.packs, extras.capacity, extras.max_rows,
+            leader, outputs, labels, attention=masks, positions=positions, names=names,
+            length=leading.lengths[0], multiple=leading.multiples[0],
+            min_width=int(extras.for_model),
+            packs=extras.packs, capacity=extras.capacity, max_rows=extras.max_rows,
         )  # fmt: skip
-
-    def are_causal_labels(self, field: Field) -> bool:
-        """In a pack, a row's first such label would be predicted from the row before it."""
-        prefix, schema = prefix_of(field.name, LABELS), self.schema
-        if prefix is None:
-            return False
-        ids = prefix + IDS if prefix + IDS in schema else schema.length_key
-        return isinstance(ids, str) and ids != field.name and schema.are_causal(field.name, ids)
 
     def packed(self, field: Field) -> Output:
         name, schema = field.name, self.schema
@@ -220,18 +211,16 @@ class _Compiler:
                     "pack takes them as the features of a step"
                 )
             features = functools.partial(_as_features, sizes)
-        self.check_lengths(name, self.format.pack.name)
+        self.check_lengths(name, self.format.leader.name)
         return self.output(name, column, field.dtype, field.fill, features)
 
-    def positions(self, ids: str) -> Output | None:
-        """Each token's position in its sequence, if the rows of `ids` may be packs already."""
-        for name in self.format.marks(ids, PACK_LENGTHS):
+    def positions(self, tokens: TokenColumns) -> Output | None:
+        """Each token's position in its sequence, if the rows may be packs already."""
+        if name := tokens.pack_lengths:
             return self.output(name, self.schema.lists(name), _INT64, 0, _positions_from_lengths)
-        for name in filter(self.schema.holds_tokens, self.format.marks(ids, POSITIONS)):
-            return self.beside(name, ids, _INT64, 0)
-        return None
+        return self.per_token(tokens.positions, tokens.ids, _INT64, 0) if tokens.positions else None
 
-    def beside(self, name: str, ids: str, dtype: np.dtype[Any], fill: int) -> Output:
+    def per_token(self, name: str, ids: str, dtype: np.dtype[Any], fill: int) -> Output:
         """A column with one number for each token of `ids`."""
         column = self.schema.lists(name)
         if column.kind.dtype is None or column.kind[1:] != (1, ()):
@@ -299,7 +288,7 @@ def _read_numbers(
             items = _read_objects(name, column, rows, fetched)
             numbers = numbers_of(items, column.kind, dtype, rows)
     except RowError as error:
-        if dtype != _BOOL or prefix_of(name, ATTENTION_MASK, *LOSS_MASKS) is None:
+        if dtype != _BOOL or role_of(name) not in (ATTENTION_MASK, *LOSS_MASKS):
             raise
         way_out = f"a mask holds only 0 and 1, so for labels pass labels != {NO_LABEL}"
         raise RowError(f"{error.fault.partition(';')[0]}; {way_out}", error.row) from None

@@ -12,14 +12,7 @@ from fastbatch.dataset.batch_format import BatchFormat, Options
 from fastbatch.dataset.gathering import epoch_gather
 from fastbatch.dataset.table import Table
 from fastbatch.tables.columns import in_pieces
-from fastbatch.tables.schema import (
-    ATTENTION_MASK,
-    LABELS,
-    LOSS_MASKS,
-    NO_LABEL,
-    PACK_LENGTHS,
-    POSITIONS,
-)
+from fastbatch.tables.schema import LABELS, NO_LABEL
 
 # These bound the memory of a pass over a whole corpus.
 _ROWS_AT_ONCE = 1 << 18
@@ -32,17 +25,17 @@ def label_counts(table: Table, causal_labels: bool) -> Iterator[Int64Array]:
     They are those of `causal_labels=True`, unless that is off and the stored `labels` are of
     another sort, such as tags or a translation.
     """
-    schema, key = table.schema, table.schema.length_key
-    is_stored = LABELS in schema and not causal_labels
-    if is_stored and not (isinstance(key, str) and schema.are_causal(LABELS, key)):
+    schema, is_plain = table.schema, False
+    if LABELS in schema and not causal_labels and not schema.holds_causal_labels(LABELS):
         batch_format = BatchFormat(table, Options(keys=LABELS, fill=NO_LABEL))
         names, measured = [LABELS], LABELS if schema.holds_lists(LABELS) else None
     else:
         all_ids = schema.all_ids("counting labels")
         batch_format = BatchFormat(table, Options(all_ids, causal_labels=True))
         names, measured = list(batch_format.labelled), all_ids[0]
-    roles = LABELS, ATTENTION_MASK, *LOSS_MASKS, POSITIONS, PACK_LENGTHS
-    is_plain = len(names) == 1 and measured is not None and not schema.beside(measured, *roles)
+        tokens = batch_format.labelled[names[0]]
+        is_masked = tokens.labels or tokens.loss_masks or tokens.attention
+        is_plain = len(names) == 1 and not (is_masked or tokens.positions or tokens.pack_lengths)
     gather = None if is_plain else epoch_gather(batch_format)
     for positions in in_pieces(range(table.valid.count), _ROWS_AT_ONCE):
         counts = np.ones(len(positions), np.int64)

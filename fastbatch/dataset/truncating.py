@@ -14,7 +14,7 @@ from fastbatch.classic.contents import all_in_memory
 from fastbatch.dataset.table import Table, columns_of
 from fastbatch.tables.columns import Column, Numbers, Objects
 from fastbatch.tables.kinds import Kind
-from fastbatch.tables.schema import PACK_LENGTHS, Schema
+from fastbatch.tables.schema import Schema
 
 
 def truncate_columns(
@@ -38,8 +38,8 @@ def truncate_columns(
     for name in aligned:
         schema.check_lengths(name, key, table.valid.all())
         cut[name] = schema.lists(name).truncate(max_length, keep == "end").plain
-    for name in schema.beside(key, PACK_LENGTHS):
-        cut[name] = _CutPackLengths(name, schema.lists(name), max_length, keep == "end")
+    if packs := schema.token_columns(key, labels=False, masks=False).pack_lengths:
+        cut[packs] = _CutPackLengths(packs, schema.lists(packs), max_length, keep == "end")
     data = {}
     for stored, column in whole.data.items():
         # Paths would lead to the whole rows again, so what they led to takes their place.

@@ -14,7 +14,6 @@ from fastbatch.arrays.flattening import MAX_TOKENS
 from fastbatch.arrays.types import Int64Array, Integers
 from fastbatch.dataset.batch_format import BatchFormat, Options
 from fastbatch.dataset.gathering import Extras, epoch_gather
-from fastbatch.dataset.label_counts import label_counts
 from fastbatch.integrations.model_inputs import Inputs, ModelInputs, read_inputs
 from fastbatch.system.extras import require
 from fastbatch.tables.columns import as_tokens
@@ -172,9 +171,10 @@ class Collator:
             raise ValueError('side="left" cannot go with rows that are packs already')
         schema = read.table.schema
         if self.packed and LABELS in schema and not schema.is_aligned(LABELS):
+            way_out = "these rows are packs already" if read.holds_packs else "or packed=False"
             raise ValueError(
                 "a pack needs a label for each token, but these labels have other lengths than "
-                "their rows; use packed=False, or labels=False"
+                f"their rows; use labels=False ({way_out})"
             )
         has_mask = ATTENTION_MASK in schema
         second = POSITIONS if self.packed else ATTENTION_MASK
@@ -182,11 +182,13 @@ class Collator:
         widths = dict.fromkeys(filter(schema.is_aligned, keys), self.length)
         options = Options(
             keys, {IDS: self.pad_id}, packed=self.packed, length=widths, side=self.side,
-            multiple_of=dict.fromkeys(widths, self.multiple_of), causal_labels=read.is_causal,
+            multiple_of=dict.fromkeys(widths, self.multiple_of),
+            causal_labels=read.has_token_labels,
             dtype={name: np.int64 for name in widths if schema.column(name).kind.dtype.kind != "f"},
         )  # fmt: skip
         batch_format = BatchFormat(read.table, options, in_packs=self._has_line_for_each_row)
-        extras = Extras(for_model=True, masked=None if has_mask else IDS)
+        masked = None if has_mask else IDS
+        extras = Extras(for_model=True, masked=masked, keeps_first_labels=not read.is_causal)
         self._gather = epoch_gather(batch_format, extras)
         self._keys = [IDS, second] + [TOKEN_TYPES] * (TOKEN_TYPES in schema)
         self._keys += [LABELS] * (read.is_causal or LABELS in schema)
@@ -212,7 +214,7 @@ class Collator:
 
 def _warn_of_rows_without_label(read: ModelInputs) -> None:
     count = first = done = 0
-    for counts in label_counts(read.table, causal_labels=True):
+    for counts in read.label_counts():
         if len(rows := np.flatnonzero(counts == 0)):
             count, first = count + len(rows), first if count else done + rows[0]
         done += len(counts)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from fastbatch.arrays.arguments import as_int64
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array, Int64Array
 from fastbatch.dataset import DataSet
+from fastbatch.dataset.label_counts import label_counts
 from fastbatch.dataset.table import Table, table_of
 from fastbatch.store import Corpus
 from fastbatch.tables.columns import Column, Numbers, as_tokens
@@ -23,8 +25,9 @@ from fastbatch.tables.schema import (
     NO_LABEL,
     PACK_LENGTHS,
     POSITIONS,
-    TOKEN_TYPES,
-    prefix_of,
+    Schema,
+    TokenColumns,
+    role_of,
 )
 
 
@@ -38,21 +41,42 @@ class Inputs(NamedTuple):
 
 
 class ModelInputs(NamedTuple):
-    """`is_causal` says that the labels are made from the ids, or from stored labels like them."""
+    """The columns that a model is given.
+
+    Attributes:
+        has_token_labels: Whether each token has a label, to which the masks apply.
+        is_causal: Whether those labels are the ids, and not tags.
+        unmasked_answers: The rows after the prompts, if all their tokens are trained on.
+    """
 
     table: Table
+    has_token_labels: bool
     is_causal: bool
     holds_packs: bool
     has_prompts: bool
+    unmasked_answers: Ragged | None
+
+    def label_counts(self) -> Iterable[Int64Array]:
+        """How many causal labels each row has, in pieces."""
+        if self.unmasked_answers is None:
+            return label_counts(self.table, causal_labels=True)
+        predicted = np.maximum(self.table.lengths("Collator") - 1, 0)
+        return [np.minimum(self.unmasked_answers.lengths, predicted)]
 
 
 def read_inputs(source: Any, inputs: Inputs) -> ModelInputs:
     """The columns of a `DataSet`, a `Corpus` or plain rows, and of the arguments beside them."""
-    is_causal, are_tokens = inputs.labels is None, True
+    has_token_labels = is_causal = inputs.labels is None
     stored: dict[str, Any] = {}
     if isinstance(source, (DataSet, Corpus)):
         ds = DataSet.open(source) if isinstance(source, Corpus) else source
-        source, stored, is_causal, are_tokens = _read_columns(ds, inputs)
+        schema = table_of(ds).schema
+        tokens = _token_columns(schema, inputs)
+        if tokens.labels is not None and not tokens.is_causal:
+            is_causal = False
+            has_token_labels = schema.with_key(tokens.ids).is_aligned(tokens.labels, "Collator")
+        source = ds.column(tokens.ids)
+        stored = {str(role_of(name)): ds.column(name) for name in _wanted(schema, tokens)}
         inputs = Inputs(
             *(ds.column(v) if isinstance(v, str) else v for v in inputs._replace(key=None))
         )
@@ -61,37 +85,41 @@ def read_inputs(source: Any, inputs: Inputs) -> ModelInputs:
     rows = {IDS: as_tokens(source, "rows")}
     if inputs.loss_mask is not None:
         stored["loss_mask"] = inputs.loss_mask
+    if not has_token_labels and (masks := [name for name in LOSS_MASKS if name in stored]):
+        raise unused_mask_error(masks[0])
     rows |= {name: as_tokens(column, name, "biuf") for name, column in stored.items()}
     prompts = None if inputs.prompts is None else as_tokens(inputs.prompts, "prompts")
     for name, column in ({"prompts": prompts} | rows).items():
         if column is not None and len(column) != len(rows[IDS]):
             raise ValueError(f"{name} has {len(column)} rows, but rows has {len(rows[IDS])}")
     columns: dict[str, Column] = {name: Numbers.of_rows(column) for name, column in rows.items()}
-    aligned = [name for name in rows if name != PACK_LENGTHS and (name != LABELS or are_tokens)]
+    aligned = [n for n in rows if n != PACK_LENGTHS and (n != LABELS or has_token_labels)]
     holds_packs = POSITIONS in rows or PACK_LENGTHS in rows
     if prompts is not None:
         if holds_packs:
             raise ValueError("prompts cannot go before rows that are packs already")
-        rows.setdefault("loss_mask", _constant(rows[IDS], True))
-        before = {
-            IDS: prompts,
-            ATTENTION_MASK: _constant(prompts, 1),
-            LABELS: _constant(prompts, NO_LABEL),
-        }
-        for name in {*aligned, "loss_mask"}:
-            columns[name] = _Joined(
-                before[name] if name in before else _constant(prompts, 0), rows[name]
-            )
+        in_prompts = {IDS: None, ATTENTION_MASK: 1, LABELS: NO_LABEL}
+        for name in aligned:
+            columns[name] = _Joined(prompts, rows[name], in_prompts.get(name, 0))
+        if "loss_mask" not in columns:
+            columns["loss_mask"] = _Joined(prompts, rows[IDS], 0, 1)
     if inputs.labels is not None and inputs.labels is not False:
         columns[LABELS] = Numbers.of_array(as_row_labels(inputs.labels, len(rows[IDS])))
-    table = Table.of_columns(columns, IDS, aligned)
-    return ModelInputs(table, is_causal, holds_packs, prompts is not None)
+    table, has_prompts = Table.of_columns(columns, IDS, aligned), prompts is not None
+    answers = rows[IDS] if has_prompts and not stored else None
+    return ModelInputs(table, has_token_labels, is_causal, holds_packs, has_prompts, answers)
 
 
-def _read_columns(ds: DataSet, inputs: Inputs) -> tuple[Any, dict[str, Any], bool, bool]:
-    """A set's ids; the columns that go with them; whether the labels are causal, and aligned."""
-    schema = table_of(ds).schema
-    key = inputs.key or (IDS if IDS in schema else schema.length_key)
+def unused_mask_error(mask: str) -> ValueError:
+    return ValueError(
+        f"{mask} would go unused, since the labels do not have the lengths of their rows; put "
+        f"{NO_LABEL} in the labels instead, and leave the mask out"
+    )
+
+
+def _token_columns(schema: Schema, inputs: Inputs) -> TokenColumns:
+    """The stored columns that the arguments do not replace."""
+    key = inputs.key or schema.main_ids
     if not isinstance(key, str):
         raise ValueError(
             f"there is no column 'input_ids'; name one of {schema.names} with key=, or with "
@@ -100,31 +128,33 @@ def _read_columns(ds: DataSet, inputs: Inputs) -> tuple[Any, dict[str, Any], boo
     key = schema.find(key)
     if isinstance(inputs.prompts, str) and inputs.prompts == key:
         raise ValueError(f"{key!r} is both the prompts and the rows; name the rows with key=")
-    roles = [ATTENTION_MASK, TOKEN_TYPES]
-    if inputs.labels is None and inputs.loss_mask is None:
-        roles += LOSS_MASKS
-    if schema.holds_packs(key):
-        roles += POSITIONS, PACK_LENGTHS
-    # Beside `input_ids`, columns without a prefix belong to those and to no other ids.
-    is_own = prefix_of(key, IDS) is not None or IDS not in schema
-    names = schema.beside(key, *roles) if is_own else []
-    is_causal, are_tokens = inputs.labels is None, True
-    for name in schema.beside(key, LABELS) if is_own and is_causal else ():
-        if schema.holds_tokens(name):
-            names.append(name)
-            is_causal = schema.are_causal(name, key)
-            are_tokens = is_causal or schema.with_key(key).is_aligned(name, "Collator")
-    prefix = prefix_of(key, IDS) or ""
-    columns = {name.removeprefix(prefix): ds.column(name) for name in names}
-    return ds.column(key), columns, is_causal, are_tokens
+    labels = inputs.labels is None
+    return schema.token_columns(key, labels=labels, masks=labels and inputs.loss_mask is None)
+
+
+def _wanted(schema: Schema, tokens: TokenColumns) -> Iterable[str]:
+    names = [tokens.attention, tokens.labels, *tokens.loss_masks]
+    # Some tokenizers give zeros to models that take no token types. Those that do assume zeros.
+    if tokens.token_types is not None and not schema.is_all_zero(tokens.token_types):
+        names.append(tokens.token_types)
+    if schema.holds_packs(tokens):
+        names += tokens.positions, tokens.pack_lengths
+    return filter(None, names)
 
 
 class _Joined(Column):
-    """Each row of `first`, followed by the same row of `second`."""
+    """Each prompt, followed by its row. `in_prompts` and `in_rows` replace each token there."""
 
-    def __init__(self, first: Ragged, second: Ragged) -> None:
+    def __init__(
+        self, prompts: Ragged, rows: Ragged, in_prompts: int | None, in_rows: int | None = None
+    ) -> None:
         self.kind = Kind(np.dtype(np.int64), 1)
-        self._first, self._second = Numbers.of_rows(first), Numbers.of_rows(second)
+        self._arguments = prompts, rows, in_prompts, in_rows
+        self._first = Numbers.of_rows(_filled(prompts, in_prompts))
+        self._second = Numbers.of_rows(_filled(rows, in_rows))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Joined, self._arguments  # pickle would write a constant out for each token
 
     def __len__(self) -> int:
         return len(self._first)
@@ -144,8 +174,10 @@ class _Joined(Column):
         return Numbers(Ragged._of(table), Kind(dtype, 1))
 
 
-def _constant(rows: Ragged, value: int) -> Ragged:
-    """Rows of the same lengths that hold only `value`, in no memory of their own."""
+def _filled(rows: Ragged, value: int | None) -> Ragged:
+    """Rows of the same lengths that hold only `value`, if given, in no memory of their own."""
+    if value is None:
+        return rows
     offsets = rows.offsets
     return Ragged(np.broadcast_to(np.int8(value), offsets[-1]), offsets)
 

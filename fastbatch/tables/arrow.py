@@ -49,7 +49,7 @@ class ArrowColumn(Objects):
         if order is None:
             return numbers
         # A copy of single numbers takes no more memory than a view's row numbers would.
-        return numbers.select(order) if any(kind[1:]) else Numbers.of_array(numbers.plain[order])
+        return numbers.select(order) if kind.has_lists else Numbers.of_array(numbers.plain[order])
 
     def _read_objects(self, rows: Int64Array) -> list[Any]:
         # Arrow's own `take` would first join the chunks of the whole column.
@@ -142,7 +142,7 @@ class _Dictionary(Column):
 def _borrow_dictionary(array: Any, order: Int64Array | None) -> Column:
     array.validate(full=True)  # a code past its own chunk's entries would read the next chunk's
     column = _Dictionary(array, order)
-    if any(column.kind[1:]):  # a view of the lists is small beside them, and kernels read it
+    if column.kind.has_lists:  # a view of the lists is small beside them, and kernels read it
         return column.entries.select(column.entries_of(np.arange(len(column))))
     return column
 
@@ -202,7 +202,7 @@ def _with_wide_offsets(array: Any) -> Any:
 def _as_numbers(array: Any, kind: Kind) -> Numbers:
     if kind.depth > 1:
         return Numbers.of_nests(nests_from_arrow(array, kind.depth))
-    if not any(kind[1:]):
+    if not kind.has_lists:
         return Numbers.of_array(array.to_numpy() if len(array) else np.empty(0, kind.dtype))
     rows = Ragged.from_arrow(array)
     if kind.depth:

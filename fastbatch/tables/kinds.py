@@ -33,6 +33,11 @@ class Kind(NamedTuple):
     depth: int = 0
     step_shape: tuple[int, ...] = ()
 
+    @property
+    def has_lists(self) -> bool:
+        """Whether each row has a length: it is a list, or an array with an axis."""
+        return bool(self.depth or self.step_shape)
+
 
 class _Leaf(NamedTuple):
     """One sort of value that `survey` found, and the first row that has it."""

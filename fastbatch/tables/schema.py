@@ -8,13 +8,12 @@ from __future__ import annotations
 import copy
 import enum
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from fastbatch._core import misaligned_error
 from fastbatch.arrays.arguments import as_int64, counted_from_start
-from fastbatch.arrays.lengths import how_many_do
 from fastbatch.arrays.types import Int64Array
 from fastbatch.tables.columns import Column, Objects, RowNumbers, in_pieces
 from fastbatch.tables.kinds import naming
@@ -46,6 +45,32 @@ def prefix_of(name: str, *roles: str) -> str | None:
     return None
 
 
+def role_of(name: str) -> str | None:
+    """`name` without its prefix, if it is one of the names that go with ids."""
+    roles = (LABELS, PACK_LENGTHS, *TOKEN_COLUMNS)
+    return next((role for role in roles if prefix_of(name, role) is not None), None)
+
+
+class TokenColumns(NamedTuple):
+    """The names of the columns that go with one column of ids.
+
+    Attributes:
+        attention: The mask that is false on stored padding.
+        pack_lengths, positions: Either shows where the sequences begin in a stored pack.
+        labels: Stored lists of integers: the ids' own, tags, or a translation.
+        is_causal: Whether the labels are the ids wherever they are not -100, or none are stored.
+    """
+
+    ids: str
+    attention: str | None
+    pack_lengths: str | None
+    positions: str | None
+    token_types: str | None
+    loss_masks: list[str]
+    labels: str | None
+    is_causal: bool
+
+
 class _Match(enum.Enum):
     """How a column's lengths compare with those of the `length_key`."""
 
@@ -53,6 +78,9 @@ class _Match(enum.Enum):
     ALL_BUT_CONSTANT = enum.auto()  # which may be chance, as with vectors of one size
     MOST = enum.auto()
     FEW = enum.auto()
+
+
+_IN_EVERY_ROW = (_Match.ALL, _Match.ALL_BUT_CONSTANT)
 
 
 class Schema:
@@ -118,7 +146,7 @@ class Schema:
 
     def holds_lists(self, name: str) -> bool:
         """Whether there is such a column, and each of its rows has a length."""
-        return name in self and any(self.column(name).kind[1:])
+        return name in self and self.column(name).kind.has_lists
 
     def holds_tokens(self, name: str) -> bool:
         """Whether each row is a list of integers, in a list or in a two-dimensional array."""
@@ -149,21 +177,43 @@ class Schema:
             "ids with encode or prepare, or pass length_key= when you make the set"
         )
 
-    def all_ids(self, purpose: str) -> list[Any]:
+    @property
+    def main_ids(self) -> str | None:
+        """The column that a model reads: `input_ids`, or else the `length_key` if that is one."""
+        key = IDS if self.holds_lists(IDS) else self.length_key
+        return key if isinstance(key, str) else None
+
+    def all_ids(self, purpose: str) -> list[str]:
         """The columns named `input_ids`, with any prefix; or else the `length_key`."""
-        named = [name for name in self._columns if prefix_of(name, IDS) is not None]
-        return named or [self.required_key(purpose)]
+        if named := [name for name in self._columns if prefix_of(name, IDS) is not None]:
+            return named
+        if callable(key := self.required_key(purpose)):
+            raise ValueError(f"{purpose} needs a column {IDS!r}, or a length_key that names one")
+        return [key]
 
-    def ids_of(self, name: str) -> str | None:
-        """The ids that a token column belongs to, if the table has them."""
-        prefix = prefix_of(name, *TOKEN_COLUMNS)
-        has_ids = prefix is not None and self.holds_lists(prefix + IDS) and self.holds_lists(name)
-        return f"{prefix}{IDS}" if has_ids else None
+    def token_columns(self, ids: str, *, labels: bool = True, masks: bool = True) -> TokenColumns:
+        """What goes with the column `ids`. Whatever could train on the wrong tokens is refused.
 
-    def beside(self, ids: str, *roles: str) -> list[str]:
-        """The columns of lists that have those `roles` for the column `ids`."""
-        prefix = prefix_of(ids, IDS) or ""
-        return [prefix + role for role in roles if self.holds_lists(prefix + role)]
+        A caller that has no use for the stored `labels`, or for the `masks` of the loss, turns
+        them off. They are then neither read nor refused.
+        """
+        stored = self._own(ids, LABELS) if labels else None
+        if stored is not None and not self.holds_tokens(stored):
+            raise ValueError(
+                f"column {stored!r} must hold an integer for each token of {ids!r}; convert or "
+                f"rename it. If it is a classifier's targets, give Collator labels={stored!r}"
+            )
+        positions = self._own(ids, POSITIONS)
+        return TokenColumns(
+            ids,
+            attention=self._own(ids, ATTENTION_MASK),
+            pack_lengths=self._own(ids, PACK_LENGTHS),
+            positions=positions if positions and self.holds_tokens(positions) else None,
+            token_types=self._own(ids, TOKEN_TYPES),
+            loss_masks=self._loss_masks(ids) if masks else [],
+            labels=stored,
+            is_causal=stored is None or self._are_causal(stored, ids),
+        )
 
     def is_aligned(self, name: str, purpose: str | None = None) -> bool:
         """Whether a column is cut and packed with the `length_key` column.
@@ -183,7 +233,7 @@ class Schema:
 
     def check_lengths(self, name: str, ids: str, rows: RowNumbers) -> None:
         """Refuses the first of `rows` that has other lengths in the two columns."""
-        if self._match(ids, name) in (_Match.ALL, _Match.ALL_BUT_CONSTANT):
+        if self._match(ids, name) in _IN_EVERY_ROW:
             return
         done = 0
         for piece in in_pieces(rows, _LENGTHS_AT_ONCE):
@@ -212,38 +262,95 @@ class Schema:
 
         return self._decided(("level_sizes", name), measure)
 
-    def are_causal(self, labels: str, ids: str) -> bool:
-        """Whether `labels` are the `ids` wherever they are not -100, rather than tags."""
+    def holds_causal_labels(self, name: str) -> bool:
+        """Whether a column is the labels of a causal model, rather than tags or anything else."""
+        if role_of(name) != LABELS or not self.holds_lists(name):
+            return False
+        ids = self._named_ids(name) or self.length_key
+        return isinstance(ids, str) and ids != name and self._are_causal(name, ids)
 
-        def compare(rows: RowNumbers) -> bool:
-            compared = 0
-            for (bounds, own), (wanted_bounds, tokens) in self._values(rows, labels, ids):
-                if own.shape != tokens.shape or not np.array_equal(bounds[0], wanted_bounds[0]):
-                    continue  # a row of another length is named where it is read
-                is_label = own.astype(np.int64) != NO_LABEL
-                if (own != tokens)[is_label].any():
-                    return False
-                if (compared := compared + int(is_label.sum())) > _LABELS_THAT_DECIDE:
-                    break
-            return compared > 0
-
-        is_of_ids = self.holds_tokens(labels) and self.holds_tokens(ids)
-        return is_of_ids and self._decided(("causal", labels, ids), compare)
-
-    def holds_packs(self, ids: str) -> bool:
-        """Whether some rows of `ids` are packs already, by their positions or their lengths."""
+    def holds_packs(self, tokens: TokenColumns) -> bool:
+        """Whether some rows are packs already, by their lengths or by positions that restart."""
 
         def search(rows: RowNumbers) -> bool:
-            for (((bounds, *_), values),) in self._values(rows, marks[0]):
-                restarts = np.flatnonzero(np.diff(values.astype(np.int64), axis=0) != 1) + 1
-                if not np.isin(restarts, bounds).all():
+            names = filter(None, (tokens.positions, tokens.attention))
+            for ((bounds, *_), positions), *attention in self._values(rows, *names):
+                restarts = np.diff(positions.astype(np.int64)) != 1
+                if attention and (mask := attention[0].values != 0).shape == positions.shape:
+                    restarts &= mask[1:] & mask[:-1]  # stored padding has any positions
+                if not np.isin(np.flatnonzero(restarts) + 1, bounds).all():
                     return True
             return False
 
-        if self.beside(ids, PACK_LENGTHS):
+        if tokens.pack_lengths is not None:
             return True
-        marks = self.beside(ids, POSITIONS)
-        return bool(marks) and self._decided(("packs", ids), search)
+        return tokens.positions is not None and self._decided(("packs", tokens.ids), search)
+
+    def is_all_zero(self, name: str) -> bool:
+        def search(rows: RowNumbers) -> bool:
+            return not any(nest.values.any() for (nest,) in self._values(rows, name))
+
+        return self._decided(("zero", name), search)
+
+    def _named_ids(self, name: str) -> str | None:
+        """The ids that a name points to: `x_loss_mask` goes with `x_input_ids`, or else `x`."""
+        prefix = name.removesuffix(role_of(name) or name)
+        return next(filter(self.holds_lists, (prefix + IDS, prefix.removesuffix("_"))), None)
+
+    def _own(self, ids: str, role: str) -> str | None:
+        """The column of lists that has that `role` for `ids`: by its name, or else by lengths."""
+        names = [name for name in self._columns if name != ids and role_of(name) == role]
+        named = [name for name in names if self._named_ids(name) == ids]
+        found = named or [name for name in names if self._fits(name, ids)]
+        return next(filter(self.holds_lists, found), None)
+
+    def _fits(self, name: str, ids: str) -> bool:
+        """Whether a column goes with `ids`, though its name does not say so."""
+        has_prefix, is_loss_mask = name != role_of(name), role_of(name) in LOSS_MASKS
+        if self._named_ids(name) is not None:
+            # `input_ids` may be just the prompts, while a plain `loss_mask` covers the answers.
+            return is_loss_mask and not has_prefix and self._match(ids, name) in _IN_EVERY_ROW
+        if has_prefix and not is_loss_mask:
+            return False  # such as Longformer's `global_attention_mask`
+        if name == PACK_LENGTHS or (name == LABELS and prefix_of(ids, IDS) is None):
+            return True  # these need not have an entry for each token
+        return self._match(ids, name) is not _Match.FEW
+
+    def _loss_masks(self, ids: str) -> list[str]:
+        masks = [mask for role in LOSS_MASKS if (mask := self._own(ids, role))]
+        for name in self._columns:
+            if role_of(name) in LOSS_MASKS and name not in masks and not self._is_others(name, ids):
+                raise ValueError(
+                    f"column {name!r} is a mask of the loss, but would go unused: it does not have "
+                    f"one entry for each token of {ids!r}, or those have such a mask already. Mend "
+                    "it, or rename it to train without it"
+                )
+        return masks
+
+    def _is_others(self, mask: str, ids: str) -> bool:
+        """Whether a mask of the loss goes with other ids than `ids`."""
+        if (named := self._named_ids(mask)) is None:
+            others = [name for name in self._columns if prefix_of(name, IDS) is not None]
+            return any(self._own(other, str(role_of(mask))) == mask for other in others)
+        return named != ids and (mask != role_of(mask) or self._match(named, mask) != _Match.FEW)
+
+    def _are_causal(self, labels: str, ids: str) -> bool:
+        def compare(rows: RowNumbers) -> bool:
+            compared = 0
+            for piece in self._without_nulls(rows, _ROWS_AT_ONCE, labels, ids):
+                # A row of another length is named where it is read.
+                even = piece[self.lengths(labels, piece) == self.lengths(ids, piece)]
+                for (_, own), (_, tokens) in self._values(even, labels, ids):
+                    is_label = own.astype(np.int64) != NO_LABEL
+                    if (own != tokens)[is_label].any():
+                        return False
+                    compared += int(is_label.sum())
+                if compared > _LABELS_THAT_DECIDE:
+                    break
+            return self._match(ids, labels) is not _Match.FEW
+
+        is_of_ids = self.holds_tokens(labels) and self.holds_tokens(ids)
+        return is_of_ids and self._decided(("causal", labels, ids), compare)
 
     def _decided(self, question: Hashable, decide: Callable[[RowNumbers], T]) -> T:
         """The answer to a question, which is worked out once."""
@@ -256,8 +363,9 @@ class Schema:
             if self._valid_rows is None:
                 raise
             answer = self._answers_of_valid[question] = decide(self._valid_rows())
-        # What may rest on one view's rows is not handed to other views.
-        (self._answers_of_valid or self._answers)[question] = answer
+        # Once one answer rests on this view's rows, later ones may too. Other views get none.
+        answers = self._answers_of_valid if self._answers_of_valid else self._answers
+        answers[question] = answer
         return answer
 
     def numeric_lists(self) -> list[str]:
@@ -271,11 +379,7 @@ class Schema:
         return [name for name, kind in kinds.items() if kind.depth and kind.dtype is not None]
 
     def _candidates(self) -> list[str]:
-        return [
-            name
-            for name in self.numeric_lists()
-            if prefix_of(name, LABELS, PACK_LENGTHS, *TOKEN_COLUMNS) is None
-        ]
+        return [name for name in self.numeric_lists() if role_of(name) is None]
 
     def _default_key(self) -> str | None:
         for name in (IDS, AUDIO):
@@ -289,14 +393,20 @@ class Schema:
     def _is_aligned_with(self, key: Any, name: str, purpose: str | None = None) -> bool:
         if name == key or self._chosen_aligned.get(name):
             return True
-        if ids := self.ids_of(name):
+        role = role_of(name)
+        if role in TOKEN_COLUMNS and isinstance(key, str) and self._own(key, role) == name:
+            return True
+        if role in TOKEN_COLUMNS and (ids := self._named_ids(name)):
             return self._is_aligned_with(key, ids, purpose)
-        is_fixed = not self.column(name).kind.depth
-        if name in self._chosen_aligned or is_fixed or prefix_of(name, PACK_LENGTHS) is not None:
+        if self.holds_causal_labels(name):
+            return self._is_aligned_with(key, self._named_ids(name) or key, purpose)
+        # Beside rows that are lists, the rows of an array are vectors and not sequences.
+        key_is_array = self.holds_lists(key) and not self.column(key).kind.depth
+        is_vector = not self.column(name).kind.depth and not key_is_array
+        if name in self._chosen_aligned or is_vector or role == PACK_LENGTHS:
             return False
         match = self._match(key, name)
-        is_labels = prefix_of(name, LABELS) is not None
-        if match is _Match.ALL or (match is _Match.ALL_BUT_CONSTANT and is_labels):
+        if match is _Match.ALL or (match is _Match.ALL_BUT_CONSTANT and role == LABELS):
             return True
         if purpose is not None and match is not _Match.FEW:
             raise self._unclear(key, name, purpose)
@@ -304,9 +414,7 @@ class Schema:
 
     def _unclear(self, key: Any, name: str, purpose: str) -> ValueError:
         odd, first, _ = self._compared(key, name)
-        doubt = (
-            f"except in row {first} ({how_many_do(odd)} differ)" if odd else "but they never vary"
-        )
+        doubt = f"except in row {first} ({odd:,} in all)" if odd else "but they never vary"
         return ValueError(
             f"{purpose} cannot tell whether column {name!r} has an entry for each token: it has "
             f"the lengths of the length_key, {doubt}. Say so with aligned=[{name!r}] in "

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbatch._core import BlockLayout, BlockTable, Gather, misaligned_error
+from fastbatch._core import BlockLayout, BlockTable, Gather
 from fastbatch.arrays.arguments import as_flag
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.ragged.conversion import table_from_rows
+from fastbatch.arrays.types import Int64Array
 from fastbatch.dataset import DataSet
 from fastbatch.dataset.batch_format import BatchFormat, Options
 from fastbatch.dataset.gathering import epoch_gather
 from fastbatch.dataset.table import Table, table_of
 from fastbatch.store import Corpus, stored_columns
-from fastbatch.tables.columns import Numbers, as_tokens, in_pieces
+from fastbatch.tables.columns import Numbers, as_tokens
 from fastbatch.tables.kinds import naming
-from fastbatch.tables.schema import ATTENTION_MASK, IDS, LABELS, LOSS_MASKS, NO_LABEL
+from fastbatch.tables.schema import IDS, LABELS, LOSS_MASKS, NO_LABEL
 
-_ROWS_AT_ONCE = 4096  # bounds the memory of a pass over all tokens
+_TOKENS_AT_ONCE = 1 << 16  # bounds the memory of a pass over all tokens
 
 
 class Tokens(NamedTuple):
@@ -65,36 +66,48 @@ def block_gather(
 def _read_columns(ds: DataSet, name: str) -> Tokens:
     table = table_of(ds)
     schema = table.schema
-    key = IDS if schema.holds_lists(IDS) else schema.required_key("cutting blocks")
-    if not isinstance(key, str):
+    if (key := schema.main_ids) is None:
+        schema.required_key("cutting blocks")  # which lists the candidates
         raise ValueError(f"{name} needs a column {IDS!r}, or a length_key that names a column")
-    rows = Ragged.from_rows(ds.column(key))
-    marks = schema.beside(key, *LOSS_MASKS)
-    marks += [labels for labels in schema.beside(key, LABELS) if schema.are_causal(labels, key)]
-    masks = [_as_mask(ds, mark, key, rows) for mark in marks]
+    rows, tokens = Ragged.from_rows(ds.column(key)), schema.token_columns(key)
+    if not tokens.is_causal:
+        raise ValueError(
+            f"blocks are labelled by their ids, but column {tokens.labels!r} of {name} holds other "
+            f"labels than {key!r} and {NO_LABEL}; replace it with a loss_mask, or to train on "
+            f"every token pass ds.column({key!r})"
+        )
+    masks = []
+    for column in filter(None, [*tokens.loss_masks, tokens.labels]):
+        if table.contents.fetch is None:
+            schema.check_lengths(column, key, table.valid.all())
+        masks.append(_as_mask(as_tokens(ds.column(column), column, "biuf"), column))
     if len(masks) > 1:
         masks = [Ragged(np.logical_and.reduce([mask.values for mask in masks]), rows.offsets)]
-    if schema.beside(key, ATTENTION_MASK) or schema.holds_packs(key):
+    if tokens.attention or schema.holds_packs(tokens):
         # A pack refuses stored padding, and knows the bounds within rows that are packs already.
         view = Table(schema.with_key(key), table.valid, table.contents)
         gather = epoch_gather(BatchFormat(view, Options(key, packed=True)))
-        pieces = in_pieces(range(len(rows)), _ROWS_AT_ONCE)
-        lengths = np.concatenate([[], *(np.diff(gather(p)["cu_seqlens"]) for p in pieces)])
+        lengths = np.concatenate([[], *(np.diff(gather(p)["cu_seqlens"]) for p in _pieces(rows))])
         if len(lengths) > len(rows):
             cut = (Ragged.from_lengths(r.values, lengths.astype(np.int64)) for r in (rows, *masks))
             return Tokens(*cut)
     return Tokens(rows, *masks)
 
 
-def _as_mask(ds: DataSet, name: str, key: str, rows: Ragged) -> Ragged:
+def _pieces(rows: Ragged) -> Iterable[Int64Array]:
+    """The numbers of all rows, in order, a bounded number of tokens at a time."""
+    offsets = rows.offsets
+    starts = np.searchsorted(offsets, np.arange(0, offsets[-1], _TOKENS_AT_ONCE))
+    bounds = np.unique([0, *starts, len(rows)])
+    return map(np.arange, bounds[:-1], bounds[1:])
+
+
+def _as_mask(stored: Ragged, name: str) -> Ragged:
     """A mask of the loss as bools, which are borrowed; or where stored labels are not -100."""
-    stored = as_tokens(ds.column(name), name, "biu")
-    if len(odd := np.flatnonzero(stored.lengths != rows.lengths)):
-        raise misaligned_error(odd[0], key, len(rows[odd[0]]), name, len(stored[odd[0]]))
     if stored.dtype == bool:
         return stored
     parts = [np.empty(0, bool)]
-    for piece in in_pieces(range(len(stored)), _ROWS_AT_ONCE):
+    for piece in _pieces(stored):
         if name.endswith(LABELS):
             parts.append(stored.take(piece).values.astype(np.int64) != NO_LABEL)
         else:

@@ -1,5 +1,7 @@
 """A batch trains a model as its rows would one by one, whichever interface makes it."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -221,3 +223,68 @@ def test_the_corpora_of_gpt2_and_roberta_are_not_opened_or_mixed_together(tmp_pa
         fb.Mixture([gpt2, roberta], [1, 1], 4)
     assert len(fb.DataSet.open([gpt2, roberta], check_tokenizers=False)) == 8
     assert len(fb.DataSet.open([gpt2, distilled])) == 8
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_mask_applies_to_labels_that_are_not_the_ids(packed):
+    columns, mask = {"input_ids": [[5, 6, 7, 8]], "labels": [[5, 6, 7, 2]]}, [[1, 0, 1, 1]]
+    stored = Collator(fb.DataSet.open(columns | {"loss_mask": mask}), packed=packed)
+    given = Collator(fb.DataSet.open(columns), loss_mask=mask, packed=packed)
+    assert labels_of(stored) == labels_of(given) == [[5, -100, 7, 2]]
+
+
+def test_a_translation_gets_no_mask_of_its_source():
+    columns = {"input_ids": [[5, 6, 0]], "attention_mask": [[1, 1, 0]], "labels": [[1, 2, 3]]}
+    assert labels_of(Collator(fb.DataSet.open(columns))) == [[1, 2, 3]]
+    with pytest.raises(ValueError, match="unused"):
+        Collator(fb.DataSet.open(columns | {"labels": [[1]]}), loss_mask=[[0, 1, 1]])
+
+
+def test_a_plain_loss_mask_goes_with_the_answers_that_it_fits():
+    columns = {"input_ids": [[5, 6]], "answer": [[7, 8, 9]], "loss_mask": [[0, 0, 1]]}
+    options = {"key": "answer", "prompts": "input_ids"}
+    assert labels_of(Collator(fb.DataSet.open(columns), **options)) == [[-100] * 4 + [9]]
+    with pytest.raises(ValueError, match="unused"):
+        Collator(fb.DataSet.open(columns | {"loss_mask": [[0, 0, 0, 0, 1]]}), **options)
+
+
+def test_a_collator_refuses_lists_of_labels_that_are_floats():
+    with pytest.raises(ValueError, match="labels='labels'"):
+        Collator(fb.DataSet.open({"input_ids": [[5, 6]], "labels": [[-100.0, 6.0]]}))
+
+
+@pytest.mark.parametrize(
+    ("mask", "positions", "labels"),
+    [([1, 1, 0], [0, 1, 0], [-100, 6, -100]), ([0, 1, 1], [1, 0, 1], [-100, -100, 7])],
+)
+def test_the_positions_of_stored_padding_do_not_make_a_pack(mask, positions, labels):
+    columns = {"input_ids": [[5, 6, 7]], "attention_mask": [mask], "position_ids": [positions]}
+    batch = Collator(fb.DataSet.open(columns))([0])
+    assert (batch["attention_mask"].tolist(), batch["labels"].tolist()) == ([mask], [labels])
+
+
+def test_token_types_that_are_all_zero_are_left_out():
+    ds = fb.DataSet.open({"input_ids": [[5, 6]], "token_type_ids": [[0, 0]]})
+    assert "token_type_ids" not in Collator(ds)([0])
+
+
+def test_the_pickle_of_a_collator_with_prompts_holds_only_the_ids():
+    rows, prompts = (fb.Ragged.from_lengths(np.full(9000, n, np.int8), [900] * 10) for n in (1, 2))
+    pickled = pickle.dumps(Collator(rows, prompts=prompts))
+    assert len(pickled) < 1.5 * 18000
+    assert labels_of(pickle.loads(pickled)) == [[-100] * 900 + [1] * 900]
+
+
+@pytest.mark.parametrize(
+    ("columns", "labels"),
+    [
+        ({"labels": [[5, 6, 7, 8]], "attention_mask": [[1, 1, 1, 0]]}, [-100, 6, 7, -100]),
+        ({"labels": [[5, 6, 7, 2]], "loss_mask": [[1, 0, 1, 1]]}, [5, -100, 7, 2]),
+        ({"token_type_ids": [[0, 0, 1, 1]]}, [-100, 6, 7, 8]),
+    ],
+)
+def test_a_trainer_applies_the_masks_and_gives_only_what_the_model_takes(tmp_path, columns, labels):
+    ds = fb.DataSet.open({"input_ids": [[5, 6, 7, 8]]} | columns)
+    batch = next(iter(recording_trainer(tmp_path, {}, train_dataset=ds).get_train_dataloader()))
+    assert set(batch) == {"input_ids", "attention_mask", "labels"}
+    assert batch["labels"].tolist() == [labels]

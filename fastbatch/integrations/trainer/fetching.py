@@ -13,9 +13,9 @@ from fastbatch.dataset.batch_format import BatchFormat, Options
 from fastbatch.dataset.gathering import Extras, epoch_gather
 from fastbatch.dataset.table import table_of
 from fastbatch.integrations.collator import Collator
-from fastbatch.integrations.model_inputs import as_row_labels
+from fastbatch.integrations.model_inputs import as_row_labels, unused_mask_error
 from fastbatch.system.extras import require
-from fastbatch.tables.schema import IDS, LOSS_MASKS, NO_LABEL
+from fastbatch.tables.schema import LABELS, NO_LABEL, TOKEN_TYPES
 from fastbatch.tokens import Mixture
 
 
@@ -47,22 +47,24 @@ def is_default_collator(collator: Any) -> bool:
 def default_fetch(trainer: Any, ds: DataSet) -> Callable[[list[int]], Any]:
     """Padded batches: labelled by a column, or for a causal model with none by the next token."""
     model, schema = trainer.accelerator.unwrap_model(trainer.model), table_of(ds).schema
-    names, key = schema.names, IDS if IDS in schema else schema.length_key
+    names, key = schema.names, schema.main_ids
     config = getattr(model, "config", None)
     # A causal classifier finds the end of each row by its config's pad id.
     known = (getattr(owner, "pad_token_id", None) for owner in (config, trainer.processing_class))
     pad_id = next((id for id in known if id is not None), 0)
     generates = hasattr(model, "can_generate") and model.can_generate()
     is_causal = generates and not getattr(config, "is_encoder_decoder", False)
-    # Stored labels come as they are, unless masks or the bounds of stored packs bear on them.
-    has_rules = isinstance(key, str) and (
-        schema.beside(key, *LOSS_MASKS) or schema.holds_packs(key)
-    )
-    if is_causal and (has_rules or "labels" not in names):
-        return Collator(ds, pad_id=pad_id)
-
     trainer._set_signature_columns_if_needed()
     arguments = trainer._signature_columns
+    tokens = None
+    if key is not None and schema.holds_tokens(key) and LABELS in names:
+        tokens = schema.token_columns(key) if is_causal or schema.holds_tokens(LABELS) else None
+    if is_causal and (LABELS not in names or (tokens and schema.holds_packs(tokens))):
+        collator = Collator(ds, pad_id=pad_id)
+        if trainer.args.remove_unused_columns and TOKEN_TYPES not in arguments:
+            collator._keys = [name for name in collator._keys if name != TOKEN_TYPES]
+        return collator
+
     keys = {name: name for name in names}
     if trainer.args.remove_unused_columns:
         keys = {name: name for name in names if name in arguments}
@@ -73,16 +75,33 @@ def default_fetch(trainer: Any, ds: DataSet) -> Callable[[list[int]], Any]:
         if not isinstance(key, str) or key in keys.values():
             raise ValueError(f"the model needs a column {main!r}, but the data set has {names}")
         keys[main] = key
-    return _ColumnFetch(ds, keys, pad_id, main if "attention_mask" in arguments else None)
+    is_causal = is_causal and tokens is not None and tokens.is_causal
+    masks_labels = False
+    if tokens is not None and tokens.labels == keys.get(LABELS) == LABELS:
+        masks_labels = is_causal or bool(tokens.loss_masks)
+        if masks_labels and not schema.with_key(tokens.ids).is_aligned(LABELS, "Trainer"):
+            raise unused_mask_error(tokens.loss_masks[0])
+    masked = main if "attention_mask" in arguments else None
+    return _ColumnFetch(ds, keys, pad_id, masked, masks_labels=masks_labels, is_causal=is_causal)
 
 
 class _ColumnFetch:
     """A model's keyword arguments, each padded from the column that `keys` names for it.
 
-    Without a column of its own, `attention_mask` is that of the argument `masked`.
+    Without a column of its own, `attention_mask` is that of the argument `masked`. With
+    `masks_labels` the set's masks apply to its labels, and if `is_causal` each row's first is -100.
     """
 
-    def __init__(self, ds: DataSet, keys: dict[str, str], pad_id: int, masked: str | None) -> None:
+    def __init__(
+        self,
+        ds: DataSet,
+        keys: dict[str, str],
+        pad_id: int,
+        masked: str | None,
+        *,
+        masks_labels: bool,
+        is_causal: bool,
+    ) -> None:
         self._keys, self._row_labels = dict(keys), None
         table = table_of(ds)
         schema = table.schema
@@ -100,8 +119,11 @@ class _ColumnFetch:
         masked = masked if masked and schema.column(masked).kind.depth else None
         if masked is not None:
             self._keys["attention_mask"] = "attention_mask"
-        batch_format = BatchFormat(table, Options(columns, fill, dtype=dtype))
-        self._gather = epoch_gather(batch_format, Extras(for_model=True, masked=masked))
+        batch_format = BatchFormat(
+            table, Options(columns, fill, dtype=dtype, causal_labels=masks_labels)
+        )
+        extras = Extras(for_model=True, masked=masked, keeps_first_labels=not is_causal)
+        self._gather = epoch_gather(batch_format, extras)
 
     def __call__(self, positions: list[int]) -> dict[str, Any]:
         columns = self._gather(positions)
