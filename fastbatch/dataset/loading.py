@@ -257,7 +257,7 @@ def _bucketing(batch_format: BatchFormat, planning: Planning, lengths: Any) -> _
 
 def _packing(batch_format: BatchFormat, planning: Planning) -> _Choice:
     assert planning.max_tokens is not None
-    (length,), (multiple,) = batch_format.pack.lengths, batch_format.pack.multiples
+    (length,), (multiple,) = batch_format.leader.lengths, batch_format.leader.multiples
     _rows_within(planning.max_tokens, _round_up(length or 1, multiple))
     if planning.oversize == "alone" and (planning.packs is not None or length is not None):
         raise ValueError(

@@ -19,7 +19,7 @@ from fastbatch.dataset.table import Table, table_of
 from fastbatch.store import Corpus, stored_columns
 from fastbatch.tables.columns import Numbers, as_tokens
 from fastbatch.tables.kinds import naming
-from fastbatch.tables.schema import IDS, LABELS, LOSS_MASKS, NO_LABEL
+from fastbatch.tables.schema import IDS, LABELS, LOSS_MASKS, NO_LABEL, Schema
 
 _TOKENS_AT_ONCE = 1 << 16  # bounds the memory of a pass over all tokens
 
@@ -78,9 +78,10 @@ def _read_columns(ds: DataSet, name: str) -> Tokens:
         )
     masks = []
     for column in filter(None, [*tokens.loss_masks, tokens.labels]):
-        if table.contents.fetch is None:
-            schema.check_lengths(column, key, table.valid.all())
-        masks.append(_as_mask(as_tokens(ds.column(column), column, "biuf"), column))
+        stored = as_tokens(ds.column(column), column, "biuf")
+        pair = Schema({key: Numbers.of_rows(rows), column: Numbers.of_rows(stored)})
+        pair.check_lengths(column, key, range(len(rows)))
+        masks.append(_as_mask(stored, column))
     if len(masks) > 1:
         masks = [Ragged(np.logical_and.reduce([mask.values for mask in masks]), rows.offsets)]
     if tokens.attention or schema.holds_packs(tokens):

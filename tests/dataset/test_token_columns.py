@@ -30,7 +30,7 @@ def test_one_short_row_leaves_the_other_labels_causal():
 
 
 def test_blocks_refuse_labels_that_they_cannot_carry():
-    with pytest.raises(ValueError, match="'labels'.*loss_mask"):
+    with pytest.raises(ValueError, match=r"'labels'.*loss_mask"):
         fb.Blocks(opened(input_ids=[[5, 6, 7, 8]], labels=[[-100, -100, 7, 2]]), 4)
 
 
@@ -66,7 +66,7 @@ def test_a_mask_without_ids_of_its_name_goes_with_those_that_it_fits(ids, mask, 
 def test_a_mask_of_the_loss_that_would_go_unused_is_refused(mask):
     ds = opened(input_ids=IDS, **mask)
     for call in (lambda: ds.collate(causal_labels=True), lambda: fb.Blocks(ds, 2)):
-        with pytest.raises(ValueError, match="loss_mask.*unused"):
+        with pytest.raises(ValueError, match=r"loss_mask.*unused"):
             call()
 
 
