@@ -10,7 +10,6 @@ from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 import numpy as np
 
 from fastbatch.arrays.arguments import as_int, as_int64, as_position
-from fastbatch.arrays.types import Int64Array
 
 T = TypeVar("T")
 
@@ -64,7 +63,7 @@ class CachedDataset(Generic[T]):
         return range(len(self._samples))
 
 
-def open_dataset(dataset: Any) -> tuple[Callable[[Any], Any], Sequence[Any] | Int64Array]:
+def open_dataset(dataset: Any) -> tuple[Callable[[Any], Any], Sequence[Any]]:
     """The function that fetches a key's sample, and the keys in ascending order."""
     if isinstance(dataset, type):
         raise TypeError(f"dataset must be an instance of {dataset.__name__}, not the class")
@@ -72,7 +71,7 @@ def open_dataset(dataset: Any) -> tuple[Callable[[Any], Any], Sequence[Any] | In
         return dataset.get_item, _ascending(dataset.keys())
     if hasattr(dataset, "get_one") and hasattr(dataset, "valid_idxs"):
         # A DataSet may list a row twice on purpose, so here a repeated key is no fault.
-        return dataset.get_one, np.sort(_rows_in_use(dataset))
+        return dataset.get_one, _rows_in_use(dataset)
     if hasattr(dataset, "get_one") and hasattr(dataset, "get_size"):
         return dataset.get_one, range(dataset.get_size())
     if isinstance(dataset, Mapping):
@@ -87,13 +86,13 @@ def open_dataset(dataset: Any) -> tuple[Callable[[Any], Any], Sequence[Any] | In
     )
 
 
-def _rows_in_use(dataset: Any) -> Int64Array:
-    """The first `num_examples` of a `DataSet`'s `valid_idxs`."""
+def _rows_in_use(dataset: Any) -> Sequence[int]:
+    """The first `num_examples` of a `DataSet`'s `valid_idxs`, in ascending order."""
     rows = as_int64(dataset.valid_idxs, "valid_idxs")
     count = as_int(getattr(dataset, "num_examples", len(rows)), "num_examples")
     if count > len(rows):
         raise ValueError(f"num_examples is {count}, but valid_idxs has only {len(rows)} rows")
-    return rows[:count]
+    return np.sort(rows[:count]).data  # a memoryview, whose items are Python's integers
 
 
 def _ascending(keys: Iterable[Any]) -> Sequence[Any]:

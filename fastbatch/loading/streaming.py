@@ -7,11 +7,8 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from fastbatch.arrays.arguments import as_int
 from fastbatch.arrays.order import LazyPermutation, as_seed_part, epoch_after
-from fastbatch.arrays.types import Int64Array
 from fastbatch.loading.datasets import open_dataset
 from fastbatch.loading.workers import MAX_BUFFER, as_worker_count, fetching
 
@@ -89,18 +86,12 @@ def stream_from_map(
 
 @contextmanager
 def _stream(
-    options: DatasetOptions, fetch: Any, keys: Sequence[Any] | Int64Array
+    options: DatasetOptions, fetch: Any, keys: Sequence[Any]
 ) -> Iterator[tuple[Iterator[Any], Sequential | Shuffle]]:
     shuffle = next_shuffle = options.shuffle
+    ordered: Iterable[Any] = keys
     if isinstance(shuffle, Shuffle):
         next_shuffle = Shuffle(shuffle.seed, epoch_after(shuffle.epoch))
-    ordered = _in_order(keys, shuffle)
+        ordered = map(keys.__getitem__, LazyPermutation(len(keys), shuffle.seed, shuffle.epoch))
     with fetching(fetch, ordered, options.num_workers, options.data_buffer_size, "key") as samples:
         yield samples, next_shuffle
-
-
-def _in_order(keys: Sequence[Any] | Int64Array, shuffle: Sequential | Shuffle) -> Iterable[Any]:
-    if isinstance(shuffle, Sequential):
-        return map(int, keys) if isinstance(keys, np.ndarray) else keys
-    positions = LazyPermutation(len(keys), shuffle.seed, shuffle.epoch)
-    return map(keys.item if isinstance(keys, np.ndarray) else keys.__getitem__, positions)

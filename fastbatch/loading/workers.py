@@ -67,88 +67,76 @@ def fetching(
                 slot.put((None, error))
 
     pool = ThreadPool(fetch_into, num_workers, "fastbatch", enter_worker)
-    ahead, grace = _FetchedAhead(pool, iter(keys)), None
+    slots, grace = _submit_each(pool, keys), None
+    ahead: deque[Slot] = deque()
     try:
+        ahead.extend(itertools.islice(slots, num_workers * buffer_size))
         if num_workers:
-            ahead.submit_first(num_workers * buffer_size)
-            yield ahead.results()
+            yield _results(pool, ahead, slots, os.getpid())
         else:
-            yield fetch_in_order(fetch, ahead.keys_while_open(), 0, 0, noun)
+            yield fetch_in_order(fetch, _while_open(pool, keys), 0, 0, noun)
     except KeyboardInterrupt:
         grace = INTERRUPT_GRACE_SECONDS
         raise
     finally:
         pool.stop(grace)
-        ahead.slots.clear()
+        ahead.clear()
 
 
-class _FetchedAhead:
-    """Any free thread takes the next key; the order is that of the slots, which the consumer owns.
+def _submit_each(pool: ThreadPool, keys: Iterable[Any]) -> Iterator[Slot]:
+    """Gives the pool a key for each slot that is asked for. An error in `keys` fills the last."""
+    slot: Slot = SimpleQueue()
+    try:
+        for key in keys:
+            pool.submit(key, slot)
+            yield slot
+            slot = SimpleQueue()
+        return
+    except Exception as error:
+        slot.put((None, error))
+    yield slot
 
-    A key is given out only when a slot is free, which is what bounds the memory.
-    """
 
-    def __init__(self, pool: ThreadPool, keys: Iterator[Any]) -> None:
-        self._pool, self._keys, self._process = pool, keys, os.getpid()
-        self.slots: deque[Slot] = deque()
+def _results(
+    pool: ThreadPool, ahead: deque[Slot], later: Iterator[Slot], process: int
+) -> Iterator[Any]:
+    """The slots' results in order. A key is given out only as one is taken, to bound the memory."""
+    _check_open(pool)
+    while ahead:
+        result, error = _wait_for(ahead.popleft(), pool, process)
+        if error is not None:
+            try:
+                raise error
+            finally:
+                del error  # or its traceback and this frame would keep each other alive
+        if slot := next(later, None):
+            ahead.append(slot)
+        has_more = bool(ahead) or pool.is_stopped
+        yield result
+        if has_more:
+            _check_open(pool)
 
-    def submit_first(self, count: int) -> None:
+
+def _wait_for(slot: Slot, pool: ThreadPool, process: int) -> tuple[Any, BaseException | None]:
+    while True:
         try:
-            for key in itertools.islice(self._keys, count):
-                self.slots.append(SimpleQueue())
-                self._pool.submit(key, self.slots[-1])
-        except Exception as error:
-            self._end_with(error)
+            return slot.get(True, FORK_CHECK_SECONDS)
+        except Empty:
+            pass
+        _check_open(pool)
+        if os.getpid() != process:
+            raise RuntimeError("threads do not survive fork: open the stream in the child")
 
-    def results(self) -> Iterator[Any]:
-        slots, pool = self.slots, self._pool
-        self._check_open()
-        while slots:
-            slot = slots.popleft()
-            result, error = self._wait_for(slot) if slot.empty() else slot.get()
-            if error is not None:
-                try:
-                    raise error
-                finally:
-                    del error  # or its traceback and this frame would keep each other alive
-            try:
-                for key in self._keys:
-                    slots.append(slot)
-                    pool.enqueue((key, slot))
-                    break
-            except Exception as keys_error:
-                self._end_with(keys_error)
-            if not slots:
-                yield result
-                return
-            yield result
-            if pool.is_stopped:
-                self._check_open()
 
-    def keys_while_open(self) -> Iterator[Any]:
-        for key in self._keys:
-            self._check_open()
-            yield key
+def _while_open(pool: ThreadPool, keys: Iterable[K]) -> Iterator[K]:
+    for key in keys:
+        _check_open(pool)
+        yield key
 
-    def _end_with(self, error: Exception) -> None:
-        """Puts an error from reading the keys in its place, after the keys already given out."""
-        self._keys = iter(())
-        self.slots.append(SimpleQueue())
-        self.slots[-1].put((None, error))
 
-    def _wait_for(self, slot: Slot) -> tuple[Any, BaseException | None]:
-        while True:
-            try:
-                return slot.get(True, FORK_CHECK_SECONDS)
-            except Empty:
-                pass
-            self._check_open()
-            if os.getpid() != self._process:
-                raise RuntimeError("threads do not survive fork: open the stream in the child")
-
-    def _check_open(self) -> None:
-        if self._pool.is_stopped:
-            raise ValueError("the stream is closed: read it inside its with block")
+def _check_open(pool: ThreadPool) -> None:
+    if pool.is_stopped:
+        raise ValueError("the stream is closed: read it inside its with block")
 
 
 def _add_note(error: BaseException, noun: str, key: object) -> None:

@@ -26,7 +26,6 @@ class ThreadPool:
         self._tasks: SimpleQueue[tuple[Any, ...] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self.is_stopped = False
-        self.enqueue = self._tasks.put  # a faster `submit` of a tuple, which starts no thread
 
     def submit(self, *task: Any) -> None:
         self._tasks.put(task)
