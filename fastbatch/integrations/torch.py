@@ -77,22 +77,15 @@ def data_loader(
     [[1, 2], [3, 0]]
     [[4]]
     """
-    takes_arrays = isinstance(fetch, Loader) and fetch.takes_arrays
-    if isinstance(fetch, Loader):
-        if sampler is not None:
-            raise TypeError("data_loader takes no sampler beside a Loader, which has its own")
-        sampler = fetch.sampler
-        fetch = fetch.fetch
-    if not callable(fetch):
+    if not (callable(fetch) or isinstance(fetch, Loader)):
         raise TypeError(
             "fetch must be a function of row numbers, such as windows.take, or a Loader, such as "
             f"ds.loader(...), not {type(fetch).__name__}"
         )
-    if not isinstance(sampler, Iterable) or isinstance(sampler, (str, bytes)):
-        raise TypeError(
-            f"sampler must be a BatchSampler, a Plan or a list of batches, "
-            f"not {type(sampler).__name__}"
-        )
+    if isinstance(fetch, Loader) and sampler is not None:
+        raise TypeError("data_loader takes no sampler beside a Loader, which has its own")
+    source = fetch if isinstance(fetch, Loader) else Loader(fetch, sampler)  # type: ignore[arg-type]
+    sampler = source.sampler
     if hasattr(sampler, "__next__"):
         raise TypeError("sampler must not be an iterator, which would be empty after one epoch")
     for option in _SAMPLER_OPTIONS:
@@ -115,8 +108,8 @@ def data_loader(
     rows = sampler.order.num_rows if isinstance(sampler, Sampler) else None
     if not hasattr(sampler, "__dict__"):
         sampler = _FixedBatches(sampler)
-    loader = loader_type(_Fetcher(fetch, rows), batch_sampler=sampler, **loader_options)
-    loader.takes_arrays = takes_arrays
+    loader = loader_type(_Fetcher(source.fetch, rows), batch_sampler=sampler, **loader_options)
+    loader.takes_arrays = source.takes_arrays
     if trainer is not None:
         return LightningLoader(loader, trainer)
     if accelerator is None:

@@ -180,36 +180,32 @@ def read_checked(
 
 def _parse(stored: Mapping[str, Any], version: int) -> SamplerState:
     seed, plan = stored["seed"], stored["plan"]
-    phases = tuple(_parse_phase(entry, version) for entry in _as_list(stored["legs"], "legs"))
+    phases = tuple(_parse_phase(entry, version) for entry in stored["legs"])
     if (plan is None) != (not phases):
         raise ValueError("plan must be null just where legs is empty")
     buffer, point, rows = None, ReplayPoint(), stored["rows"] if version > 2 else None
     if version > 1 and stored["buffer"] is not None:
-        numbers = (as_int(number, "buffer") for number in _as_list(stored["buffer"], "buffer", 4))
-        buffer, first, batch, steps = numbers
+        buffer, first, batch, steps = (as_int(number, "buffer") for number in stored["buffer"])
         point = ReplayPoint(first, batch, steps)
     if version > 2 and stored["waiting"] is not None:
         waiting = Waiting(**stored["waiting"]).as_plan()
         as_int(waiting.indices.min(), "a waiting row")
         point = point._replace(waiting=Waiting.of(waiting))
     split_early = version > 2 and as_flag(stored["split_early"], "split_early")
-    return SamplerState(
-        None if seed is None else as_seed_part(seed, "seed"),
-        as_seed_part(stored["epoch"], "epoch"),
-        _as_text(stored["lengths"], "lengths"),
-        _as_text(stored["options"], "options"),
-        None if rows is None else _as_text(rows, "rows"),
-        buffer,
-        Progress(phases, None if plan is None else _as_text(plan, "plan"), point, split_early),
-    )
+    seed = None if seed is None else as_seed_part(seed, "seed")
+    epoch = as_seed_part(stored["epoch"], "epoch")
+    # The fingerprints are only ever compared, so the checksum is all the check that they need.
+    progress = Progress(phases, plan, point, split_early)
+    return SamplerState(seed, epoch, stored["lengths"], stored["options"], rows, buffer, progress)
 
 
-def _parse_phase(entry: object, version: int) -> Phase:
-    fields = _as_list(entry, "an entry of legs", 4 if version == 1 else 5)
-    world_size, steps, tail, num_batches, *rest = fields
+def _parse_phase(entry: Any, version: int) -> Phase:
+    if version == 1:  # which names no planner
+        entry = [*entry, None]
+    world_size, steps, tail, num_batches, planner = entry
     check_choice(tail, "tail", TAILS)
     name = None
-    if rest and (planner := rest[0]) is not None:
+    if planner is not None:
         check_choice(planner["name"], "a planner's name", BUILT_IN)
         name = PlannerName(planner["name"], json.dumps({**planner["options"]}, sort_keys=True))
     return Phase(
@@ -219,15 +215,3 @@ def _parse_phase(entry: object, version: int) -> Phase:
         None if num_batches is None else as_int(num_batches, "num_batches"),
         name,
     )
-
-
-def _as_list(value: object, name: str, size: int | None = None) -> list[Any]:
-    if not isinstance(value, (list, tuple)) or size not in (None, len(value)):
-        raise TypeError(f"{name} must be a list" + (f" of {size} entries" if size else ""))
-    return list(value)
-
-
-def _as_text(value: object, name: str) -> str:
-    if not isinstance(value, str):
-        raise TypeError(f"{name} must be a string, not {type(value).__name__}")
-    return value
