@@ -6,7 +6,7 @@ import bisect
 import functools
 import itertools
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,14 +16,12 @@ from fastbatch.arrays.arguments import as_int, seed_key
 from fastbatch.arrays.lengths import with_row_numbers
 from fastbatch.arrays.order import LazyPermutation
 from fastbatch.arrays.plan import Plan
-from fastbatch.arrays.plan.sharding import Tail
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array, Int64Array
-from fastbatch.loading.order import Position, RowSource, Steps
+from fastbatch.loading.order import Steps
 from fastbatch.loading.planned import PlannedOrder
 from fastbatch.loading.planner import as_lengths, count_of, lengths_fingerprint
 from fastbatch.loading.pool import Buffer, Buffers, PlannedChunk, chunks, fingerprint_of
-from fastbatch.loading.ranks import Share
 from fastbatch.loading.state import Progress
 
 # A buffer is about this many runs of neighbouring rows, so that it touches few pages of a file.
@@ -40,26 +38,17 @@ class BufferedOrder(PlannedOrder):
     buffer: int
 
     def __init__(
-        self,
-        planner: Callable[..., Plan],
-        lengths: Any,
-        buffer: int,
-        *,
-        seed: int | None,
-        tail: Tail,
-        options: Mapping[str, Any],
-        source: RowSource | None = None,
+        self, planner: Callable[..., Plan], lengths: Any, buffer: int, **settings: Any
     ) -> None:
         self.buffer = as_int(buffer, "buffer", 1)
-        super().__init__(planner, lengths, seed=seed, tail=tail, options=options, source=source)
-
-    def steps(self, position: Position, share: Share, num_batches: int | None) -> Steps:
-        progress = self._continued(position, share, num_batches)
-        return BufferedSteps(self, position.epoch, progress, share.rank)
+        super().__init__(planner, lengths, **settings)
 
     def chunks(self, epoch: int, progress: Progress) -> Iterator[PlannedChunk]:
         buffers = _Runs(self.lengths, self.buffer, self.planner.seed, epoch)
         return chunks(buffers, self.planner, epoch, progress)
+
+    def _steps_from(self, epoch: int, progress: Progress, rank: int) -> Steps:
+        return BufferedSteps(self, epoch, progress, rank)
 
     def _set_lengths(self, lengths: Any) -> None:
         is_lazy = isinstance(lengths, Ragged) or (isinstance(lengths, np.ndarray) and lengths.ndim)

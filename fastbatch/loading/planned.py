@@ -67,8 +67,9 @@ class PlannedOrder(Order):
         return f"{self.planner.name}, {self.num_rows:,} rows"
 
     def steps(self, position: Position, share: Share, num_batches: int | None) -> Steps:
-        progress = self._continued(position, share, num_batches)
-        return _PlannedSteps(self, position.epoch, progress, share.rank)
+        phase = Phase(share.world_size, 0, self.tail, num_batches, self.planner.stored_name)
+        progress = (position.progress or Progress()).continued(phase)
+        return self._steps_from(position.epoch, progress, share.rank)
 
     def encode(self, position: Position) -> dict[str, Any]:
         fingerprints = self._lengths_fingerprint, self.planner.fingerprint, self._rows_fingerprint
@@ -124,10 +125,6 @@ class PlannedOrder(Order):
             if phase.steps > sharding.num_steps:
                 raise too_many_steps(phase.steps, sharding.num_steps)
             yield (sharded := ShardedPlan(plan, sharding, phase.steps))
-
-    def _continued(self, position: Position, share: Share, num_batches: int | None) -> Progress:
-        phase = Phase(share.world_size, 0, self.tail, num_batches, self.planner.stored_name)
-        return (position.progress or Progress()).continued(phase)
 
     def _whole_plan(self, epoch: int, name: PlannerName | None) -> Plan | LazyPlan:
         cached = self._cached  # read once, since Keras asks from several threads
@@ -190,7 +187,10 @@ class PlannedOrder(Order):
     def _rows_fingerprint(self) -> str | None:
         return None if self.source is None else self.source.fingerprint()
 
-    # A `BufferedOrder` replaces `steps` and these three.
+    # A `BufferedOrder` replaces these four.
+
+    def _steps_from(self, epoch: int, progress: Progress, rank: int) -> Steps:
+        return _PlannedSteps(self, epoch, progress, rank)
 
     def _set_lengths(self, lengths: Any) -> None:
         self.lengths: Any = as_lengths(lengths)

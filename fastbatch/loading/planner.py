@@ -60,7 +60,6 @@ BUILT_IN: dict[str, Any] = {
     planner.__name__: planner
     for planner in (group, cluster, bucket, pack, pack_steps, group_lazily, group_within)
 }
-_built_in_signature = functools.cache(inspect.signature)
 
 
 class PlannerName(NamedTuple):
@@ -131,9 +130,8 @@ class Planner:
         return Plan._of(rows[plan.indices], plan.offsets, costs=plan.costs, shuffled=plan.shuffled)
 
     def _check_signature(self) -> None:
-        signature_of = _built_in_signature if self.is_built_in else inspect.signature
         try:
-            signature = signature_of(self.function)
+            signature = inspect.signature(self.function)
         except ValueError:  # compiled, without one
             return
         try:

@@ -116,7 +116,6 @@ class _Pool:
         self._next, self._skipped = point.buffer, point.batch
         self._foreseen: dict[int, tuple[int, int, bool]] = {}  # of `_look_ahead`, by buffer
         self._changed = 0  # how many of the oldest batches are not the end of a buffer's plan
-        self._next_planned: tuple[Buffer, Plan] | None = None
         self.plan, self.is_last = point.waiting.as_plan() if point.waiting else _EMPTY, False
         self._forget_buffers()
 
@@ -127,8 +126,7 @@ class _Pool:
         """
         plans, count = [self.plan], len(self.plan)
         while not self.is_last and (count < least or self._next == self._buffers.last):
-            buffer, plan = self._next_planned or self._plan_buffer(self._next)
-            self._next_planned = None
+            buffer, plan = self._plan_buffer(self._next)
             self._foreseen.pop(self._next, None)
             self._fingerprints.append(buffer.fingerprint)
             if len(plan.indices) < len(buffer.rows):
@@ -190,7 +188,7 @@ class _Pool:
 
     def change_phase(self, planner: Planner | None) -> None:
         if planner is not None:
-            self._planner, self._foreseen, self._next_planned = planner, {}, None
+            self._planner, self._foreseen = planner, {}
             rows = np.sort(self.plan.indices)
             self.plan = self._plan(rows, self._buffers.lengths(rows), self._next)
         self._changed = len(self.plan)
@@ -229,10 +227,8 @@ class _Pool:
             if splits >= enough:
                 break
             if number not in self._foreseen:
-                buffer, plan = planned = self._plan_buffer(number)
+                buffer, plan = self._plan_buffer(number)
                 self._foreseen[number] = len(plan), len(plan.indices) - len(plan), buffer.is_last
-                if number == self._next:
-                    self._next_planned = planned
             own_batches, own_splits, is_last = self._foreseen[number]
             batches, splits = batches + own_batches, splits + own_splits
             if is_last:

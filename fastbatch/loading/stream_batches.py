@@ -57,7 +57,8 @@ def batch_stream(
     if not callable(length):
         raise TypeError(f"length must be a function of an item, not {type(length).__name__}")
     reader = StreamReader(items, as_int(buffer, "buffer", 1), length)
-    return BatchStream(_StreamOrder(planner, reader, seed, tail, options), rank, world_size, None)
+    order = _StreamOrder(planner, reader, seed=seed, tail=tail, options=options)
+    return BatchStream(order, rank, world_size, None)
 
 
 class BatchStream(Sampler):
@@ -103,23 +104,18 @@ class BatchStream(Sampler):
 class _StreamOrder(BufferedOrder):
     """A buffered order of the items that a reader gives. Each epoch reads them from the start."""
 
-    def __init__(
-        self,
-        planner: Callable[..., Plan],
-        reader: StreamReader,
-        seed: int | None,
-        tail: Tail,
-        options: Mapping[str, Any],
-    ) -> None:
-        super().__init__(planner, 0, reader.size, seed=seed, tail=tail, options=options)
+    def __init__(self, planner: Callable[..., Plan], reader: StreamReader, **settings: Any) -> None:
+        super().__init__(planner, 0, reader.size, **settings)
         self.reader, self.num_rows, self._epoch_read = reader, None, 0
 
     def __str__(self) -> str:
         return f"{self.planner.name}, buffer {self.buffer:,}"
 
     def steps(self, position: Position, share: Share, num_batches: int | None) -> Steps:
-        progress = self._continued(position, share, None)
-        return _StreamSteps(self, position.epoch, progress, share.rank)
+        return super().steps(position, share, None)  # only the stream says where it ends
+
+    def _steps_from(self, epoch: int, progress: Progress, rank: int) -> Steps:
+        return _StreamSteps(self, epoch, progress, rank)
 
     def chunks(self, epoch: int, progress: Progress) -> Iterator[PlannedChunk]:
         if epoch != self._epoch_read:
