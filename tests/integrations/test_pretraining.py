@@ -152,6 +152,14 @@ def test_trainer_takes_a_mixture_with_steps_but_not_one_without_an_end(tmp_path)
         new_trainer(tmp_path, Collator(mixture_of(b=1, a=1)), keywords, max_steps=3).train()
 
 
+def test_trainer_refuses_to_evaluate_by_the_sampler_of_another_mixture(tmp_path):
+    sampler = mixture_of(a=1, b=1).loader(2, steps=2).sampler
+    other = Collator(mixture_of(b=1, a=1))
+    keywords = {"eval_batch_sampler": sampler, "eval_dataset": other}
+    with pytest.raises(ValueError, match="another mixture than eval_dataset"):
+        new_trainer(tmp_path, other, keywords, max_steps=3).evaluate()
+
+
 def test_trainer_trains_on_blocks_cut_anew_and_evaluates_on_their_documents(tmp_path):
     blocks, held_out = fb.Blocks(SOURCES["a"], 24), fb.Blocks(SOURCES["b"], 24)
     keywords = {"eval_dataset": Collator(held_out)}

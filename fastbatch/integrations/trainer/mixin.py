@@ -132,7 +132,6 @@ class BatchSamplerMixin:
         if dataset is None and isinstance(self.data_collator, Collator):
             dataset = self.data_collator
         own = self._own_sampler(sampler, dataset, "batch_sampler", "train_dataset")
-        _refuse_another_mixture(own, dataset)
         self._record = CheckpointRecord(own, self.args, self._resumed_from)
         if self.is_in_train:
             check_equal_steps(self.accelerator, own.num_batches or 0, "batch_sampler")
@@ -275,6 +274,16 @@ class BatchSamplerMixin:
                 f"{name} has {rows} rows, but {dataset_name} has {len(dataset)}; if "
                 f"the trainer drops or joins rows, pass a function of the data set as {name}"
             )
+        order, blocks = sampler.order, getattr(dataset, "blocks", None)
+        if (
+            isinstance(order, MixedOrder)
+            and isinstance(blocks, Mixture)
+            and not order.fits(blocks._sources)
+        ):
+            raise ValueError(
+                f"{name} is from another mixture than {dataset_name}; take it from that one's "
+                "loader, or leave it out"
+            )
         own = copy.copy(sampler)
         self._assign_ranks(own)
         return own
@@ -323,14 +332,3 @@ def _pass_epochs_on(sampler: Any, dataset: Any) -> None:
         dataset.set_epoch(int(epoch))
 
     sampler.set_epoch = set_epoch
-
-
-def _refuse_another_mixture(sampler: Sampler, dataset: Any) -> None:
-    """A mixture's addresses would mean other blocks in another one."""
-    order, mixture = sampler.order, getattr(dataset, "blocks", None)
-    if (
-        isinstance(order, MixedOrder)
-        and isinstance(mixture, Mixture)
-        and not order.fits(mixture._sources)
-    ):
-        raise ValueError("batch_sampler is from another mixture than train_dataset; leave it out")
