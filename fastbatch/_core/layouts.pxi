@@ -95,7 +95,7 @@ cdef class Padding(Placement):
         if self.mask is not None:
             slots.mask, slots.mask_size = self.mask.data, cnp.PyArray_ITEMSIZE(self.mask)
         cdef int64_t size = self.count * self.width * rows.table.rows.step_items * output.fill.size
-        status = place_rows(&rows.batch, &slots, size)
+        status = place_rows(&rows.batch, &slots, size, False)
         output.check(step, rows, status)
         if step.num_rows > self.count:
             fill_from(values, size, &output.fill)
@@ -333,6 +333,7 @@ cdef class Packing(Placement):
     cdef void *finer  # the memory of the segments, once they were split
     cdef fb_segments segments
     cdef int axes  # 2, or 1 for a single pack without an axis of its own
+    cdef bint detects_loops  # see `threads_for`
 
     def __dealloc__(self):
         PyMem_Free(self.starts)
@@ -395,7 +396,7 @@ cdef class Packing(Placement):
     cdef fb_status copy(self, Located rows, const fb_fill *fill, cnp.ndarray values) except *:
         cdef fb_slots slots = slots_in(values, fill, rows.cast)
         slots.starts = self.starts
-        return place_rows(&rows.batch, &slots, cnp.PyArray_NBYTES(values))
+        return place_rows(&rows.batch, &slots, cnp.PyArray_NBYTES(values), self.detects_loops)
 
     cdef int64_t start_of(self, int64_t row) noexcept:
         return self.starts[row]
@@ -404,7 +405,7 @@ cdef class Packing(Placement):
         """Each step's position and segment."""
         cdef cnp.ndarray positions = self.new_lines(None, INT64), ids = self.new_lines(None, INT32)
         cdef int64_t size = self.pack_count * self.width * 12
-        cdef fb_threads threads = threads_for(size)
+        cdef fb_threads threads = threads_for(size, self.detects_loops)
         thread_state = release_gil_if_large(size)
         status = fb_number_segments(
             &self.segments, <int64_t *>positions.data, <int32_t *>ids.data, simd(), threads
@@ -544,6 +545,7 @@ def flatten_rows(
     if not rows.cast_to(dtype):
         return None
     cdef Packing packing = measured_packing(rows, 1 if packs is None else 2)
+    packing.detects_loops = True
     packing.lay_out(packs, length, 0, 1)
     cdef cnp.ndarray values = packing.new_lines(table, dtype)
     cdef fb_fill item = fill_of(fill, dtype.itemsize)

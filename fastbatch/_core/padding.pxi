@@ -129,7 +129,7 @@ def pad_rows(
     cdef fb_slots slots = slots_in(padded[0], &box.fill, rows.cast)
     slots.width, slots.limit, slots.left = box.widths[0], box.limits[0], left
     slots.mask = box.mask
-    status = place_rows(&rows.batch, &slots, cnp.PyArray_NBYTES(padded[0]))
+    status = place_rows(&rows.batch, &slots, cnp.PyArray_NBYTES(padded[0]), True)
     if status.code == FB_OVERFLOW:
         return None
     check(status)

@@ -82,10 +82,10 @@ cdef inline fb_slots slots_in(
 
 
 cdef inline fb_status place_rows(
-    const fb_batch *batch, const fb_slots *slots, int64_t size
+    const fb_batch *batch, const fb_slots *slots, int64_t size, bint detects_loops
 ) except *:
     """Runs the kernel on slots of `size` bytes in all."""
-    cdef fb_threads threads = threads_for(size if size >= SHARED_FROM_BYTES else 0)
+    cdef fb_threads threads = threads_for(size, detects_loops and size >= SHARED_FROM_BYTES)
     thread_state = release_gil_if_large(size)
     status = fb_place_rows(batch, slots, simd(), threads)
     reacquire_gil(thread_state)
@@ -126,7 +126,7 @@ def join_rows(
     for part in (heads, tails):  # both go into the same slots, the tails at their right end
         slots = slots_in(values, &zero, part.cast)
         slots.starts, slots.left, slots.keeps_left = bounds, part is tails, part is tails
-        status = place_rows(&part.batch, &slots, cnp.PyArray_NBYTES(values))
+        status = place_rows(&part.batch, &slots, cnp.PyArray_NBYTES(values), False)
         if status.code == FB_OVERFLOW:
             return None
         check(status)

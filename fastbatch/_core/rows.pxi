@@ -327,7 +327,7 @@ cdef class RowTable:
         cdef fb_fill zero = fb_zero_fill(self.rows.type.size)  # for a row that shrinks meanwhile
         cdef fb_slots slots = slots_in(values, &zero, NULL)
         slots.starts = bounds
-        check(place_rows(&batch, &slots, cnp.PyArray_NBYTES(values)))
+        check(place_rows(&batch, &slots, cnp.PyArray_NBYTES(values), True))
         return values, offsets
 
     def split(self, int64_t max_length):

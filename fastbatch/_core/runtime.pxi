@@ -82,10 +82,14 @@ cdef bint in_tight_loop() noexcept:
     return streak == LOOP_STREAK
 
 
-cdef fb_threads threads_for(int64_t work_bytes) except *:
-    """The threads for a kernel that moves about this many bytes."""
+cdef fb_threads threads_for(int64_t work_bytes, bint detects_loops=True) except *:
+    """The threads for a kernel that moves about this many bytes.
+
+    A `Gather` does not detect loops: the many arrays of one batch would pass for one, and wake
+    threads that then have nothing more to do.
+    """
     cdef int64_t useful = work_bytes // BYTES_PER_THREAD
-    if useful < 2 and work_bytes >= BYTES_IN_A_LOOP and in_tight_loop():
+    if useful < 2 and detects_loops and work_bytes >= BYTES_IN_A_LOOP and in_tight_loop():
         useful = 2
     return fb_threads(thread_pool, 1 if useful < 2 else <int>min(useful, count_threads()))
 
