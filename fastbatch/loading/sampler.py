@@ -266,6 +266,7 @@ class Sampler:
             for item in deliver(self._batches_of(iteration)):
                 iteration.count += 1
                 yield item
+                del item  # or it would be held while the next is made
         finally:
             iteration.is_dropped = True
         if iteration is self._current():

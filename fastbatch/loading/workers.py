@@ -46,6 +46,7 @@ def fetch_in_order(
             _add_note(error, noun, key)
             raise
         yield result
+        del result  # so that the next one can reuse its memory, which is still in the cache
 
 
 @contextmanager
