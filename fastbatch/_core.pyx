@@ -72,6 +72,7 @@ include "_core/batches.pxi"
 include "_core/buckets.pxi"
 include "_core/packing.pxi"
 include "_core/balance.pxi"
+include "_core/rules.pxi"
 include "_core/blend.pxi"
 
 # Copying rows into batches.

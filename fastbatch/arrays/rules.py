@@ -1,0 +1,395 @@
+"""`Rules`: `together`, `within` and `distinct`, kept around any planner.
+
+The planner is called once for each key of `within`. For the other two rules its plan gives the
+order of the rows, and batches are then filled again in that order, within the planner's limits.
+Rows that stay together form a *group*. Without `together`, each row is a group.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from fastbatch._core import (
+    RowError,
+    as_batches,
+    fingerprint,
+    fit_groups,
+    measure_batches,
+    number_keys,
+    subkey,
+)
+from fastbatch.arrays.arguments import as_flag, as_int
+from fastbatch.arrays.batching import as_budgets
+from fastbatch.arrays.bucketing import best_bounds, is_bucket_count
+from fastbatch.arrays.keys import Keys, by_key
+from fastbatch.arrays.lengths import UNLIMITED, as_columns, as_limit, with_row_numbers
+from fastbatch.arrays.order import argsort
+from fastbatch.arrays.plan import Plan
+from fastbatch.arrays.plan.costs import attention_costs
+from fastbatch.arrays.plan.plan import joined
+from fastbatch.arrays.types import Array, Int64Array
+
+# A batch is closed once it has had no room for so many groups. Padded batches are filled in order
+# of length, where waiting gains little. These decide what a seed gives.
+_PADDED_PATIENCE, _PACKED_PATIENCE = 2, 256
+
+
+class Planning(Protocol):
+    """What the rules ask of a planner."""
+
+    options: Mapping[str, Any]
+    seed: int | None
+    is_built_in: bool
+    reads_lengths: bool
+    makes_packs: bool
+
+    def call(self, lengths: Array | int, epoch: int, **changes: Any) -> Any:
+        """The planner's own plan, with `changes` to its options."""
+
+
+class _Part(NamedTuple):
+    """The rows of one key of `within`. Group `g` is `rows[offsets[g]:offsets[g + 1]]`."""
+
+    rows: Int64Array
+    offsets: Int64Array
+
+
+class _Limits(NamedTuple):
+    """What a batch may hold. Lengths count as rounded up to `length_multiple`."""
+
+    max_rows: int
+    max_tokens: Int64Array  # for each column of lengths
+    packed: bool
+    length_multiple: int = 1
+    multiple_of: int = 1
+    packs: int = 1
+
+
+class Rules:
+    """The keys of all rows, under at least one of the three rules."""
+
+    def __init__(self, together: Keys | None, within: Keys | None, distinct: Keys | None) -> None:
+        self.together, self.within, self.distinct = together, within, distinct
+        if together and within:
+            _check_groups_within(together, within)
+        if together and distinct:
+            _check_groups_distinct(together, distinct)
+
+    @staticmethod
+    def of(rows: int, together: Any, within: Any, distinct: Any) -> Rules | None:
+        """The rules for integer keys, if any are given."""
+        given = {"together": together, "within": within, "distinct": distinct}
+        keys = [
+            None if values is None else Keys.of(values, option, rows, several=option == "distinct")
+            for option, values in given.items()
+        ]
+        return Rules(*keys) if any(keys) else None
+
+    @property
+    def _keys(self) -> tuple[Keys | None, ...]:
+        return self.together, self.within, self.distinct
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        each = (fingerprint(keys.numbers.ravel()) if keys else 0 for keys in self._keys)
+        return f"{functools.reduce(subkey, each, 0):016x}"
+
+    def select(self, rows: Int64Array) -> Rules:
+        return Rules(*(keys and keys.select(rows) for keys in self._keys))
+
+    def plan(self, planner: Planning, lengths: Array | int, epoch: int) -> Plan:
+        """The planner's batches of all rows, under these rules."""
+        if not self._parts:
+            return planner.call(lengths, epoch)  # type: ignore[no-any-return]
+        changes = {}
+        if planner.is_built_in and is_bucket_count(count := planner.options.get("buckets", ())):
+            # Chosen from all rows, so that there are no more shapes than were asked for.
+            budget = as_limit(planner.options.get("max_tokens"), "max_tokens")
+            bounds = best_bounds(as_columns(lengths)[0], as_int(count, "buckets", 1), budget)
+            changes["buckets"] = bounds
+        plan_part = self._refilled if self.together or self.distinct else _plan_rows
+        plans = [
+            plan_part(planner, part, lengths, subkey(epoch, number), changes)
+            for number, part in enumerate(self._parts)
+        ]
+        plan = joined(plans)
+        plan.dropped = np.concatenate([own.dropped for own in plans])
+        plan.together = self.together.numbers if self.together else None
+        return plan.shuffle(planner.seed, epoch) if self.within or plan.shuffled else plan
+
+    def check_ranks(self, world_size: int, num_batches: int | None, groups: int) -> None:
+        """Refuses a key of `distinct` that needs more batches than the ranks can take."""
+        if not self.distinct or not self.distinct.numbers.size:
+            return
+        counts = np.bincount(_held_once(self.distinct)[1])
+        most = int(counts.max())
+        steps = -(-most // world_size)
+        if num_batches is not None and steps > num_batches:
+            fault = f'more than num_batches={num_batches}; raise it, or pass tail="drop"'
+        elif most > 1 and steps * world_size > groups:
+            fault = 'and the other rows are too few to fill them; pass tail="drop" or "repeat"'
+        else:
+            return
+        raise ValueError(
+            f"{self.distinct.name(int(counts.argmax()))} is in {most} rows, which take {steps} "
+            f"steps on {world_size} ranks, {fault}"
+        ) from None
+
+    @functools.cached_property
+    def _parts(self) -> list[_Part]:
+        count = next(len(keys.numbers) for keys in self._keys if keys)
+        numbers = np.arange(count + 1)
+        rows, bounds = numbers[:-1], np.array([0, count] if count else [0])
+        if self.within:
+            rows, bounds = by_key(rows, self.within.numbers)
+        parts = [rows[start:stop] for start, stop in zip(bounds, bounds[1:])]
+        if self.together:
+            return [_Part(*by_key(own, self.together.numbers[own])) for own in parts]
+        return [_Part(own, numbers[: len(own) + 1]) for own in parts]
+
+    def _refilled(
+        self, planner: Planning, part: _Part, lengths: Any, epoch: int, changes: dict[str, Any]
+    ) -> Plan:
+        """The plan of one part under `together`, `distinct` or both."""
+        options, groups = planner.options, Plan._of(*part)
+        has_lengths = planner.reads_lengths and not isinstance(lengths, int)
+        columns = as_columns(lengths) if has_lengths else []
+        drops_last = planner.is_built_in and as_flag(options.get("drop_last", False), "drop_last")
+        if planner.is_built_in:
+            limits = _stated_limits(options, planner.makes_packs, len(columns))
+            measures = _measure(groups, columns, limits)
+            changes = changes | ({"drop_last": False} if drops_last else {})
+            plan = self._plan_groups(planner, groups, measures, epoch, changes)
+        else:
+            plan = _plan_rows(planner, part, lengths, epoch, changes)
+            limits = _own_limits(options, plan, columns)
+            measures = _measure(groups, columns, limits)
+            plan = _as_plan_of_groups(plan, groups)
+        has_bounds = plan.widths is not None and not limits.packed and len(columns) == 1
+        if has_bounds:
+            measures[plan.indices, 0] = np.repeat(plan.widths, plan.sizes)  # type: ignore[arg-type]
+
+        if limits.packed and planner.is_built_in and not (self.distinct or options.get("max_rows")):
+            batches, dropped = plan, plan.dropped  # packs of whole groups are already right
+        else:
+            if limits.packed and options.get("ranks"):
+                raise ValueError("ranks cannot go with distinct, or with together and max_rows")
+            order = _filling_order(plan, measures, limits.packed)
+            fits = self._fitting(groups, order, measures, limits, options.get("oversize"))
+            batches = self._fill(groups, order[fits], measures, limits)
+            dropped = np.concatenate([plan.dropped, order[~fits]])
+
+        rows, starts = groups._batches().take(batches.indices)
+        result = Plan._of(rows, starts[batches.offsets], packed=plan.packed, shuffled=plan.shuffled)
+        result.dropped = groups._batches().take(dropped)[0]
+        if plan.costs is not None and columns:
+            _add_costs(result, batches, measures, limits, has_bounds)
+            if quadratic := planner.is_built_in and options.get("quadratic"):
+                result = result.with_costs(attention_costs(columns[0], quadratic))
+        return self._only_full(result, groups, limits.max_rows) if drops_last else result
+
+    def _plan_groups(
+        self, planner: Planning, groups: Plan, measures: Array, epoch: int, changes: dict[str, Any]
+    ) -> Plan:
+        """A built-in planner's plan, in which each group stands as one row."""
+        columns = measures.shape[1]
+        lengths = len(groups) if not columns else measures[:, 0] if columns == 1 else measures
+        try:
+            return planner.call(lengths, epoch, **changes)  # type: ignore[no-any-return]
+        except RowError as error:
+            if self.together and planner.makes_packs and error.row is not None:
+                key = self.together.name_at(groups[error.row][0])
+                raise ValueError(f"the group of {key} {error.fault}") from None
+            if self.together and error.row is not None:
+                key = self.together.name_at(groups[error.row][0])
+                raise ValueError(f"a row with {key} {error.fault}") from None
+            raise with_row_numbers(error, groups.indices) from None
+
+    def _fitting(
+        self, groups: Plan, order: Int64Array, measures: Array, limits: _Limits, oversize: Any
+    ) -> Array:
+        """Which groups in `order` are kept. One that no batch can hold is dropped, or an error."""
+        if not self.together:  # the planner has judged each row
+            return np.ones(len(order), bool)
+        sizes = groups.sizes
+        too_many = sizes > limits.max_rows
+        room = limits.max_tokens if limits.packed else limits.max_tokens // sizes[:, None]
+        too_long = (np.maximum(measures, 1) > room).any(axis=1) & (oversize != "alone")
+        is_over = (too_many | too_long)[order]
+        if oversize == "drop" or not is_over.any():
+            return ~is_over  # type: ignore[no-any-return]
+        group = order[is_over].min()
+        fault = f"more than the {limits.max_rows} that a batch may have"
+        if not too_many[group]:
+            tokens, budget = measures[group].squeeze(), limits.max_tokens.squeeze()
+            fault = f"of {tokens.tolist()} tokens {'in all' if limits.packed else 'once padded'}, "
+            fault += f"more than max_tokens={budget.tolist()} holds"
+        raise ValueError(
+            f"{self.together.name_at(groups[group][0])} has {sizes[group]} rows, {fault}; raise "
+            "that limit, or leave the group out"
+        )
+
+    def _fill(self, groups: Plan, order: Int64Array, measures: Array, limits: _Limits) -> Plan:
+        """Batches of group numbers, filled in that `order`."""
+        keys = order[:0]
+        if self.distinct:
+            keys = self.distinct.numbers[groups._batches().take(order)[0]].ravel()
+        step = min(limits.packs, max(len(order), 1))
+        batch_of, count = fit_groups(
+            groups.sizes[order], measures[order].ravel(), keys, limits.max_rows, limits.max_tokens,
+            limits.multiple_of, limits.packed, step,
+            _PACKED_PATIENCE if limits.packed else _PADDED_PATIENCE,
+        )  # fmt: skip
+        indices, offsets = as_batches(order, batch_of, count)
+        return Plan._of(indices, np.ascontiguousarray(offsets[::step]))
+
+    def _only_full(self, plan: Plan, groups: Plan, batch_size: int) -> Plan:
+        """`drop_last`, which would drop rows all through the epoch if groups left batches short."""
+        sizes = groups.sizes
+        if self.together and (is_odd := (sizes != sizes[0]) | (batch_size % sizes > 0)).any():
+            group = int(is_odd.argmax())
+            raise ValueError(
+                f"drop_last needs groups of one size that divides batch_size={batch_size}, but "
+                f"{self.together.name_at(groups[group][0])} has {sizes[group]} rows"
+            )
+        is_full = plan.sizes == batch_size
+        full, short = plan._select(np.flatnonzero(is_full)), plan._select(np.flatnonzero(~is_full))
+        full.dropped = np.concatenate([plan.dropped, short.indices])
+        return full
+
+
+def _plan_rows(
+    planner: Planning, part: _Part, lengths: Any, epoch: int, changes: dict[str, Any]
+) -> Plan:
+    """The planner's plan of a part's rows."""
+    rows = part.rows
+    own = lengths[rows] if planner.reads_lengths and not isinstance(lengths, int) else len(rows)
+    try:
+        plan = planner.call(own, epoch, **changes)
+    except RowError as error:
+        raise with_row_numbers(error, rows) from None
+    if not isinstance(plan, Plan):
+        raise ValueError("together, within and distinct need a plan that lists its rows")
+    renumbered = {"indices": rows[plan.indices], "dropped": rows[plan.dropped], "lower_bound": None}
+    return Plan._of(**plan._fields() | renumbered)
+
+
+def _stated_limits(options: Mapping[str, Any], packed: bool, columns: int) -> _Limits:
+    """The limits of a planner whose options have the names that ours have."""
+    rows = "max_rows" if options.get("max_rows") is not None else "batch_size"
+    budgets = as_budgets(options.get("max_tokens"), columns) if columns else None
+    multiples = "row_multiple" if packed else "width_multiple", "multiple_of", "packs"
+    return _Limits(
+        as_limit(options.get(rows), rows),
+        np.array(budgets or [UNLIMITED] * columns, np.int64),
+        packed,
+        *(as_int(options.get(name, 1), name, 1) for name in multiples),
+    )
+
+
+def _own_limits(options: Mapping[str, Any], plan: Plan, columns: list[Array]) -> _Limits:
+    """A user's planner has the limits that its options name, or else the most that it planned."""
+    if any(options.get(name) is not None for name in ("batch_size", "max_rows", "max_tokens")):
+        return _stated_limits(options, plan.packed, len(columns))
+    budgets = []
+    for column in columns:
+        sums, longest = measure_batches(column, plan.indices, plan.offsets)
+        has_widths = plan.widths is not None and len(columns) == 1
+        widths: Any = plan.widths if has_widths else sums if plan.packed else longest
+        slots = widths if plan.packed else np.maximum(widths, 1) * plan.sizes
+        budgets.append(slots.max(initial=1))
+    return _Limits(int(plan.sizes.max(initial=1)), np.array(budgets, np.int64), plan.packed)
+
+
+def _measure(groups: Plan, columns: list[Array], limits: _Limits) -> Int64Array:
+    """Each group's tokens in a pack, or else its longest row's, for each column of lengths."""
+    measures = np.empty((len(groups), len(columns)), np.int64)
+    for number, column in enumerate(columns):
+        if limits.length_multiple > 1:  # of this part's rows alone
+            own = column[groups.indices].astype(np.int64)
+            own += np.minimum(-own % limits.length_multiple, UNLIMITED - own)
+            sums, longest = measure_batches(own, np.arange(len(own)), groups.offsets)
+        else:
+            sums, longest = measure_batches(column, groups.indices, groups.offsets)
+        measures[:, number] = sums if limits.packed else longest
+    return measures
+
+
+def _as_plan_of_groups(plan: Plan, groups: Plan) -> Plan:
+    """Puts each group where its widest row is. One that the plan has only in part is dropped."""
+    by_row = argsort(groups.indices)
+    positions = by_row[groups.indices[by_row].searchsorted(plan.indices)]
+    group_of = np.repeat(np.arange(len(groups)), groups.sizes)[positions]
+    counts = np.bincount(positions, minlength=len(groups.indices))
+    if len(groups) == len(groups.indices):  # single rows, which may be repeated
+        is_used, is_whole = np.ones(len(positions), bool), counts > 0
+    elif counts.max() > 1:
+        raise ValueError("together cannot go with a planner that repeats rows")
+    else:
+        is_whole = np.add.reduceat(counts, groups.offsets[:-1]) == groups.sizes
+        widest = np.arange(len(positions))
+        if plan.widths is not None:
+            widest = argsort(np.repeat(plan.widths, plan.sizes), descending=True)
+        is_used = np.zeros(len(positions), bool)
+        is_used[widest[np.unique(group_of[widest], return_index=True)[1]]] = True
+        is_used &= is_whole[group_of]
+    offsets = np.append(0, is_used.cumsum())[plan.offsets]
+    fields = {"indices": group_of[is_used], "offsets": offsets}
+    return Plan._of(**plan._fields() | fields | {"dropped": np.flatnonzero(~is_whole)})
+
+
+def _filling_order(plan: Plan, measures: Array, packed: bool) -> Int64Array:
+    """The plan's groups. Shuffled padded batches are sorted, so that neighbours pad alike."""
+    if packed or not plan.shuffled or not measures.shape[1]:
+        return plan.indices
+    _, longest = measure_batches(measures.max(axis=1), plan.indices, plan.offsets)
+    return plan._select(argsort(longest)).indices
+
+
+def _add_costs(
+    plan: Plan, batches: Plan, measures: Array, limits: _Limits, has_bounds: bool
+) -> None:
+    """Gives `plan`, whose groups are in `batches`, the costs and widths that a planner would."""
+    plan.costs = np.zeros(len(plan), np.int64)
+    for column, budget in zip(as_columns(measures), limits.max_tokens):
+        sums, longest = measure_batches(column, batches.indices, batches.offsets)
+        cost = sums if limits.packed else np.minimum(longest, UNLIMITED // plan.sizes) * plan.sizes
+        plan.costs += np.minimum(cost, UNLIMITED - plan.costs)
+        if has_bounds:
+            plan.widths = longest
+        elif plan.packed and measures.shape[1] == 1 and budget < UNLIMITED:
+            plan.widths = np.maximum(sums, budget)
+
+
+def _held_once(keys: Keys) -> tuple[Int64Array, Int64Array]:
+    """Each row and key that it has. A row may have one key in several columns."""
+    table = np.sort(keys.numbers.reshape(len(keys.numbers), -1), axis=1)
+    rows, columns = np.nonzero(np.diff(table, prepend=-1))
+    return rows, table[rows, columns]
+
+
+def _check_groups_within(together: Keys, within: Keys) -> None:
+    one_row = np.empty(len(together.values), np.int64)
+    one_row[together.numbers] = np.arange(len(together.numbers))
+    others = one_row[together.numbers]
+    for row in np.flatnonzero(within.numbers != within.numbers[others])[:1]:
+        raise ValueError(
+            f"the rows with {together.name_at(row)} must share a batch, but they have both "
+            f"{within.name_at(row)} and {within.name_at(others[row])}"
+        )
+
+
+def _check_groups_distinct(together: Keys, distinct: Keys) -> None:
+    if not distinct.numbers.size:
+        return
+    rows, keys = _held_once(distinct)
+    pairs, _ = number_keys(together.numbers[rows] * len(distinct.values) + keys)
+    for at in np.flatnonzero(pairs != np.arange(len(pairs)))[:1]:
+        raise ValueError(
+            f"the rows with {together.name_at(rows[at])} must share a batch, but two of them "
+            f"have {distinct.name(keys[at])}"
+        )
