@@ -104,7 +104,7 @@ $(VENV)/frameworks: $(VENV)/dev .ci/frameworks.txt
 # Peers that would change the pinned frameworks come without their own requirements.
 $(VENV)/peers: $(VENV)/frameworks
 	$(PIP) awkward cytoolz gigatoken grain
-	$(PIP) --no-deps lightbinpack verl
+	$(PIP) --no-deps lightbinpack sentence-transformers verl
 	$(PIP) --no-deps darts cloudpickle holidays joblib narwhals patsy scikit-learn statsmodels \
 		threadpoolctl xarray
 	$(PIP) --no-deps litdata boto3 botocore jmespath obstore s3transfer tifffile

@@ -257,18 +257,18 @@ def even_out(
 def costliest_first(
     costs: NDArray[Any], lengths: _Int64 | None
 ) -> tuple[_Int64, NDArray[np.float64], _Int64]: ...
-def number_keys(values: Int64Array) -> tuple[Int64Array, int]: ...
+def number_keys(values: _Int64) -> tuple[_Int64, int]: ...
 def fit_groups(
-    sizes: Int64Array,
-    lengths: Int64Array,
-    keys: Int64Array,
+    sizes: _Int64,
+    lengths: _Int64,
+    keys: _Int64,
     max_rows: int,
-    max_tokens: Int64Array,
+    max_tokens: _Int64,
     multiple_of: int,
     packed: bool,
     step: int,
     patience: int,
-) -> tuple[Int64Array, int]: ...
+) -> tuple[_Int64, int]: ...
 def as_batches(rows: _Int64, part_of: _Int64, parts: int) -> tuple[_Int64, _Int64]: ...
 
 # _core/blend.pxi

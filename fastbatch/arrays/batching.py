@@ -110,7 +110,7 @@ def cluster(
     max_rows = MAX_ROWS if batch_size is None else as_int(batch_size, "batch_size", 1)
     if len(columns) == 1 and not len(columns[0]) and isinstance(max_tokens, (list, tuple)):
         columns *= len(max_tokens) or 1  # an empty list does not show its columns
-    budgets = _as_budgets(max_tokens, len(columns))
+    budgets = as_budgets(max_tokens, len(columns))
     multiple_of = as_int(multiple_of, "multiple_of", 1)
     width_multiple = as_int(width_multiple, "width_multiple", 1)
     check_oversize(oversize)
@@ -139,7 +139,7 @@ def cluster(
     return Plan._of(order, offsets, dropped=dropped, costs=costs, shuffled=key is not None)
 
 
-def _as_budgets(max_tokens: Any, columns: int) -> tuple[int, ...] | None:
+def as_budgets(max_tokens: Any, columns: int) -> tuple[int, ...] | None:
     if max_tokens is None:
         return None
     if type(max_tokens) is int or not is_sequence(max_tokens):

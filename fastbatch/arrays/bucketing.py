@@ -38,7 +38,7 @@ def bucket_boundaries(lengths: Integers, num_buckets: int) -> Int64Array:
     [3, 10]
     """
     num_buckets = as_int(num_buckets, "num_buckets", 1)
-    return _best_bounds(as_integers(lengths, "lengths"), num_buckets, UNLIMITED)
+    return best_bounds(as_integers(lengths, "lengths"), num_buckets, UNLIMITED)
 
 
 def bucket(
@@ -81,7 +81,7 @@ def bucket(
     key = seed_key(seed, epoch)
     is_count = is_bucket_count(buckets)
     if is_count:
-        given = _best_bounds(lengths, as_int(buckets, "buckets", 1), budget)
+        given = best_bounds(lengths, as_int(buckets, "buckets", 1), budget)
     else:
         given = _as_bounds(buckets)
     bounds = given[: given.searchsorted(budget, "right")]
@@ -138,7 +138,7 @@ def _describe_limit(given: Int64Array, usable: Int64Array, budget: int) -> str:
     return f"any bucket{within} holds, since there is none"
 
 
-def _best_bounds(lengths: Array, count: int, longest: int) -> Int64Array:
+def best_bounds(lengths: Array, count: int, longest: int) -> Int64Array:
     """The best `count` bounds for the rows of up to `longest` tokens.
 
     The least padding is convex in the number of buckets, so some penalty for each bucket makes

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from fastbatch._core import (
     Histogram,
+    RowError,
     as_batches,
     as_int,
     as_int64,
@@ -29,7 +30,8 @@ from fastbatch._core import (
     subkey,
 )
 from fastbatch.arrays.arguments import as_flag, check_choice
-from fastbatch.arrays.lengths import as_limit, check_oversize, oversize_error
+from fastbatch.arrays.keys import Keys, by_key
+from fastbatch.arrays.lengths import UNLIMITED, as_limit, check_oversize, oversize_error
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.plan.costs import as_costs, as_quadratic, attention_costs, batch_costs
 from fastbatch.arrays.types import Array, Int64Array, Integers, Oversize
@@ -206,6 +208,7 @@ def balance(
     lengths: Integers | None = None,
     max_tokens: int | None = None,
     equal_rows: bool = False,
+    together: Integers | None = None,
 ) -> Plan:
     """Splits the rows into exactly `parts` batches of similar cost.
 
@@ -218,6 +221,7 @@ def balance(
         lengths: Each row's tokens, where those are not its cost.
         max_tokens: The most tokens in a batch. If no split within it is found, a `ValueError`.
         equal_rows: Gives every batch the same number of rows, which `parts` must divide.
+        together: An integer key for each row. The rows of a key go into one batch.
 
     >>> plan = balance([8, 7, 6, 5, 4], 2)
     >>> plan.tolist(), plan.costs.tolist()
@@ -225,6 +229,9 @@ def balance(
     """
     row_costs, parts = as_costs(costs, "costs"), as_int(parts, "parts", 1)
     rows, equal_rows = len(row_costs), as_flag(equal_rows, "equal_rows")
+    if together is not None:
+        keys = Keys.of(together, "together", rows)
+        return _balance_groups(row_costs, parts, lengths, max_tokens, equal_rows, keys)
     if rows < parts or (equal_rows and rows % parts):
         kind = "equal batches" if equal_rows else "batches that each have one"
         raise ValueError(f"{rows} rows cannot be split into parts={parts} {kind}")
@@ -237,6 +244,34 @@ def balance(
     even_out(in_order, tokens, capacity, parts, part_of)
     indices, offsets = as_batches(order, part_of, parts)
     return Plan._of(indices, offsets, costs=batch_costs(row_costs, indices, offsets))
+
+
+def _balance_groups(
+    costs: Array, parts: int, lengths: Any, max_tokens: int | None, equal_rows: bool, keys: Keys
+) -> Plan:
+    """`balance`, in which the rows of each key stand as one."""
+    groups = Plan._of(*by_key(np.arange(len(costs)), keys.numbers))
+    sizes = groups.sizes
+    if len(groups) < parts or (equal_rows and len(groups) % parts):
+        kind = "equal batches" if equal_rows else "batches that each have one"
+        raise ValueError(f"{len(groups)} groups cannot be split into parts={parts} {kind}")
+    if equal_rows and (other := int((sizes != sizes[0]).argmax())):
+        raise ValueError(
+            f"equal_rows needs groups of one size, but {keys.name(0)} has {sizes[0]} rows and "
+            f"{keys.name(other)} has {sizes[other]}"
+        )
+    tokens = (
+        None if lengths is None and max_tokens is None else _as_tokens(lengths, costs, UNLIMITED)
+    )
+    if tokens is not None:
+        tokens = measure_batches(tokens, groups.indices, groups.offsets)[0]
+    totals = np.bincount(keys.numbers, costs)
+    try:
+        plan = balance(totals, parts, lengths=tokens, max_tokens=max_tokens, equal_rows=equal_rows)
+    except RowError as error:
+        raise ValueError(f"the group of {keys.name(error.row)} {error.fault}") from None
+    indices, starts = groups._batches().take(plan.indices)
+    return Plan._of(indices, starts[plan.offsets], together=keys.numbers).with_costs(costs)
 
 
 def _as_tokens(lengths: Integers | None, costs: Array, max_tokens: int | None) -> Int64Array | None:

@@ -8,6 +8,7 @@ Rows that stay together form a *group*. Without `together`, each row is a group.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
@@ -111,6 +112,8 @@ class Rules:
             budget = as_limit(planner.options.get("max_tokens"), "max_tokens")
             bounds = best_bounds(as_columns(lengths)[0], as_int(count, "buckets", 1), budget)
             changes["buckets"] = bounds
+        if np.ndim(lengths) == 2:  # so that no part has to copy a column
+            lengths = np.asfortranarray(lengths)
         plan_part = self._refilled if self.together or self.distinct else _plan_rows
         plans = [
             plan_part(planner, part, lengths, subkey(epoch, number), changes)
@@ -121,13 +124,14 @@ class Rules:
         plan.together = self.together.numbers if self.together else None
         return plan.shuffle(planner.seed, epoch) if self.within or plan.shuffled else plan
 
-    def check_ranks(self, world_size: int, num_batches: int | None, groups: int) -> None:
+    def check_ranks(self, world_size: int, num_batches: int | None) -> None:
         """Refuses a key of `distinct` that needs more batches than the ranks can take."""
         if not self.distinct or not self.distinct.numbers.size:
             return
         counts = np.bincount(_held_once(self.distinct)[1])
         most = int(counts.max())
         steps = -(-most // world_size)
+        groups = sum(len(part.offsets) - 1 for part in self._parts)
         if num_batches is not None and steps > num_batches:
             fault = f'more than num_batches={num_batches}; raise it, or pass tail="drop"'
         elif most > 1 and steps * world_size > groups:
@@ -146,7 +150,7 @@ class Rules:
         rows, bounds = numbers[:-1], np.array([0, count] if count else [0])
         if self.within:
             rows, bounds = by_key(rows, self.within.numbers)
-        parts = [rows[start:stop] for start, stop in zip(bounds, bounds[1:])]
+        parts = [rows[start:stop] for start, stop in itertools.pairwise(bounds)]
         if self.together:
             return [_Part(*by_key(own, self.together.numbers[own])) for own in parts]
         return [_Part(own, numbers[: len(own) + 1]) for own in parts]
@@ -201,13 +205,11 @@ class Rules:
         try:
             return planner.call(lengths, epoch, **changes)  # type: ignore[no-any-return]
         except RowError as error:
-            if self.together and planner.makes_packs and error.row is not None:
-                key = self.together.name_at(groups[error.row][0])
-                raise ValueError(f"the group of {key} {error.fault}") from None
-            if self.together and error.row is not None:
-                key = self.together.name_at(groups[error.row][0])
-                raise ValueError(f"a row with {key} {error.fault}") from None
-            raise with_row_numbers(error, groups.indices) from None
+            if not self.together or error.row is None:
+                raise with_row_numbers(error, groups.indices) from None
+            subject = "the group of" if planner.makes_packs else "a row with"
+            key = self.together.name_at(groups[error.row][0])
+            raise ValueError(f"{subject} {key} {error.fault}") from None
 
     def _fitting(
         self, groups: Plan, order: Int64Array, measures: Array, limits: _Limits, oversize: Any
@@ -274,8 +276,9 @@ def _plan_rows(
         raise with_row_numbers(error, rows) from None
     if not isinstance(plan, Plan):
         raise ValueError("together, within and distinct need a plan that lists its rows")
-    renumbered = {"indices": rows[plan.indices], "dropped": rows[plan.dropped], "lower_bound": None}
-    return Plan._of(**plan._fields() | renumbered)
+    fields = plan._fields()
+    fields.update(indices=rows[plan.indices], dropped=rows[plan.dropped], lower_bound=None)
+    return Plan._of(**fields)
 
 
 def _stated_limits(options: Mapping[str, Any], packed: bool, columns: int) -> _Limits:
@@ -337,9 +340,9 @@ def _as_plan_of_groups(plan: Plan, groups: Plan) -> Plan:
         is_used = np.zeros(len(positions), bool)
         is_used[widest[np.unique(group_of[widest], return_index=True)[1]]] = True
         is_used &= is_whole[group_of]
-    offsets = np.append(0, is_used.cumsum())[plan.offsets]
-    fields = {"indices": group_of[is_used], "offsets": offsets}
-    return Plan._of(**plan._fields() | fields | {"dropped": np.flatnonzero(~is_whole)})
+    fields, offsets = plan._fields(), np.append(0, is_used.cumsum())[plan.offsets]
+    fields.update(indices=group_of[is_used], offsets=offsets, dropped=np.flatnonzero(~is_whole))
+    return Plan._of(**fields)
 
 
 def _filling_order(plan: Plan, measures: Array, packed: bool) -> Int64Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
@@ -258,6 +258,9 @@ class DataSet(ClassicDataSet["DataSet"]):
         num_batches: int | None = None,
         num_workers: int = 0,
         planner_options: Mapping[str, Any] | None = None,
+        together: str | None = None,
+        within: str | None = None,
+        distinct: str | Sequence[str] | None = None,
         **collate_options: Any,
     ) -> Loader[dict[str, Any]]:
         """A `Loader` of `collate`'s dicts, with `len`, epochs, ranks and `state_dict`.
@@ -279,6 +282,9 @@ class DataSet(ClassicDataSet["DataSet"]):
                 "drop" leaves out the rows that are longer.
             num_workers: Threads that collate ahead.
             planner_options: More for the planner, such as `jitter` or `drop_last`.
+            together: A column of numbers, text or ids. A batch has all the rows of a key, or none.
+            within: Such a column. The rows of a batch all have one key.
+            distinct: Such a column, or a list of them. No two rows of a batch share a value.
             **collate_options: For `collate`.
 
         >>> ds = DataSet.open({"x": [[1, 2, 3], [4], [5]]})
@@ -289,7 +295,7 @@ class DataSet(ClassicDataSet["DataSet"]):
 
         planning = Planning(
             batch_size, max_tokens, cluster, buckets, packed, packs, buffer, oversize, seed, tail,
-            planner_options,
+            planner_options, together, within, distinct,
         )  # fmt: skip
         options = {"rank": rank, "world_size": world_size}
         options |= {"num_batches": num_batches, "num_workers": num_workers}

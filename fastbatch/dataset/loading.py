@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from fastbatch.arrays.types import Int64Array, Oversize
 from fastbatch.dataset.batch_format import BatchFormat, Field, Options
 from fastbatch.dataset.gathering import Extras, epoch_gather
 from fastbatch.dataset.label_counts import label_counts
+from fastbatch.dataset.rule_keys import rules_of
 from fastbatch.dataset.table import Table
 from fastbatch.loading import BufferedOrder, Loader, PlannedOrder, make_loader, pack_steps
 from fastbatch.loading.planner import MOST_PACKS, group_within
@@ -44,6 +45,9 @@ class Planning(NamedTuple):
     seed: int | None
     tail: Tail
     planner_options: Mapping[str, Any] | None
+    together: str | None
+    within: str | None
+    distinct: str | Sequence[str] | None
 
     @property
     def limits(self) -> dict[str, Any]:
@@ -91,6 +95,7 @@ def dataset_loader(
         order = PlannedOrder(choice.planner, lengths, **settings)
     else:
         order = BufferedOrder(choice.planner, lengths, planning.buffer, **settings)
+    order.keep(rules_of(table, planning.together, planning.within, planning.distinct))
     # Planning no rows refuses a bad value among the user's options now, and not at the first batch.
     choice.planner([], **planner_options, seed=planning.seed)
     return make_loader(gather, order, **options)

@@ -9,9 +9,11 @@ from fastbatch._core import length_range
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.plan.lazy import LazyPlan
 from fastbatch.arrays.plan.sharding import Tail
+from fastbatch.arrays.rules import Rules
 from fastbatch.arrays.types import Integers
 from fastbatch.loading.buffered import BufferedOrder
 from fastbatch.loading.planned import PlannedOrder
+from fastbatch.loading.planner import count_of
 from fastbatch.loading.sampler import Sampler
 
 
@@ -32,6 +34,10 @@ class BatchSampler(Sampler):
         world_size: The number of ranks, which defaults likewise, else to 1.
         tail: What to do where the batches do not divide evenly among the ranks.
         num_batches: Splits batches until each rank has this many in every epoch.
+        together: An integer key for each row. A batch has all the rows of a key, or none.
+        within: An integer key for each row. The rows of a batch all have one key.
+        distinct: An integer key for each row, or `(n, k)` for several. No two rows of a batch have
+            the same key.
 
     >>> import fastbatch as fb
     >>> sampler = BatchSampler(fb.cluster, [9, 2, 8, 3], seed=None, max_tokens=9)
@@ -51,9 +57,13 @@ class BatchSampler(Sampler):
         world_size: int | None = None,
         tail: Tail = "split",
         num_batches: int | None = None,
+        together: Integers | None = None,
+        within: Integers | None = None,
+        distinct: Integers | None = None,
         **options: Any,
     ) -> None:
         order = PlannedOrder(planner, lengths, seed=seed, tail=tail, options=options)
+        order.keep(Rules.of(count_of(order.lengths), together, within, distinct))
         if not isinstance(order.lengths, int):
             length_range(order.lengths)  # which refuses a negative one
         super().__init__(order, rank, world_size, num_batches)
@@ -76,6 +86,7 @@ class BufferedSampler(BatchSampler):
         lengths: As for a `BatchSampler`, or a `Ragged`. Only a buffer's are read at a time, so
             they may be a memory map.
         buffer: The rows that the planner is given at once.
+        together: Refused, since the rows of a key may fall in different buffers.
 
     >>> import fastbatch as fb
     >>> list(BufferedSampler(fb.pack, [3, 2, 1, 2, 2, 2], 4, seed=None, max_tokens=4))
@@ -93,7 +104,11 @@ class BufferedSampler(BatchSampler):
         world_size: int | None = None,
         tail: Tail = "split",
         num_batches: int | None = None,
+        together: Integers | None = None,
+        within: Integers | None = None,
+        distinct: Integers | None = None,
         **options: Any,
     ) -> None:
         order = BufferedOrder(planner, lengths, buffer, seed=seed, tail=tail, options=options)
+        order.keep(Rules.of(count_of(order.lengths), together, within, distinct))
         Sampler.__init__(self, order, rank, world_size, num_batches)

@@ -13,7 +13,8 @@ from fastbatch._core import subkey
 from fastbatch.arrays.arguments import check_choice
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.plan.lazy import LazyPlan, LazySharding
-from fastbatch.arrays.plan.sharding import TAILS, Spans, Tail, shard
+from fastbatch.arrays.plan.sharding import TAILS, Sharding, Spans, Tail, shard
+from fastbatch.arrays.rules import Rules
 from fastbatch.arrays.types import Int64Array
 from fastbatch.loading.order import CANNOT_COUNT_LABELS, Order, Position, RowSource, Steps
 from fastbatch.loading.planner import (
@@ -66,13 +67,26 @@ class PlannedOrder(Order):
     def __str__(self) -> str:
         return f"{self.planner.name}, {self.num_rows:,} rows"
 
+    def keep(self, rules: Rules | None) -> None:
+        """Makes every plan keep these rules on which rows meet. Call it before the first."""
+        if rules and self.planner.is_lazy:
+            raise ValueError("together, within and distinct need a listed plan; use fb.group")
+        if rules and rules.together and self.buffer:
+            raise ValueError(
+                f"{rules.together.option} cannot go with buffer, since the rows of a key may fall "
+                "in different buffers; leave buffer out"
+            )
+        self.planner.rules = rules
+
     def steps(self, position: Position, share: Share, num_batches: int | None) -> Steps:
         phase = Phase(share.world_size, 0, self.tail, num_batches, self.planner.stored_name)
         progress = (position.progress or Progress()).continued(phase)
         return self._steps_from(position.epoch, progress, share.rank)
 
     def encode(self, position: Position) -> dict[str, Any]:
-        fingerprints = self._lengths_fingerprint, self.planner.fingerprint, self._rows_fingerprint
+        lengths, rules = self._lengths_fingerprint, self.planner.rules
+        with_keys = f"{lengths}/{rules.fingerprint}" if rules else lengths
+        fingerprints = with_keys, self.planner.fingerprint, self._rows_fingerprint
         progress = position.progress or Progress()
         return encode(
             SamplerState(self.planner.seed, position.epoch, *fingerprints, self.buffer, progress)
@@ -82,7 +96,10 @@ class PlannedOrder(Order):
         saved = decode(state)
         if self.source is not None and saved.rows not in (None, self._rows_fingerprint):
             raise saved.refusal("from other data: another selection, split or set of rows")
-        as_saved = self._with_saved_lengths(saved, replan)
+        lengths, _, keys = str(saved.lengths).partition("/")
+        if keys != (self.planner.rules.fingerprint if self.planner.rules else ""):
+            raise saved.refusal("with other keys for together, within or distinct")
+        as_saved = self._with_saved_lengths(saved._replace(lengths=lengths), replan)
         progress = saved.progress_under(self.planner, self.buffer, replan)
         if not progress.phases:
             return Position(saved.epoch)
@@ -117,14 +134,23 @@ class PlannedOrder(Order):
             if phase.planner != planner:
                 planner = phase.planner
                 plan, left = self._replan(plan, left, epoch, self.planner.named(planner))
-            settings = phase.world_size, phase.tail, phase.num_batches
             if isinstance(plan, LazyPlan):
+                settings = phase.world_size, phase.tail, phase.num_batches
                 sharding: Any = LazySharding(left, plan.batch_size, *settings)
             else:
-                sharding = shard(plan, left, *settings)
+                sharding = self._shard(plan, left, phase)
             if phase.steps > sharding.num_steps:
                 raise too_many_steps(phase.steps, sharding.num_steps)
             yield (sharded := ShardedPlan(plan, sharding, phase.steps))
+
+    def _shard(self, plan: Plan, left: Spans, phase: Phase) -> Sharding:
+        try:
+            return shard(plan, left, phase.world_size, phase.tail, phase.num_batches)
+        except ValueError:
+            if rules := self.planner.rules:  # one key may be the cause
+                rows = left.gather(plan.indices)[0]
+                rules.select(rows).check_ranks(phase.world_size, phase.num_batches)
+            raise
 
     def _whole_plan(self, epoch: int, name: PlannerName | None) -> Plan | LazyPlan:
         cached = self._cached  # read once, since Keras asks from several threads

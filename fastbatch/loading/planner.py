@@ -20,6 +20,7 @@ from fastbatch.arrays.order import as_seed_part
 from fastbatch.arrays.packing import pack
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.plan.lazy import LazyPlan, group_lazily
+from fastbatch.arrays.rules import Rules
 from fastbatch.arrays.types import Array, Int64Array, Integers
 from fastbatch.system.stamped import short_checksum_of
 
@@ -70,10 +71,17 @@ class PlannerName(NamedTuple):
 
 
 class Planner:
-    """Calls `function(lengths, seed=, epoch=, **options)`, and checks what it returns."""
+    """Calls `function(lengths, seed=, epoch=, **options)`, and checks what it returns.
+
+    With `rules`, its plans keep those.
+    """
 
     def __init__(
-        self, function: Callable[..., Plan | LazyPlan], seed: int | None, options: Mapping[str, Any]
+        self,
+        function: Callable[..., Plan | LazyPlan],
+        seed: int | None,
+        options: Mapping[str, Any],
+        rules: Rules | None = None,
     ) -> None:
         if not callable(function):
             raise TypeError(
@@ -83,12 +91,13 @@ class Planner:
             raise TypeError("epoch is not an option of a sampler: call set_epoch")
         if isinstance(function, functools.partial) and not function.args:
             options, function = {**function.keywords, **options}, function.func
-        self.function, self.options = function, options
+        self.function, self.options, self.rules = function, options, rules
         self.name: str = getattr(function, "__name__", type(function).__name__)
         self.seed = None if seed is None else as_seed_part(seed, "seed")
         self.is_built_in = BUILT_IN.get(self.name) is function
         self.is_lazy = function is group_lazily
         self.reads_lengths = function not in (group, group_lazily)
+        self.makes_packs = function in (pack, pack_steps)
         self._check_signature()
         self._has_warned = False
 
@@ -107,12 +116,18 @@ class Planner:
         """The planner that a state names, with this one's seed. None stands for this one."""
         if stored is None or stored == self.stored_name:
             return self
-        return Planner(BUILT_IN[stored.name], self.seed, json.loads(stored.options))
+        return Planner(BUILT_IN[stored.name], self.seed, json.loads(stored.options), self.rules)
 
     def plan(self, lengths: Array | int, epoch: int) -> Plan | LazyPlan:
+        return self.rules.plan(self, lengths, epoch) if self.rules else self.call(lengths, epoch)
+
+    def call(self, lengths: Array | int, epoch: int, **changes: Any) -> Plan | LazyPlan:
+        """The function's own plan, whatever the rules, with `changes` to its options."""
         rows = count_of(lengths)
         source = lengths if self.reads_lengths else rows
-        plan = self.function(source, **{**self.options, "seed": self.seed, "epoch": epoch})
+        plan = self.function(
+            source, **{**self.options, **changes, "seed": self.seed, "epoch": epoch}
+        )
         if not isinstance(plan, (Plan, LazyPlan)):
             raise TypeError(f"planner must return a Plan, not {type(plan).__name__}")
         if not self.is_built_in and isinstance(plan, Plan) and len(plan.indices):
@@ -121,13 +136,17 @@ class Planner:
 
     def plan_rows(self, rows: Int64Array, lengths: Array | int, epoch: int) -> Plan:
         """The plan of some `rows`, which have these `lengths`."""
+        rules = self.rules and self.rules.select(rows)
         try:
-            plan = self.plan(lengths, epoch)
+            plan = rules.plan(self, lengths, epoch) if rules else self.call(lengths, epoch)
         except ValueError as error:
             raise with_row_numbers(error, rows) from None
         if isinstance(plan, LazyPlan):
             raise ValueError(f"{self.name} plans all rows or none; use fb.group")
-        return Plan._of(rows[plan.indices], plan.offsets, costs=plan.costs, shuffled=plan.shuffled)
+        plan = Plan._of(rows[plan.indices], plan.offsets, costs=plan.costs, shuffled=plan.shuffled)
+        if self.rules and self.rules.together:
+            plan.together = self.rules.together.numbers
+        return plan
 
     def _check_signature(self) -> None:
         try:

@@ -18,6 +18,7 @@ import numpy as np
 
 from fastbatch._core import fingerprint, subkey
 from fastbatch.arrays.plan import Plan
+from fastbatch.arrays.plan.plan import joined
 from fastbatch.arrays.plan.sharding import Sharding, Spans, halve, shard
 from fastbatch.arrays.types import Array, Int64Array
 from fastbatch.loading.planner import Planner, plan_fingerprint
@@ -136,7 +137,7 @@ class _Pool:
                 plans.append(plan[self._skipped :] if self._skipped else plan)
                 count += len(plans[-1])
             self._next, self._skipped, self.is_last = self._next + 1, 0, buffer.is_last
-        self.plan = _joined(plans)
+        self.plan = joined(plans)
 
     def splits_due(self, phase: Phase, before: int) -> int:
         """How often to split these batches, where later ones could not fill the last step."""
@@ -170,6 +171,8 @@ class _Pool:
         try:
             return shard(self.plan, spans, world_size, phase.tail, fixed)
         except ValueError:
+            if rules := self._planner.rules:  # one key may be the cause
+                rules.select(self.plan.indices).check_ranks(world_size, None)
             if fixed is None:
                 raise
             way_out = 'raise it, or pass tail="drop"' if steps + 1 >= fixed else "lower it"
@@ -249,17 +252,3 @@ class _Pool:
             return _EMPTY
         # Each buffer is planned as an epoch of its own, so that it has an order of its own.
         return self._planner.plan_rows(rows, lengths, subkey(self._epoch, buffer))
-
-
-def _joined(plans: list[Plan]) -> Plan:
-    plans = [plan for plan in plans if len(plan)]
-    if len(plans) < 2:
-        return plans[0] if plans else _EMPTY
-    sizes = np.concatenate([[0], *(plan.sizes for plan in plans)])
-    costs = [plan.costs for plan in plans if plan.costs is not None]
-    return Plan._of(
-        np.concatenate([plan.indices for plan in plans]),
-        sizes.cumsum(),
-        costs=np.concatenate(costs) if len(costs) == len(plans) else None,
-        shuffled=all(plan.shuffled for plan in plans),
-    )

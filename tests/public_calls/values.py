@@ -36,6 +36,7 @@ USUALLY_ACCEPTED = {
     "rows": NUMBER_ROWS,
     "indices": EMPTY | NEGATIVE_ITEMS,
     "path": TEXT,
+    **dict.fromkeys(["together", "within", "distinct"], HUGE_ITEMS | NEGATIVE_ITEMS | UINT64_ITEMS),
     **dict.fromkeys(["batch_size", "max_tokens", "size", "world_size"], POSITIVE),
     **dict.fromkeys(["rank", "num_workers"], COUNT),
     **dict.fromkeys(["drop_last", "overwrite"], FLAG),

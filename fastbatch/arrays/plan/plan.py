@@ -11,13 +11,16 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from fastbatch._core import RowTable, as_int, as_int64, check_offsets, seed_key, shuffled_range
-from fastbatch.arrays.arguments import as_flag, as_position, check_choice
+from fastbatch.arrays.arguments import as_flag, as_position, check_choice, counted_from_start
 from fastbatch.arrays.plan.costs import as_costs, batch_costs, count_slots
 from fastbatch.arrays.plan.restore import restore_order
 from fastbatch.arrays.plan.sharding import TAILS, Spans, Tail, as_rank, as_world_size, shard
 from fastbatch.arrays.types import Array, Int64Array, Integers
 
-_FIELDS = ("indices", "offsets", "widths", "packed", "dropped", "lower_bound", "costs", "shuffled")
+_FIELDS = (
+    "indices", "offsets", "widths", "packed", "dropped", "lower_bound", "costs", "shuffled",
+    "together",
+)  # fmt: skip
 _NO_ROWS = np.empty(0, np.int64)
 
 
@@ -46,6 +49,8 @@ class Plan:
         costs: Each batch's cost, usually its size in tokens, else None. `shard` reads it.
         shuffled: Whether the batches are in random order, which leaves `shard` free to bring
             those of similar cost into the same step.
+        together: A key for each row number, else None. Where `shard` splits a batch, it never
+            parts neighbours that have one key.
 
     Plans are equal if their batches, `widths`, `packed` and `dropped` are.
 
@@ -63,6 +68,7 @@ class Plan:
     lower_bound: int | None
     costs: Int64Array | None
     shuffled: bool
+    together: Int64Array | None
 
     def __new__(
         cls,
@@ -75,6 +81,7 @@ class Plan:
         lower_bound: int | None = None,
         costs: Integers | None = None,
         shuffled: bool = False,
+        together: Integers | None = None,
     ) -> Plan:
         indices, offsets = as_int64(indices, "indices"), as_int64(offsets, "offsets")
         check_offsets(offsets, len(indices), "batch", "indices")
@@ -83,6 +90,9 @@ class Plan:
                 f"offsets must run from 0 to the number of indices, {len(indices)}, "
                 f"not from {offsets[0]} to {offsets[-1]}"
             )
+        if together is not None:
+            together = as_int64(together, "together")
+            counted_from_start(indices, len(together))  # which refuses a row without a key
         return cls._of(
             indices,
             offsets,
@@ -92,6 +102,7 @@ class Plan:
             lower_bound=None if lower_bound is None else as_int(lower_bound, "lower_bound"),
             costs=_one_per_batch(costs, "costs", len(offsets) - 1),
             shuffled=as_flag(shuffled, "shuffled"),
+            together=together,
         )
 
     @classmethod
@@ -106,12 +117,14 @@ class Plan:
         lower_bound: int | None = None,
         costs: Int64Array | None = None,
         shuffled: bool = False,
+        together: Int64Array | None = None,
     ) -> Plan:
         """The constructor without its checks, for what a kernel made."""
         plan = object.__new__(cls)
         plan.indices, plan.offsets, plan.widths, plan.packed = indices, offsets, widths, packed
         plan.dropped = _NO_ROWS if dropped is None else dropped
         plan.lower_bound, plan.costs, plan.shuffled = lower_bound, costs, shuffled
+        plan.together = together
         return plan
 
     def _fields(self) -> dict[str, Any]:
@@ -198,6 +211,7 @@ class Plan:
             dropped=np.concatenate([self.dropped, left_out]),
             costs=None if self.costs is None else own.costs(self.offsets, self.costs),
             shuffled=self.shuffled,
+            together=self.together,
         )
 
     def with_costs(self, row_costs: Sequence[float] | Array) -> Plan:
@@ -248,6 +262,11 @@ class Plan:
         """Writes the plan to one file, atomically and without pickle."""
         from fastbatch.arrays.plan.file import save_plan
 
+        if self.together is not None:
+            raise ValueError(
+                "a plan file cannot hold the keys of together; to save the batches alone, which "
+                "shard may then split anywhere, save Plan(plan.indices, plan.offsets)"
+            )
         save_plan(self._fields(), path)
 
     @staticmethod
@@ -270,7 +289,27 @@ class Plan:
             dropped=self.dropped,
             costs=None if self.costs is None else self.costs[batches],
             shuffled=self.shuffled,
+            together=self.together,
         )
+
+
+def joined(plans: list[Plan]) -> Plan:
+    """The batches of one or more plans, in turn. It does not join their `dropped`."""
+    plans = [plan for plan in plans if len(plan)] or plans[:1]
+    if len(plans) == 1:
+        return plans[0]
+
+    def of_all(arrays: list[Any]) -> Int64Array | None:
+        return None if any(array is None for array in arrays) else np.concatenate(arrays)
+
+    return Plan._of(
+        np.concatenate([plan.indices for plan in plans]),
+        np.concatenate([[0], *(plan.sizes for plan in plans)]).cumsum(),
+        widths=of_all([plan.widths for plan in plans]),
+        packed=all(plan.packed for plan in plans),
+        costs=of_all([plan.costs for plan in plans]),
+        shuffled=all(plan.shuffled for plan in plans),
+    )
 
 
 def _one_per_batch(values: Integers | None, name: str, batches: int) -> Int64Array | None:

@@ -21,9 +21,11 @@ MAX_WORLD_SIZE = 1 << 24
 class Batches(Protocol):
     """What sharding reads of a `Plan`."""
 
+    indices: Int64Array
     offsets: Int64Array
     costs: Int64Array | None
     shuffled: bool
+    together: Int64Array | None
 
 
 class Spans(NamedTuple):
@@ -142,12 +144,20 @@ def shard(
         whole = shard(plan, spans, world_size, "drop")
         return Sharding(spans, np.vstack([whole.steps, last]), total - count)
     if total > count and (tail != "repeat" or num_batches is not None):
+        # Rows that stay together count as one, so a batch is split only between groups.
+        edges = None if plan.together is None else _group_edges(plan, plan.together)
+        if edges is not None:
+            starts, stops = edges.searchsorted(spans.starts), edges.searchsorted(spans.stops)
+            spans = Spans(starts, stops, spans.origins)
         sizes = spans.stops - spans.starts
         most = int(np.maximum(sizes, 1).sum())
         # Repeats may fill up the last step, but never make one of their own.
         if most + (world_size - 1 if tail == "repeat" else 0) < total:
-            raise too_few_rows(int(sizes.sum()), count, steps, world_size, num_batches)
+            items = "rows" if edges is None else "groups of rows that stay together"
+            raise too_few_rows(int(sizes.sum()), count, steps, world_size, num_batches, items)
         spans = halve(spans, min(most, total) - count)
+        if edges is not None:
+            spans = Spans(edges[spans.starts], edges[spans.stops], spans.origins)
     order = np.arange(total, dtype=np.int64)
     order[len(spans.starts) :] %= len(spans.starts)
 
@@ -156,8 +166,21 @@ def shard(
     return Sharding(spans, order.reshape(steps, world_size))
 
 
+def _group_edges(plan: Batches, together: Int64Array) -> Int64Array:
+    """The positions in the plan's rows where a batch or a run of one key starts or stops."""
+    keys, is_edge = together[plan.indices], np.zeros(len(plan.indices) + 1, bool)
+    is_edge[1:-1] = keys[1:] != keys[:-1]
+    is_edge[plan.offsets] = True
+    return np.flatnonzero(is_edge)
+
+
 def too_few_rows(
-    rows: int, batches: int, steps: int, world_size: int, num_batches: int | None
+    rows: int,
+    batches: int,
+    steps: int,
+    world_size: int,
+    num_batches: int | None,
+    items: str = "rows",
 ) -> ValueError:
     if num_batches is None:
         way_out = 'pass tail="drop" or "repeat"'
@@ -166,7 +189,7 @@ def too_few_rows(
     else:
         way_out = "lower num_batches"
     return ValueError(
-        f"{rows} rows in {batches} batches are too few to split into {steps} for "
+        f"{rows} {items} in {batches} batches are too few to split into {steps} for "
         f"each of {world_size} ranks; {way_out}, or use fewer ranks"
     )
 
