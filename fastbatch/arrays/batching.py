@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -25,7 +24,7 @@ from fastbatch.arrays.lengths import (
     UNLIMITED,
     as_columns,
     check_oversize,
-    is_sequence,
+    one_for_each,
     oversize_error,
 )
 from fastbatch.arrays.order import MAX_ROWS, permutation
@@ -110,7 +109,7 @@ def cluster(
     max_rows = MAX_ROWS if batch_size is None else as_int(batch_size, "batch_size", 1)
     if len(columns) == 1 and not len(columns[0]) and isinstance(max_tokens, (list, tuple)):
         columns *= len(max_tokens) or 1  # an empty list does not show its columns
-    budgets = as_budgets(max_tokens, len(columns))
+    budgets = None if max_tokens is None else one_for_each(max_tokens, "max_tokens", len(columns))
     multiple_of = as_int(multiple_of, "multiple_of", 1)
     width_multiple = as_int(width_multiple, "width_multiple", 1)
     check_oversize(oversize)
@@ -137,19 +136,6 @@ def cluster(
     if key is not None:
         order, offsets, costs = shuffle_batches(order, offsets, costs, subkey(key, _BATCHES))
     return Plan._of(order, offsets, dropped=dropped, costs=costs, shuffled=key is not None)
-
-
-def as_budgets(max_tokens: Any, columns: int) -> tuple[int, ...] | None:
-    if max_tokens is None:
-        return None
-    if type(max_tokens) is int or not is_sequence(max_tokens):
-        return (as_int(max_tokens, "max_tokens", 1),) * columns
-    if len(max_tokens) != columns:
-        raise ValueError(
-            f"max_tokens must be one integer, or one for each of the {columns} columns of "
-            f"lengths, not {len(max_tokens)}"
-        )
-    return tuple(as_int(budget, "max_tokens", 1) for budget in max_tokens)
 
 
 def _as_jitter(jitter: float, key: int | None) -> float:

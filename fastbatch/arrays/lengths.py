@@ -40,6 +40,18 @@ def is_sequence(item: object) -> bool:
     return isinstance(item, (list, tuple)) or getattr(item, "ndim", 0) > 0
 
 
+def one_for_each(value: Any, name: str, columns: int) -> tuple[int, ...]:
+    """A positive integer for each column of lengths, from one for all or a sequence."""
+    if type(value) is int or not is_sequence(value):
+        return (as_int(value, name, 1),) * columns
+    if len(value) != columns:
+        raise ValueError(
+            f"{name} must be one integer, or one for each of the {columns} columns of "
+            f"lengths, not {len(value)}"
+        )
+    return tuple(as_int(each, name, 1) for each in value)
+
+
 def _uneven(lengths: Any) -> ValueError:
     width = len(lengths[0])
     row = next(i for i, item in enumerate(lengths) if not is_sequence(item) or len(item) != width)

@@ -24,10 +24,9 @@ from fastbatch._core import (
     subkey,
 )
 from fastbatch.arrays.arguments import as_flag, as_int
-from fastbatch.arrays.batching import as_budgets
 from fastbatch.arrays.bucketing import best_bounds, is_bucket_count
 from fastbatch.arrays.keys import Keys, by_key
-from fastbatch.arrays.lengths import UNLIMITED, as_columns, as_limit, with_row_numbers
+from fastbatch.arrays.lengths import UNLIMITED, as_columns, as_limit, one_for_each, with_row_numbers
 from fastbatch.arrays.order import argsort
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.plan.costs import attention_costs
@@ -60,12 +59,12 @@ class _Part(NamedTuple):
 
 
 class _Limits(NamedTuple):
-    """What a batch may hold. Lengths count as rounded up to `length_multiple`."""
+    """What a batch may hold. Lengths count as rounded up to `length_multiples`."""
 
     max_rows: int
     max_tokens: Int64Array  # for each column of lengths
     packed: bool
-    length_multiple: int = 1
+    length_multiples: tuple[int, ...]
     multiple_of: int = 1
     packs: int = 1
 
@@ -284,13 +283,18 @@ def _plan_rows(
 def _stated_limits(options: Mapping[str, Any], packed: bool, columns: int) -> _Limits:
     """The limits of a planner whose options have the names that ours have."""
     rows = "max_rows" if options.get("max_rows") is not None else "batch_size"
-    budgets = as_budgets(options.get("max_tokens"), columns) if columns else None
-    multiples = "row_multiple" if packed else "width_multiple", "multiple_of", "packs"
+
+    def by_column(name: str, default: int) -> tuple[int, ...]:
+        given = options.get(name) if columns else None
+        return one_for_each(default if given is None else given, name, columns)
+
     return _Limits(
         as_limit(options.get(rows), rows),
-        np.array(budgets or [UNLIMITED] * columns, np.int64),
+        np.array(by_column("max_tokens", UNLIMITED), np.int64),
         packed,
-        *(as_int(options.get(name, 1), name, 1) for name in multiples),
+        by_column("row_multiple" if packed else "width_multiple", 1),
+        as_int(options.get("multiple_of", 1), "multiple_of", 1),
+        as_int(options.get("packs", 1), "packs", 1),
     )
 
 
@@ -305,16 +309,17 @@ def _own_limits(options: Mapping[str, Any], plan: Plan, columns: list[Array]) ->
         widths: Any = plan.widths if has_widths else sums if plan.packed else longest
         slots = widths if plan.packed else np.maximum(widths, 1) * plan.sizes
         budgets.append(slots.max(initial=1))
-    return _Limits(int(plan.sizes.max(initial=1)), np.array(budgets, np.int64), plan.packed)
+    max_rows = int(plan.sizes.max(initial=1))
+    return _Limits(max_rows, np.array(budgets, np.int64), plan.packed, (1,) * len(columns))
 
 
 def _measure(groups: Plan, columns: list[Array], limits: _Limits) -> Int64Array:
     """Each group's tokens in a pack, or else its longest row's, for each column of lengths."""
     measures = np.empty((len(groups), len(columns)), np.int64)
-    for number, column in enumerate(columns):
-        if limits.length_multiple > 1:  # of this part's rows alone
+    for number, (column, multiple) in enumerate(zip(columns, limits.length_multiples)):
+        if multiple > 1:
             own = column[groups.indices].astype(np.int64)
-            own += np.minimum(-own % limits.length_multiple, UNLIMITED - own)
+            own += np.minimum(-own % multiple, UNLIMITED - own)
             sums, longest = measure_batches(own, np.arange(len(own)), groups.offsets)
         else:
             sums, longest = measure_batches(column, groups.indices, groups.offsets)
