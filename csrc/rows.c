@@ -8,17 +8,42 @@
 fb_code fb_find_view_row(const fb_view *view, int64_t row, fb_span *span) {
     int64_t skip = view->skips ? view->skips[row] : 0;
     const fb_rows *part = view->parts[fb_part_of(view, &row)];
-    *span = (fb_span){NULL, 0, 0, NULL};
+    *span = fb_plain_span(NULL, 0, 0);
     fb_code code = fb_find_any_row(part, row, span);
     if (code != FB_OK)
         return code;
     skip = fb_min(skip, span->length);
     int64_t length = fb_min(span->length - skip, view->max_length);
-    span->data += (view->keep_end ? span->length - length : skip) * span->stride;
+    *span = fb_skip_steps(*span, view->keep_end ? span->length - length : skip);
+    if (FB_UNLIKELY(view->keep_last) && span->length > length) {
+        /* Whoever made the view saw to it that an earlier gap lies among the steps left out. */
+        const int64_t gap = span->gap + (span->length - length), head = length - view->keep_last;
+        if (gap > UINT32_MAX || head > FB_MAX_HEAD)
+            return FB_OVERFLOW;
+        span->gap = (uint32_t)gap;
+        span->head = (uint32_t)head & FB_MAX_HEAD;
+    }
     span->length = length;
     if (!span->narrow && part->type.size != view->item_size)
-        span->narrow = &part->type;
+        span->narrow = (int8_t)(part->type.kind == 'i' ? -part->type.size : part->type.size);
     return FB_OK;
+}
+
+bool fb_write_unusual_span(char *to, fb_span span, const fb_rows *rows, const fb_cast *cast) {
+    const fb_type target = cast ? cast->to : rows->type;
+    if (span.gap) {
+        fb_span head = span;
+        head.length = fb_min(span.length, span.head);
+        head.gap = 0;
+        const bool fits = fb_write_span(to, head, rows, cast);
+        if (head.length == span.length)
+            return fits;
+        to += head.length * rows->step_items * target.size;
+        return fb_write_span(to, fb_skip_steps(span, head.length), rows, cast) && fits;
+    }
+    const fb_type narrow = {span.narrow < 0 ? 'i' : 'u', fb_max(span.narrow, -span.narrow)};
+    const fb_cast own = fb_find_cast(narrow, target, FB_SIMD_NONE);
+    return fb_cast_steps(to, span, rows->step_items * narrow.size, rows->step_items, &own);
 }
 
 bool fb_rows_overlap(const fb_rows *rows, const void *start, int64_t bytes) {

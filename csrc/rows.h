@@ -42,14 +42,47 @@ struct fb_view {
     const int64_t *skips;
     int64_t max_length;
     bool keep_end;
+    int64_t
+        keep_last; /* a row that is cut at its end keeps this many final steps, below max_length */
     int64_t item_size; /* a part with smaller items is widened */
 };
 
+/* Where a row's steps lie. Gathers store one for each row, so the rare fields share 8 bytes. */
 typedef struct {
     const char *data;
     int64_t length, stride;
-    const fb_type *narrow; /* the type of `data`, if it is narrower than the rows'; else NULL */
+    /* Unless `gap` is 0, that many steps are left out after the first `head`. */
+    uint32_t gap, head : 24;
+    /* 0, or the size of the integers at `data`, which are narrower than the rows'. It is negative
+     * for signed ones. */
+    int32_t narrow : 8;
 } fb_span;
+
+#define FB_MAX_HEAD ((1 << 24) - 1)
+
+FB_INLINE fb_span fb_plain_span(const char *data, int64_t length, int64_t stride) {
+    return (fb_span){.data = data, .length = length, .stride = stride};
+}
+
+/* Whether its steps are evenly spaced, and of the rows' own type. */
+FB_INLINE bool fb_is_plain(fb_span span) {
+    return !(span.gap | (uint32_t)span.narrow);
+}
+
+/* The span without its first `count` steps, which it must have. */
+FB_INLINE fb_span fb_skip_steps(fb_span span, int64_t count) {
+    span.data += count * span.stride;
+    span.length -= count;
+    if (FB_UNLIKELY(span.gap)) {
+        if (count < span.head) {
+            span.head = (span.head - (uint32_t)count) & FB_MAX_HEAD;
+        } else {
+            span.data += span.gap * span.stride;
+            span.gap = 0;
+        }
+    }
+    return span;
+}
 
 /* The memory block of a row in range. */
 FB_INLINE int64_t fb_memory_block_of(const fb_rows *rows, int64_t row) {
@@ -69,23 +102,22 @@ FB_INLINE int64_t fb_part_of(const fb_view *view, int64_t *row) {
 /* Finds a row that is in range, by its number in a memory block. FB_BAD_OFFSETS. */
 FB_INLINE fb_code fb_find_in_block(const fb_memory_block *block, int64_t row, fb_span *span) {
     if (!block->offsets) {
-        *span =
-            (fb_span){block->values + row * block->row_stride, block->steps, block->stride, NULL};
+        *span = fb_plain_span(block->values + row * block->row_stride, block->steps, block->stride);
         return FB_OK;
     }
     uint64_t start = (uint64_t)block->offsets[row], stop = (uint64_t)block->offsets[row + 1];
     if (FB_UNLIKELY(start > stop || stop > (uint64_t)block->steps))
         return FB_BAD_OFFSETS;
-    *span = (fb_span){block->values + (int64_t)start * block->stride, (int64_t)(stop - start),
-                      block->stride, NULL};
+    *span = fb_plain_span(block->values + (int64_t)start * block->stride, (int64_t)(stop - start),
+                          block->stride);
     return FB_OK;
 }
 
 fb_code fb_find_view_row(const fb_view *view, int64_t row, fb_span *span);
 
 /* Finds a row, counting from the end if negative. Offsets belong to the user, or to a file, so
- * they are checked at every use. The span may be `narrow`: copy it with fb_write_span.
- * FB_BAD_INDEX, FB_BAD_OFFSETS. */
+ * they are checked at every use. The span may not be plain: copy it with fb_write_span.
+ * FB_BAD_INDEX, FB_BAD_OFFSETS, and FB_OVERFLOW for a gap that a span cannot hold. */
 FB_INLINE fb_code fb_find_any_row(const fb_rows *rows, int64_t row, fb_span *span) {
     row += row < 0 ? rows->count : 0;
     if (FB_UNLIKELY((uint64_t)row >= (uint64_t)rows->count))
@@ -100,10 +132,10 @@ FB_INLINE fb_code fb_find_any_row(const fb_rows *rows, int64_t row, fb_span *spa
     return fb_find_in_block(&rows->blocks[number], row - rows->first_row[number], span);
 }
 
-/* The same for a kernel that reads items of the rows' own type alone. FB_OVERFLOW for others. */
+/* The same for a kernel that reads only plain spans. FB_OVERFLOW for others. */
 FB_INLINE fb_code fb_find_row(const fb_rows *rows, int64_t row, fb_span *span) {
     fb_code code = fb_find_any_row(rows, row, span);
-    return code == FB_OK && span->narrow ? FB_OVERFLOW : code;
+    return code == FB_OK && !fb_is_plain(*span) ? FB_OVERFLOW : code;
 }
 
 /* The rows on blocks that `row`, which is in range, comes from. It becomes its number there. */
@@ -148,14 +180,14 @@ FB_INLINE bool fb_cast_steps(char *to, fb_span span, int64_t step_bytes, int64_t
     return fits;
 }
 
+/* fb_write_span for a span that is not plain. */
+bool fb_write_unusual_span(char *to, fb_span span, const fb_rows *rows, const fb_cast *cast);
+
 /* Copies a span of `rows` to contiguous memory, as their type or, unless it is NULL, as the
  * target of `cast`, which converts from their type. False if an item does not fit. */
 FB_INLINE bool fb_write_span(char *to, fb_span span, const fb_rows *rows, const fb_cast *cast) {
-    if (FB_UNLIKELY(span.narrow)) {
-        fb_cast own = fb_find_cast(*span.narrow, cast ? cast->to : rows->type, FB_SIMD_NONE);
-        return fb_cast_steps(to, span, rows->step_items * span.narrow->size, rows->step_items,
-                             &own);
-    }
+    if (FB_UNLIKELY(!fb_is_plain(span)))
+        return fb_write_unusual_span(to, span, rows, cast);
     if (cast)
         return fb_cast_steps(to, span, rows->step_bytes, rows->step_items, cast);
     fb_copy_steps(to, span.data, span.length, span.stride, rows->step_bytes);

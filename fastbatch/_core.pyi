@@ -84,6 +84,7 @@ class RowTable:
     view: Any
     depth: int
     widens: bool
+    has_gaps: bool
     def __new__(
         cls,
         values: Iterable[NDArray[Any]],

@@ -33,6 +33,7 @@ cdef extern from "rows.h" nogil:
         const int64_t *skips
         int64_t max_length
         bint keep_end
+        int64_t keep_last
         int64_t item_size
 
     ctypedef struct fb_rows:
@@ -50,6 +51,7 @@ cdef extern from "rows.h" nogil:
         const char *data
         int64_t length
         int64_t stride
+        int64_t gap
 
     ctypedef struct fb_batch:
         const fb_rows *rows
@@ -101,7 +103,8 @@ cdef class RowTable:
     A block is copied only if it is not of `dtype`, or if the features of a step lie apart.
 
     A table from `of_view` has no blocks. Its `view` describes it, and is None for any other;
-    `depth` counts the views down to the blocks, and `widens` says that a part has a narrower dtype.
+    `depth` counts the views down to the blocks. `widens` says that a part has a narrower dtype,
+    and `has_gaps` that a row may leave out steps in its middle.
     """
 
     cdef fb_rows rows
@@ -112,7 +115,7 @@ cdef class RowTable:
     cdef tuple parts  # the tables that `_view` points into
     cdef readonly object view
     cdef readonly int depth
-    cdef readonly bint widens
+    cdef readonly bint widens, has_gaps
 
     def __cinit__(self, values, offsets, cnp.dtype dtype not None, tuple step_shape not None):
         cdef list kept_values = [], kept_offsets = []
@@ -207,6 +210,7 @@ cdef class RowTable:
                 raise ValueError("the parts hold more than 2**63 - 1 rows")
             table.depth = max(table.depth, part.depth + 1)
             table.widens |= part.widens or part.dtype != table.dtype
+            table.has_gaps |= part.has_gaps or view.keep_last > 0
         if table.depth > MAX_VIEW_DEPTH:
             raise ValueError(
                 f"views may be nested {MAX_VIEW_DEPTH} deep; to go on, copy the rows with "
@@ -220,7 +224,7 @@ cdef class RowTable:
             indices = view.rows
             own.indices, own.step = <int64_t *>indices.data, indices.strides[0] // 8
         own.skips, own.item_size = int64_data(view.skips), table.dtype.itemsize
-        own.max_length, own.keep_end = view.max_length, view.keep_end
+        own.max_length, own.keep_end, own.keep_last = view.max_length, view.keep_end, view.keep_last
         table.rows.count, table.rows.view = len(view.rows), own
         return table
 
@@ -278,12 +282,16 @@ cdef class RowTable:
         return new_array(ndim + len(self.step_shape), sizes, self.dtype if dtype is None else dtype)
 
     def row(self, int64_t row):
-        """A view of one row, or a copy if it has to be widened."""
-        cdef fb_span span = fb_span(NULL, 0, 0)
+        """A view of one row, or a copy if it has to be widened or has a gap."""
+        cdef fb_span span = fb_span(NULL, 0, 0, 0)
         cdef cnp.npy_intp[MAX_AXES] shape, strides
         cdef RowTable stored = self
         cdef int axis
         self.check(fb_status(fb_find_any_row(&self.rows, row, &span), 0), &row)
+        if span.gap:
+            indices = new_int64(1)
+            indices[0] = row
+            return self.take(indices)[0]
         row += self.rows.count if row < 0 else 0
         while stored.rows.view != NULL:
             stored = stored.parts[fb_part_of(stored.rows.view, &row)]

@@ -17,6 +17,7 @@ from fastbatch.classic.contents import all_in_memory, chosen_key, contents_of, d
 from fastbatch.classic.sets import ClassicDataSet, read_any_batch
 from fastbatch.classic.valid_rows import ValidRows, valid_rows
 from fastbatch.dataset.batch_format import Options
+from fastbatch.dataset.chunking import chunk_columns
 from fastbatch.dataset.gathering import collate
 from fastbatch.dataset.splitting import split_rows
 from fastbatch.dataset.table import (
@@ -26,7 +27,7 @@ from fastbatch.dataset.table import (
     table_of,
     with_fresh_table,
 )
-from fastbatch.dataset.truncating import truncate_columns
+from fastbatch.dataset.truncating import Aligned, truncate_columns
 from fastbatch.tables.columns import RowNumbers
 from fastbatch.tables.schema import LengthKey
 
@@ -61,8 +62,7 @@ class DataSet(ClassicDataSet["DataSet"]):
     [((0, 1), ['a', 'b'], ['yes', 'no']), ((2,), ['c'], ['yes'])]
     """
 
-    # The argument of `open`, or what `truncate` found for each column that it saw.
-    _aligned: tuple[str, ...] | dict[str, bool] | None = None
+    _aligned: Aligned = None
     _table_cache: TableCache | None = None
 
     @staticmethod
@@ -157,23 +157,51 @@ class DataSet(ClassicDataSet["DataSet"]):
         ds._chooses_key = "*x" not in data
         return ds
 
-    def truncate(self, max_length: int, keep: Literal["start", "end"] = "start") -> IndexedDataSet:
+    def truncate(
+        self,
+        max_length: int | Mapping[str, int],
+        keep: Literal["start", "end"] = "start",
+        *,
+        keep_last: int | None = None,
+    ) -> IndexedDataSet:
         """A set in which each row has only its first, or last, `max_length` tokens.
 
         It cuts the `length_key` column and those aligned with it, such as a mask or the words.
         Nothing is copied, except that a `Data` is read into memory.
 
-        >>> ds = DataSet.open({"x": [[1, 2, 3], [4]], "mask": [[0, 1, 1], [1]]}).truncate(2)
-        >>> ds.column("x").tolist(), ds.column("mask").tolist()
+        Args:
+            max_length: A dict cuts each column that it names, with the columns that go with it.
+            keep: Which end of a long row stays.
+            keep_last: How many final tokens a cut row keeps, within `max_length`. By default they
+                are the closing markers, such as `[SEP]`, that `prepare` recorded for the column.
+
+        >>> ds = DataSet.open({"x": [[1, 2, 3], [4]], "mask": [[0, 1, 1], [1]]})
+        >>> ds.truncate(2).column("x").tolist(), ds.truncate(2).column("mask").tolist()
         ([[1, 2], [4]], [[0, 1], [1]])
+        >>> ds.truncate({"x": 2}, keep_last=1).column("x").tolist()
+        [[1, 3], [4]]
         """
-        data, key, aligned = with_fresh_table(self, truncate_columns, self, max_length, keep)
-        ds = IndexedDataSet(
-            data, self.data_type, self.shared, ValidRows(self).all(), length_key=key
+        data, key, aligned = with_fresh_table(
+            self, truncate_columns, self, max_length, keep, keep_last
         )
-        # Cut rows may be as long by chance, so the answers are kept unless the user gave them.
-        is_chosen = isinstance(self._aligned, tuple)
-        ds._aligned = tuple(filter(aligned.get, aligned)) if is_chosen else aligned
+        ds = _with_same_rows(self, data, self.shared, ValidRows(self).all())
+        ds._length_key, ds._aligned = key or ds._length_key, aligned
+        return ds
+
+    def chunk(self, size: int, *, overlap: int = 0) -> IndexedDataSet:
+        """A view with one row for each piece of at most `size` tokens, so that no token is lost.
+
+        It cuts the `length_key` column and those aligned with it, and repeats the others. It adds
+        `origin`, the position of the piece's row in this set, and `start`, where the piece begins
+        in that row. A piece begins with the last `overlap` tokens of the one before it.
+
+        >>> ds = DataSet.open({"x": [[1, 2, 3, 4], [5]], "y": [7, 8]}).chunk(3, overlap=1)
+        >>> [ds.column(key).tolist() for key in ("x", "y", "origin", "start")]
+        [[[1, 2, 3], [3, 4], [5]], [7, 7, 8], [0, 0, 1], [0, 2, 0]]
+        """
+        data, key, aligned = with_fresh_table(self, chunk_columns, self, size, overlap)
+        ds = IndexedDataSet(data, self.data_type, self.shared, length_key=key)
+        ds._aligned = aligned
         return ds
 
     def column(self, key: str) -> Any:
@@ -380,8 +408,8 @@ class DataSet(ClassicDataSet["DataSet"]):
 class IndexedDataSet(DataSet):
     """A `DataSet` with `len`, `[]` and `iter` over its valid rows.
 
-    `open`, `select`, `split`, `encode`, `truncate` and its `+` give one. `DataSet` has none of the
-    three, since NumPy would take it for a sequence, as in `np.random.choice([train, dev])`.
+    `open`, `select`, `split`, `encode`, `truncate`, `chunk` and its `+` give one. `DataSet` has
+    none of them, since NumPy would take it for a sequence, as in `np.random.choice([train, dev])`.
 
     >>> list(DataSet({"*x": [[1], [0]]}, "dev", {"x": ["no", "yes"]}).select([0]))
     [{'x': 'yes'}]

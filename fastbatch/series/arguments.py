@@ -61,8 +61,9 @@ def as_series(
     """`value` as a `Ragged`. Arrays are borrowed, so those of different dtypes need `dtype`."""
     items = list_series(value, name, scalar_steps=scalar_steps)
     if isinstance(items, Ragged):
-        # The kernels read items of one type, so a concatenation of several is joined first.
-        return Ragged.from_rows(items, copy=True) if items._table.widens else items
+        # The kernels read evenly spaced items of one type, so any other view is copied first.
+        is_plain = not (items._table.widens or items._table.has_gaps)
+        return items if is_plain else Ragged.from_rows(items, copy=True)
     within = "" if name == "series" else f" of {name}"
     if any(kind is not np.ndarray and hasattr(kind, "__array__") for kind in set(map(type, items))):
         items = [

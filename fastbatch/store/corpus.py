@@ -176,6 +176,11 @@ class StoredRows(_CorpusRows):
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen_column, (self._column, *_reference(self._files))
 
+    @property
+    def _closing_markers(self) -> int:
+        vocabulary = self._files.vocabulary
+        return vocabulary.closing_markers.get(self._column, 0) if vocabulary else 0
+
 
 class StoredValues:
     """A column with one number, bool or string for each row. It pickles as its path.

@@ -9,7 +9,7 @@ import hashlib
 import itertools
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,13 +36,25 @@ class Vocabulary(NamedTuple):
     columns: list[str]  # those whose ids came from the tokenizer
     delimiters: list[int]  # the ids that start or end a text
     read_tokens: Callable[[], Tokens] | None  # None if the corpus does not list them
+    # For each column that has any, how many of the tokenizer's own markers end every row.
+    closing_markers: Mapping[str, int] = {}
 
 
 def encode_vocabulary(
-    definition: str, columns: list[str], delimiters: list[int], tokens: Tokens
+    definition: str,
+    columns: list[str],
+    delimiters: list[int],
+    tokens: Tokens,
+    closing_markers: Mapping[str, int],
 ) -> bytes:
     listed = json.dumps(tokens, separators=(",", ":")).encode() + b"\n"
-    header = {"definition": definition, "columns": columns, "delimiters": delimiters}
+    header: dict[str, Any] = {
+        "definition": definition,
+        "columns": columns,
+        "delimiters": delimiters,
+    }
+    if closing_markers:
+        header["closing_markers"] = closing_markers
     header["tokens_sha256"] = hashlib.sha256(listed).hexdigest()
     return encode_sidecar("vocabulary", header) + listed
 
@@ -62,7 +74,10 @@ def read_vocabulary(path: Path) -> Vocabulary | None:
 
     with reading_sidecar(path):
         columns, delimiters = _list_of(header["columns"], str), _list_of(header["delimiters"], int)
-        return Vocabulary(str(header["definition"]), columns, delimiters, read_tokens)
+        closing = dict(header.get("closing_markers", {}))
+        if min(_list_of(list(closing.values()), int), default=0) < 0:
+            raise ValueError("a count of closing markers is negative")
+        return Vocabulary(str(header["definition"]), columns, delimiters, read_tokens, closing)
 
 
 def _list_of(value: Any, *types: type) -> list[Any]:

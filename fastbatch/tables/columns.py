@@ -7,13 +7,13 @@ import functools
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from fastbatch._core import RowTable, Walk, measure, offsets_from_lengths, take_column
 from fastbatch.arrays.arguments import as_int, as_int64, as_position, counted_from_start
-from fastbatch.arrays.ragged import Ragged
+from fastbatch.arrays.ragged import Ragged, views
 from fastbatch.arrays.ragged.casting import cast, is_number, native
 from fastbatch.arrays.ragged.conversion import (
     as_array,
@@ -36,6 +36,37 @@ def in_pieces(rows: RowNumbers, size: int) -> Iterator[Int64Array]:
     """`rows` as arrays of at most `size`, so that a pass over a billion takes little memory."""
     for start in range(0, len(rows), size):
         yield as_int64(rows[start : start + size], "rows")
+
+
+class Cut(NamedTuple):
+    """Which items of each row are kept: `max_length` at most.
+
+    Attributes:
+        keep_end: Whether they are the last ones, and not the first.
+        keep_last: How many of them are the row's final items, though the others are its first.
+        starts: For each row, the item to begin at. It excludes the other two.
+    """
+
+    max_length: int
+    keep_end: bool = False
+    keep_last: int = 0
+    starts: Int64Array | None = None
+
+    def of_ragged(self, rows: Ragged) -> Ragged:
+        if self.starts is not None:
+            return Ragged._of(views.cut_from(rows, self.starts, self.max_length))
+        return Ragged._of(views.truncate(rows, self.max_length, self.keep_end, self.keep_last))
+
+    def for_rows(self, rows: Int64Array) -> Cut:
+        """The same cut, of a column of only those rows."""
+        return self if self.starts is None else self._replace(starts=self.starts[rows])
+
+    def runs(self, lengths: Int64Array) -> tuple[Int64Array, Int64Array]:
+        """The starts and the stops of the two runs of items that each row keeps, as `(rows, 2)`."""
+        first = np.minimum(0 if self.starts is None else self.starts, lengths)
+        kept = np.minimum(lengths - first, self.max_length)
+        last = kept if self.keep_end else np.minimum(kept, self.keep_last)
+        return np.stack([first, lengths - last], 1), np.stack([first + kept - last, lengths], 1)
 
 
 class Column(ABC):
@@ -90,9 +121,13 @@ class Column(ABC):
         lists.kind, lists._plain = Kind(self.kind.dtype, 1, self.kind.step_shape[1:]), None
         return lists
 
-    def truncate(self, max_length: int, keep_end: bool) -> Column:
-        """A view in which each row has only its first, or last, `max_length` items."""
-        return _Truncated(self, max_length, keep_end)
+    def cut(self, cut: Cut) -> Column:
+        """A view in which each row has only some of its items."""
+        return _CutColumn(self, cut)
+
+    def select(self, rows: Int64Array) -> Column:
+        """A view of those rows, which count from 0."""
+        return _Selected(self, rows)
 
     @property
     def plain(self) -> Any:
@@ -198,10 +233,8 @@ class Numbers(Column):
             return Numbers.of_nests([nest])
         return Numbers.of_array(nest.values.reshape(len(rows), *self.kind.step_shape))
 
-    def truncate(self, max_length: int, keep_end: bool) -> Column:
-        if self.levels:
-            return super().truncate(max_length, keep_end)
-        return Numbers.of_rows(self.values.truncate(max_length, "end" if keep_end else "start"))
+    def cut(self, cut: Cut) -> Column:
+        return super().cut(cut) if self.levels else Numbers.of_rows(cut.of_ragged(self.values))
 
     def select(self, rows: Int64Array) -> Numbers:
         """A view of those rows."""
@@ -274,16 +307,42 @@ class Objects(Column):
         return arrow_from_values(self.name, self.with_nulls(np.arange(len(self))))
 
 
-class _Truncated(Objects):
-    """Lists of objects or nested lists, which are cut as they are read."""
+class _Selected(Objects):
+    """Some rows of a column, which are looked up as they are read."""
 
-    def __init__(self, whole: Column, max_length: int, keep_end: bool) -> None:
-        super().__init__(getattr(whole, "name", ""), len(whole), self._read_cut, whole.kind)
-        self._whole, self._max_length, self.nulls = whole, max_length, whole.nulls
-        self._keep_end, self.is_in_arrays = keep_end, whole.is_in_arrays
+    def __init__(self, whole: Column, rows: Int64Array) -> None:
+        super().__init__(getattr(whole, "name", ""), len(rows), self._read_selected, whole.kind)
+        self._whole, self._rows = whole, rows
+        self.is_in_arrays, self.categories = whole.is_in_arrays, whole.categories
+        if len(whole.nulls):
+            self.nulls = np.flatnonzero(np.isin(rows, whole.nulls))
 
     def lengths(self, rows: Int64Array) -> Int64Array:
-        return np.minimum(self._whole.lengths(rows), self._max_length)
+        return self._whole.lengths(self._rows[rows])
+
+    def convert(self, rows: Int64Array, dtype: np.dtype[Any]) -> Numbers:
+        # A row that is chosen many times is converted, and held, only once.
+        distinct, entries = np.unique(self._rows[rows], return_inverse=True)
+        converted = self._whole.convert(distinct, dtype)
+        if self.kind.depth:
+            return converted.select(entries)
+        return converted.convert(entries, dtype)
+
+    def _read_selected(self, rows: Int64Array) -> list[Any]:
+        return self._whole.with_nulls(self._rows[rows])
+
+
+class _CutColumn(Objects):
+    """Lists of objects or nested lists, which are cut as they are read."""
+
+    def __init__(self, whole: Column, cut: Cut) -> None:
+        super().__init__(getattr(whole, "name", ""), len(whole), self._read_cut, whole.kind)
+        self._whole, self._cut = whole, cut
+        self.nulls, self.is_in_arrays = whole.nulls, whole.is_in_arrays
+
+    def lengths(self, rows: Int64Array) -> Int64Array:
+        starts, stops = self._cut.for_rows(rows).runs(self._whole.lengths(rows))
+        return (stops - starts).sum(axis=1)  # type: ignore[no-any-return]
 
     def convert(self, rows: Int64Array, dtype: np.dtype[Any]) -> Numbers:
         if not (self.is_in_arrays and len(rows)):
@@ -292,29 +351,34 @@ class _Truncated(Objects):
             pieces = in_pieces(rows, _ROWS_AT_ONCE)
             return Numbers.of_nests([cast_nest(self._cut_nest(p), dtype, p) for p in pieces])
         whole = self._whole.convert(rows, self.kind.dtype).values
-        cut = Numbers.of_rows(
-            whole.truncate(self._max_length, "end" if self._keep_end else "start")
-        )
+        cut = Numbers.of_rows(self._cut.for_rows(rows).of_ragged(whole))
         return cut if dtype == self.kind.dtype else cut.converted(np.arange(len(rows)), dtype, rows)
 
     def _cut_nest(self, rows: Int64Array) -> Nest:
         offsets, values = self._whole.convert(rows, self.kind.dtype).nest(np.arange(len(rows)))
-        counts = np.minimum(np.diff(offsets[0]), self._max_length)
-        # At each level, a row keeps one run of that level's items: from `starts` to `stops`.
-        starts = offsets[0][1:] - counts if self._keep_end else offsets[0][:-1]
-        stops = starts + counts
-        cut = [offsets_from_lengths(counts)]
+        starts, stops = self._cut.for_rows(rows).runs(np.diff(offsets[0]))
+        cut = [offsets_from_lengths((stops - starts).sum(axis=1))]
+        # At each level, a row keeps two runs of that level's items: from `starts` to `stops`.
+        starts, stops = ((ends + offsets[0][:-1, None]).ravel() for ends in (starts, stops))
         for bounds in offsets[1:]:
             cut.append(offsets_from_lengths(np.diff(bounds)[_runs(starts, stops)]))
             starts, stops = bounds[starts], bounds[stops]
         return Nest(cut, values[_runs(starts, stops)])
 
     def _read_cut(self, rows: Int64Array) -> list[Any]:
-        cut = slice(-self._max_length, None) if self._keep_end else slice(self._max_length)
         items = self._whole.with_nulls(rows)
-        if len(self.nulls):
-            return [item[cut] if hasattr(item, "__len__") else item for item in items]
-        return list(map(operator.itemgetter(cut), items))
+        lengths = np.fromiter(map(operator.length_hint, items), np.int64, len(items))
+        starts, stops = self._cut.for_rows(rows).runs(lengths)
+        return list(map(_two_runs, items, starts.tolist(), stops.tolist()))
+
+
+def _two_runs(row: Any, starts: list[int], stops: list[int]) -> Any:
+    if not hasattr(row, "__len__"):  # a null
+        return row
+    first, last = row[starts[0] : stops[0]], row[starts[1] : stops[1]]
+    if not (len(first) and len(last)):
+        return last if len(last) else first
+    return first + last if isinstance(row, (list, tuple)) else np.concatenate([first, last])
 
 
 def _runs(starts: Int64Array, stops: Int64Array) -> Int64Array:

@@ -61,7 +61,7 @@ ACCEPTED = {
     "Ragged.concatenate": {"parts": {"[[]]"}, "check_tokenizers": v.FLAG},
     "Ragged.from_lengths": {"values": v.NUMBERS},
     "Ragged.from_rows": {"copy": v.FLAG},
-    "Ragged.split": {"max_length": v.POSITIVE},
+    "Ragged.split": {"max_length": v.POSITIVE, "overlap": v.COUNT},
     "Ragged.truncate": {"max_length": v.COUNT},
     "argsort": {"descending": v.FLAG},
     "bucket": {"buckets": v.POSITIVE},

@@ -22,6 +22,7 @@ def good_arguments():
         "IndexedDataSet": {"data": {"x": ROWS}, "data_type": "train"},
         "DataSet": {"data": {"x": ROWS}, "data_type": "train"},
         "DataSet.collate": {"positions": [0, 2]},
+        "DataSet.chunk": {"size": 2},
         "DataSet.column": {"key": "x"},
         "DataSet.divide": {"integer": 2},
         "DataSet.encode": {"key": "w", "vocabulary": {"a": 1, "b": 2}},
@@ -93,7 +94,8 @@ ACCEPTED = {
     },
     "DataSet.select": POSITIONS,
     "DataSet.take": POSITIONS,
-    "DataSet.truncate": {"max_length": v.POSITIVE},
+    "DataSet.truncate": {"max_length": v.POSITIVE, "keep_last": v.COUNT},
+    "DataSet.chunk": {"overlap": v.COUNT},
     "batched": {"iterable": v.ITERABLES, "n": v.POSITIVE, "strict": v.ANYTHING},
     "grouper": {
         "iterable": v.ITERABLES,

@@ -220,18 +220,24 @@ class Ragged(views.TableHolder):
         """The rows as nested Python lists."""
         return list(map(np.ndarray.tolist, self))
 
-    def split(self, max_length: int) -> tuple[Ragged, Int64Array]:
+    def split(self, max_length: int, *, overlap: int = 0) -> tuple[Ragged, Int64Array]:
         """Cuts rows into pieces of at most `max_length`, without a copy.
 
         Returns the pieces, and the row that each came from. An empty row stays one empty piece.
+        Each piece begins with the last `overlap` steps of the one before it in its row.
 
         >>> pieces, origin = Ragged.from_rows([[1, 2, 3], [4]]).split(2)
         >>> pieces.tolist(), origin.tolist()
         ([[1, 2], [3], [4]], [0, 0, 1])
+        >>> Ragged.from_rows([[1, 2, 3, 4]]).split(3, overlap=1)[0].tolist()
+        [[1, 2, 3], [3, 4]]
         """
         max_length = as_int(max_length, "max_length", 1)
-        is_view = self._table.view is not None
-        table, origin = views.split(self, max_length) if is_view else self._table.split(max_length)
+        overlap = as_int(overlap, "overlap", 0, max_length - 1)
+        if overlap or self._table.view is not None:
+            table, origin = views.split(self, max_length, overlap)
+        else:
+            table, origin = self._table.split(max_length)
         return Ragged._of(table), origin
 
 

@@ -12,6 +12,9 @@ from fastbatch.arrays.arguments import as_int64, counted_from_start, out_of_rang
 from fastbatch.arrays.lengths import UNLIMITED
 from fastbatch.arrays.types import Int64Array
 
+# The most steps before a gap that the kernels can follow: FB_MAX_HEAD in rows.h.
+_MAX_HEAD = 2**24 - 1
+
 
 class TableHolder:
     """The base of `Ragged`, by which the modules under it know one without importing it."""
@@ -28,6 +31,7 @@ class TableHolder:
 class View(NamedTuple):
     """Rows `rows` of the `parts` end to end, each cut to `max_length` after its entry in `skips`.
 
+    A row that is cut at its end keeps its final `keep_last` steps, so it has a gap before them.
     The parts are `Ragged`s rather than their tables, so that a corpus pickles as its path. A view
     of a view is one `View` wherever one can describe it, so that finding a row stays quick.
     """
@@ -38,6 +42,7 @@ class View(NamedTuple):
     max_length: int = UNLIMITED
     keep_end: bool = False
     skips: Int64Array | None = None
+    keep_last: int = 0
 
     @property
     def is_uncut_run(self) -> bool:
@@ -61,14 +66,35 @@ def select(source: TableHolder, indices: Any) -> RowTable:
     return RowTable.of_view(view._replace(rows=rows, skips=skips))
 
 
-def truncate(source: TableHolder, max_length: int, keep_end: bool) -> RowTable:
-    """The table of the rows of `source`, cut to `max_length`."""
+def truncate(source: TableHolder, max_length: int, keep_end: bool, keep_last: int = 0) -> RowTable:
+    """The table of the rows of `source`, cut to `max_length`. See `View` for `keep_last`."""
     view = source._table.view or _whole(source)
     if max_length >= view.max_length:
         return RowTable.of_view(view)
-    if view.max_length != UNLIMITED and view.keep_end != keep_end:
+    if keep_end or keep_last == max_length:
+        keep_end, keep_last = True, 0
+    if keep_last and max_length > _MAX_HEAD and (source._table.lengths() > max_length).any():
+        raise ValueError(f"with keep_last, max_length may be {_MAX_HEAD:,} at most")
+    if keep_last and not _covers_gaps(source, max_length, keep_last):
+        # A row can have only one gap, so the earlier one is closed by a copy.
+        table = source._table
+        values, offsets = table.take()
+        view = _whole(TableHolder(RowTable((values,), (offsets,), table.dtype, table.step_shape)))
+    elif view.max_length != UNLIMITED and (
+        view.keep_end != keep_end or keep_last or view.keep_last
+    ):
         view = _whole(source)
-    return RowTable.of_view(view._replace(max_length=max_length, keep_end=keep_end))
+    return RowTable.of_view(
+        view._replace(max_length=max_length, keep_end=keep_end, keep_last=keep_last)
+    )
+
+
+def cut_from(source: TableHolder, starts: Int64Array, max_length: int) -> RowTable:
+    """The table of at most `max_length` steps of each row, from its entry in `starts` on."""
+    view = source._table.view
+    if view is None or view.max_length != UNLIMITED or view.skips is not None:
+        view = _whole(source)
+    return RowTable.of_view(view._replace(max_length=max_length, skips=starts))
 
 
 def concatenate(parts: Sequence[TableHolder]) -> RowTable:
@@ -85,14 +111,33 @@ def concatenate(parts: Sequence[TableHolder]) -> RowTable:
     return RowTable.of_view(View(tuple(flat), dtype, range(_count_rows(flat))))
 
 
-def split(source: TableHolder, max_length: int) -> tuple[RowTable, Int64Array]:
+def split(source: TableHolder, max_length: int, overlap: int) -> tuple[RowTable, Int64Array]:
     """The table of the pieces of the rows of `source`, and the row that each came from."""
-    table = source._table
-    counts = np.maximum(-(-table.lengths() // max_length), 1)
-    origin = np.repeat(np.arange(len(table), dtype=np.int64), counts)
-    skips = (np.arange(len(origin)) - (counts.cumsum() - counts)[origin]) * max_length
-    view = View((source,), table.dtype, origin.copy(), max_length, skips=skips)
+    origin, starts = find_pieces(source._table.lengths(), max_length, overlap)
+    view = View((source,), source._table.dtype, origin.copy(), max_length, skips=starts)
     return RowTable.of_view(view), origin
+
+
+def find_pieces(lengths: Int64Array, size: int, overlap: int) -> tuple[Int64Array, Int64Array]:
+    """The row of each piece, and where it starts there. A row's last piece reaches its end."""
+    step = size - overlap
+    counts = np.maximum(-((overlap - lengths) // step), 1)
+    origin = np.repeat(np.arange(len(lengths), dtype=np.int64), counts)
+    return origin, (np.arange(len(origin)) - (counts.cumsum() - counts)[origin]) * step
+
+
+def closing_markers(source: TableHolder) -> set[int]:
+    """How many markers of a tokenizer end each row: one count, or more if joined parts differ.
+
+    Corpora live in a higher layer, so their rows bring the count with them.
+    """
+    view = source._table.view
+    if view is None:
+        return {getattr(source, "_closing_markers", 0)}
+    if view.skips is not None:
+        return {0}
+    kept = view.max_length if view.keep_end or view.max_length == UNLIMITED else view.keep_last
+    return {min(count, kept) for part in view.parts for count in closing_markers(part)}
 
 
 def underlying(source: TableHolder) -> Iterator[TableHolder]:
@@ -158,6 +203,17 @@ def _is_mask(indices: Any) -> bool:
 
 def _whole(source: TableHolder) -> View:
     return View((source,), source._table.dtype, range(len(source._table)))
+
+
+def _covers_gaps(source: TableHolder, max_length: int, keep_last: int) -> bool:
+    """Whether any gap in a row that is cut like this lies among the steps that are left out."""
+    if not source._table.has_gaps:
+        return True
+    view = source._table.view
+    if view.max_length != UNLIMITED:
+        if keep_last > view.keep_last or max_length - keep_last > view.max_length - view.keep_last:
+            return False
+    return all(_covers_gaps(part, max_length, keep_last) for part in view.parts)
 
 
 def _count_rows(parts: Sequence[TableHolder]) -> int:

@@ -21,7 +21,7 @@ from fastbatch.preparing.readers.masks import RecordKind
 from fastbatch.preparing.readers.sampling import Sample, read_sample
 from fastbatch.preparing.tokenizers.base import FunctionTokenizer, Tokenizer
 from fastbatch.preparing.tokenizers.engines import serial_batches
-from fastbatch.preparing.tokenizers.eos import eos_id, token_warnings
+from fastbatch.preparing.tokenizers.eos import closing_markers, eos_id, token_warnings
 from fastbatch.preparing.tokenizers.fast import WrongIds
 from fastbatch.store.draft import Draft
 from fastbatch.store.folder import CorpusFolder
@@ -140,7 +140,10 @@ class Job:
         if tokens is None or not columns:
             return None
         delimiters = {*self._tokenizer.delimiters(), *map(eos_id, self._options["eos"].values())}
-        return encode_vocabulary(history.definition, columns, sorted(delimiters), tokens)
+        # A chat ends as its template says, and not with the tokenizer's markers.
+        texts = [] if self._record_kind else columns
+        closing = closing_markers(self._tokenizer, self._options["eos"], texts)
+        return encode_vocabulary(history.definition, columns, sorted(delimiters), tokens, closing)
 
     def _check_tokenizer(
         self, sources: Sequence[InputFile], old: CorpusFolder, history: History

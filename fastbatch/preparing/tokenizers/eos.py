@@ -62,6 +62,20 @@ def end_rows(rows: Ragged, eos: Eos) -> Ragged:
     return Ragged.from_lengths(np.insert(values, offsets[1:][wanted], end), rows.lengths + wanted)
 
 
+def closing_markers(
+    tokenizer: Tokenizer, eos: Mapping[str, Eos], text_fields: Sequence[str]
+) -> dict[str, int]:
+    """How many of the tokenizer's own markers end each row, for the fields that end with any.
+
+    A field to which `eos` adds a token has none: a row that is cut has not come to its end.
+    """
+    after = tokenizer.markers.after
+    if not after:
+        return {}
+    adds_nothing = (None, EosOnce(id=after[-1], once=True))
+    return {field: len(after) for field in text_fields if eos.get(field) in adds_nothing}
+
+
 def token_warnings(
     tokenizer: Tokenizer, eos: Mapping[str, Eos], text_fields: Sequence[str]
 ) -> list[str]:
