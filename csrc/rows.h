@@ -65,7 +65,7 @@ FB_INLINE fb_span fb_plain_span(const char *data, int64_t length, int64_t stride
 }
 
 /* Whether its steps are evenly spaced, and of the rows' own type. */
-FB_INLINE bool fb_is_plain(fb_span span) {
+FB_INLINE bool fb_span_is_plain(fb_span span) {
     return !(span.gap | (uint32_t)span.narrow);
 }
 
@@ -135,7 +135,7 @@ FB_INLINE fb_code fb_find_any_row(const fb_rows *rows, int64_t row, fb_span *spa
 /* The same for a kernel that reads only plain spans. FB_OVERFLOW for others. */
 FB_INLINE fb_code fb_find_row(const fb_rows *rows, int64_t row, fb_span *span) {
     fb_code code = fb_find_any_row(rows, row, span);
-    return code == FB_OK && !fb_is_plain(*span) ? FB_OVERFLOW : code;
+    return code == FB_OK && !fb_span_is_plain(*span) ? FB_OVERFLOW : code;
 }
 
 /* The rows on blocks that `row`, which is in range, comes from. It becomes its number there. */
@@ -186,7 +186,7 @@ bool fb_write_unusual_span(char *to, fb_span span, const fb_rows *rows, const fb
 /* Copies a span of `rows` to contiguous memory, as their type or, unless it is NULL, as the
  * target of `cast`, which converts from their type. False if an item does not fit. */
 FB_INLINE bool fb_write_span(char *to, fb_span span, const fb_rows *rows, const fb_cast *cast) {
-    if (FB_UNLIKELY(!fb_is_plain(span)))
+    if (FB_UNLIKELY(!fb_span_is_plain(span)))
         return fb_write_unusual_span(to, span, rows, cast);
     if (cast)
         return fb_cast_steps(to, span, rows->step_bytes, rows->step_items, cast);

@@ -61,10 +61,15 @@ class Cut(NamedTuple):
         """The same cut, of a column of only those rows."""
         return self if self.starts is None else self._replace(starts=self.starts[rows])
 
+    def lengths(self, whole: Int64Array) -> Int64Array:
+        """The lengths that rows of those lengths have once they are cut."""
+        left = whole if self.starts is None else np.maximum(whole - self.starts, 0)
+        return np.minimum(left, self.max_length)
+
     def runs(self, lengths: Int64Array) -> tuple[Int64Array, Int64Array]:
         """The starts and the stops of the two runs of items that each row keeps, as `(rows, 2)`."""
         first = np.minimum(0 if self.starts is None else self.starts, lengths)
-        kept = np.minimum(lengths - first, self.max_length)
+        kept = self.lengths(lengths)
         last = kept if self.keep_end else np.minimum(kept, self.keep_last)
         return np.stack([first, lengths - last], 1), np.stack([first + kept - last, lengths], 1)
 
@@ -341,8 +346,7 @@ class _CutColumn(Objects):
         self.nulls, self.is_in_arrays = whole.nulls, whole.is_in_arrays
 
     def lengths(self, rows: Int64Array) -> Int64Array:
-        starts, stops = self._cut.for_rows(rows).runs(self._whole.lengths(rows))
-        return (stops - starts).sum(axis=1)  # type: ignore[no-any-return]
+        return self._cut.for_rows(rows).lengths(self._whole.lengths(rows))
 
     def convert(self, rows: Int64Array, dtype: np.dtype[Any]) -> Numbers:
         if not (self.is_in_arrays and len(rows)):
@@ -366,9 +370,12 @@ class _CutColumn(Objects):
         return Nest(cut, values[_runs(starts, stops)])
 
     def _read_cut(self, rows: Int64Array) -> list[Any]:
-        items = self._whole.with_nulls(rows)
+        items, cut = self._whole.with_nulls(rows), self._cut
+        if cut.starts is None and not (cut.keep_last or len(self.nulls)):  # one slice fits all
+            kept = slice(-cut.max_length, None) if cut.keep_end else slice(cut.max_length)
+            return list(map(operator.itemgetter(kept), items))
         lengths = np.fromiter(map(operator.length_hint, items), np.int64, len(items))
-        starts, stops = self._cut.for_rows(rows).runs(lengths)
+        starts, stops = cut.for_rows(rows).runs(lengths)
         return list(map(_two_runs, items, starts.tolist(), stops.tolist()))
 
 
