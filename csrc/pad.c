@@ -13,7 +13,7 @@ int64_t fb_first_row_within(const fb_rows *rows, const int64_t *indices, int64_t
         row += row < 0 ? rows->count : 0;
         const fb_rows *stored = fb_stored_rows(rows, &row);
         int64_t block = fb_memory_block_of(stored, row),
-                reach = (span.length + span.gap - 1) * span.stride;
+                reach = (span.length + fb_span_gap(span) - 1) * span.stride;
         const int64_t *offsets = stored->blocks[block].offsets;
         if (offsets && fb_overlap(&offsets[row - stored->first_row[block]], 16, start, bytes))
             return i;

@@ -46,7 +46,7 @@ static fb_status find_group(const placing_job *job, int64_t first, row_group *gr
         span.length = fb_min(span.length, slots.limit);
         if (span.length > stop - start)
             return fb_fail(FB_CHANGED, first + i);
-        is_plain &= fb_span_is_plain(span) & (span.stride == step_bytes);
+        is_plain &= !span.unusual & (span.stride == step_bytes);
         group->spans[i] = span;
         steps += span.length;
         start = stop;

@@ -5,43 +5,56 @@
 #define TOUCHED_ROWS 256
 #define TOUCHED_BYTES 192
 
+/* Cuts a span that has a gap, or gets one, to `length` steps after `skip`. Inlined, it would slow
+ * down every view. FB_OVERFLOW. */
+static __attribute__((noinline)) fb_code cut_with_gap(fb_span *span, int64_t skip, int64_t length,
+                                                      int64_t keep_last) {
+    fb_skip_steps(span, skip);
+    const int64_t lost = span->length - length, gap = fb_span_gap(*span);
+    span->length = length;
+    if (keep_last && lost) {
+        /* A view is only made like this if any earlier gap lies among the steps that it loses. */
+        if (lost > FB_MAX_GAP - gap || length - keep_last > FB_MAX_HEAD)
+            return FB_OVERFLOW;
+        fb_set_gap(span, length - keep_last, gap + lost);
+    }
+    return FB_OK;
+}
+
 fb_code fb_find_view_row(const fb_view *view, int64_t row, fb_span *span) {
     int64_t skip = view->skips ? view->skips[row] : 0;
     const fb_rows *part = view->parts[fb_part_of(view, &row)];
-    *span = fb_plain_span(NULL, 0, 0);
+    *span = (fb_span){NULL, 0, 0, 0};
     fb_code code = fb_find_any_row(part, row, span);
     if (code != FB_OK)
         return code;
+    if (FB_UNLIKELY(part->type.size != view->item_size) && !fb_span_narrow(*span))
+        span->unusual |= (uint8_t)(part->type.kind == 'i' ? -part->type.size : part->type.size);
     skip = fb_min(skip, span->length);
-    int64_t length = fb_min(span->length - skip, view->max_length);
-    *span = fb_skip_steps(*span, view->keep_end ? span->length - length : skip);
-    if (FB_UNLIKELY(view->keep_last) && span->length > length) {
-        /* Whoever made the view saw to it that an earlier gap lies among the steps left out. */
-        const int64_t gap = span->gap + (span->length - length), head = length - view->keep_last;
-        if (gap > UINT32_MAX || head > FB_MAX_HEAD)
-            return FB_OVERFLOW;
-        span->gap = (uint32_t)gap;
-        span->head = (uint32_t)head & FB_MAX_HEAD;
-    }
+    const int64_t length = fb_min(span->length - skip, view->max_length);
+    skip = view->keep_end ? span->length - length : skip;
+    if (FB_UNLIKELY(view->keep_last | fb_span_gap(*span)))
+        return cut_with_gap(span, skip, length, view->keep_last);
+    span->data += skip * span->stride;
     span->length = length;
-    if (!span->narrow && part->type.size != view->item_size)
-        span->narrow = (int8_t)(part->type.kind == 'i' ? -part->type.size : part->type.size);
     return FB_OK;
 }
 
 bool fb_write_unusual_span(char *to, fb_span span, const fb_rows *rows, const fb_cast *cast) {
     const fb_type target = cast ? cast->to : rows->type;
-    if (span.gap) {
+    if (fb_span_gap(span)) {
         fb_span head = span;
-        head.length = fb_min(span.length, span.head);
-        head.gap = 0;
+        head.length = fb_min(span.length, fb_span_head(span));
+        fb_set_gap(&head, 0, 0);
         const bool fits = fb_write_span(to, head, rows, cast);
         if (head.length == span.length)
             return fits;
+        fb_skip_steps(&span, head.length);
         to += head.length * rows->step_items * target.size;
-        return fb_write_span(to, fb_skip_steps(span, head.length), rows, cast) && fits;
+        return fb_write_span(to, span, rows, cast) && fits;
     }
-    const fb_type narrow = {span.narrow < 0 ? 'i' : 'u', fb_max(span.narrow, -span.narrow)};
+    const int64_t size = fb_span_narrow(span);
+    const fb_type narrow = {size < 0 ? 'i' : 'u', fb_max(size, -size)};
     const fb_cast own = fb_find_cast(narrow, target, FB_SIMD_NONE);
     return fb_cast_steps(to, span, rows->step_items * narrow.size, rows->step_items, &own);
 }
@@ -225,7 +238,7 @@ FB_INLINE fb_status stack_items(const fb_batch *batch, char *items, int64_t size
         for (int64_t i = 0; i < found; i++, items += size) {
             if (spans[i].length != 1)
                 return fb_fail(FB_TOO_LONG, first + i);
-            if (FB_UNLIKELY(spans[i].narrow))
+            if (FB_UNLIKELY(spans[i].unusual))
                 fb_write_span(items, spans[i], batch->rows, NULL);
             else
                 memcpy(items, spans[i].data, (size_t)size);

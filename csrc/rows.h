@@ -47,41 +47,46 @@ struct fb_view {
     int64_t item_size; /* a part with smaller items is widened */
 };
 
-/* Where a row's steps lie. Gathers store one for each row, so the rare fields share 8 bytes. */
+/* Where a row's steps lie. */
 typedef struct {
     const char *data;
     int64_t length, stride;
-    /* Unless `gap` is 0, that many steps are left out after the first `head`. */
-    uint32_t gap, head : 24;
-    /* 0, or the size of the integers at `data`, which are narrower than the rows'. It is negative
-     * for signed ones. */
-    int32_t narrow : 8;
+    /* 0 for steps that are evenly spaced and of the rows' own type. Otherwise it holds the three
+     * numbers below. As bit fields, they made finding a row several times slower. */
+    uint64_t unusual;
 } fb_span;
 
-#define FB_MAX_HEAD ((1 << 24) - 1)
+#define FB_MAX_GAP INT64_C(0xffffffff)
+#define FB_MAX_HEAD INT64_C(0xffffff)
 
-FB_INLINE fb_span fb_plain_span(const char *data, int64_t length, int64_t stride) {
-    return (fb_span){.data = data, .length = length, .stride = stride};
+/* Unless the gap is 0, that many steps are left out after those of the head. */
+FB_INLINE int64_t fb_span_gap(fb_span span) {
+    return (int64_t)(span.unusual >> 32);
+}
+FB_INLINE int64_t fb_span_head(fb_span span) {
+    return (int64_t)(span.unusual >> 8) & FB_MAX_HEAD;
 }
 
-/* Whether its steps are evenly spaced, and of the rows' own type. */
-FB_INLINE bool fb_span_is_plain(fb_span span) {
-    return !(span.gap | (uint32_t)span.narrow);
+/* 0, or the size of the span's integers, which are narrower than the rows'. Negative if signed. */
+FB_INLINE int64_t fb_span_narrow(fb_span span) {
+    return (int8_t)span.unusual;
 }
 
-/* The span without its first `count` steps, which it must have. */
-FB_INLINE fb_span fb_skip_steps(fb_span span, int64_t count) {
-    span.data += count * span.stride;
-    span.length -= count;
-    if (FB_UNLIKELY(span.gap)) {
-        if (count < span.head) {
-            span.head = (span.head - (uint32_t)count) & FB_MAX_HEAD;
-        } else {
-            span.data += span.gap * span.stride;
-            span.gap = 0;
-        }
+FB_INLINE void fb_set_gap(fb_span *span, int64_t head, int64_t gap) {
+    span->unusual = (uint64_t)gap << 32 | (uint64_t)head << 8 | (uint8_t)span->unusual;
+}
+
+/* Drops the first `count` steps of a span, which it must have. */
+FB_INLINE void fb_skip_steps(fb_span *span, int64_t count) {
+    const int64_t gap = fb_span_gap(*span), head = fb_span_head(*span);
+    span->length -= count;
+    if (FB_UNLIKELY(gap) && count < head) {
+        fb_set_gap(span, head - count, gap);
+    } else if (FB_UNLIKELY(gap)) {
+        fb_set_gap(span, 0, 0);
+        count += gap;
     }
-    return span;
+    span->data += count * span->stride;
 }
 
 /* The memory block of a row in range. */
@@ -102,21 +107,21 @@ FB_INLINE int64_t fb_part_of(const fb_view *view, int64_t *row) {
 /* Finds a row that is in range, by its number in a memory block. FB_BAD_OFFSETS. */
 FB_INLINE fb_code fb_find_in_block(const fb_memory_block *block, int64_t row, fb_span *span) {
     if (!block->offsets) {
-        *span = fb_plain_span(block->values + row * block->row_stride, block->steps, block->stride);
+        *span = (fb_span){block->values + row * block->row_stride, block->steps, block->stride, 0};
         return FB_OK;
     }
     uint64_t start = (uint64_t)block->offsets[row], stop = (uint64_t)block->offsets[row + 1];
     if (FB_UNLIKELY(start > stop || stop > (uint64_t)block->steps))
         return FB_BAD_OFFSETS;
-    *span = fb_plain_span(block->values + (int64_t)start * block->stride, (int64_t)(stop - start),
-                          block->stride);
+    *span = (fb_span){block->values + (int64_t)start * block->stride, (int64_t)(stop - start),
+                      block->stride, 0};
     return FB_OK;
 }
 
 fb_code fb_find_view_row(const fb_view *view, int64_t row, fb_span *span);
 
 /* Finds a row, counting from the end if negative. Offsets belong to the user, or to a file, so
- * they are checked at every use. The span may not be plain: copy it with fb_write_span.
+ * they are checked at every use. The span may be `unusual`: copy it with fb_write_span.
  * FB_BAD_INDEX, FB_BAD_OFFSETS, and FB_OVERFLOW for a gap that a span cannot hold. */
 FB_INLINE fb_code fb_find_any_row(const fb_rows *rows, int64_t row, fb_span *span) {
     row += row < 0 ? rows->count : 0;
@@ -132,10 +137,10 @@ FB_INLINE fb_code fb_find_any_row(const fb_rows *rows, int64_t row, fb_span *spa
     return fb_find_in_block(&rows->blocks[number], row - rows->first_row[number], span);
 }
 
-/* The same for a kernel that reads only plain spans. FB_OVERFLOW for others. */
+/* The same for a kernel that reads no unusual span. FB_OVERFLOW for others. */
 FB_INLINE fb_code fb_find_row(const fb_rows *rows, int64_t row, fb_span *span) {
     fb_code code = fb_find_any_row(rows, row, span);
-    return code == FB_OK && !fb_span_is_plain(*span) ? FB_OVERFLOW : code;
+    return code == FB_OK && span->unusual ? FB_OVERFLOW : code;
 }
 
 /* The rows on blocks that `row`, which is in range, comes from. It becomes its number there. */
@@ -180,13 +185,13 @@ FB_INLINE bool fb_cast_steps(char *to, fb_span span, int64_t step_bytes, int64_t
     return fits;
 }
 
-/* fb_write_span for a span that is not plain. */
+/* fb_write_span for an unusual span. */
 bool fb_write_unusual_span(char *to, fb_span span, const fb_rows *rows, const fb_cast *cast);
 
 /* Copies a span of `rows` to contiguous memory, as their type or, unless it is NULL, as the
  * target of `cast`, which converts from their type. False if an item does not fit. */
 FB_INLINE bool fb_write_span(char *to, fb_span span, const fb_rows *rows, const fb_cast *cast) {
-    if (FB_UNLIKELY(!fb_span_is_plain(span)))
+    if (FB_UNLIKELY(span.unusual))
         return fb_write_unusual_span(to, span, rows, cast);
     if (cast)
         return fb_cast_steps(to, span, rows->step_bytes, rows->step_items, cast);

@@ -178,7 +178,7 @@ fb_code fb_search_token(const fb_stream *stream, int64_t token, int64_t *place, 
         if (code != FB_OK)
             return code;
         if (token < rest->length) {
-            *rest = fb_skip_steps(*rest, token);
+            fb_skip_steps(rest, token);
             return FB_OK;
         }
     }

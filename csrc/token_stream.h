@@ -49,6 +49,6 @@ FB_INLINE fb_code fb_find_token(const fb_stream *stream, int64_t token, int64_t 
     const fb_code code = fb_stream_row(stream, *place, rest);
     if (code != FB_OK || rest->length != start[1] - start[0])
         return code != FB_OK ? code : FB_CHANGED;
-    *rest = fb_skip_steps(*rest, token - start[0]);
+    fb_skip_steps(rest, token - start[0]);
     return FB_OK;
 }

@@ -68,8 +68,7 @@ FB_INLINE fb_status scan_masks(const unpad_job *job, int64_t task, bit_reader re
         int64_t length = 0, runs = 0, start = 0;
         uint64_t before = 0;
         if (row + MASKS_AHEAD < stop)
-            fb_prefetch_span(fb_plain_span(mask + MASKS_AHEAD * job->mask->row_stride, width, 1),
-                             1);
+            fb_prefetch_span((fb_span){mask + MASKS_AHEAD * job->mask->row_stride, width, 1, 0}, 1);
         for (int64_t i = 0; i < width; i += 64) {
             uint64_t bits = i + 64 <= width ? read(mask + i, 64) : read(mask + i, width - i);
             uint64_t heads = bits & ~(bits << 1 | before);
@@ -103,8 +102,8 @@ FB_INLINE bool copy_true_steps(char *to, fb_span row, const char *mask, int64_t 
 FB_INLINE fb_span kept_steps(const unpad_job *job, int64_t i) {
     const fb_memory_block *padded = job->padded;
     int64_t start = fb_max(job->kept.starts[i], 0);
-    return fb_plain_span(padded->values + i * padded->row_stride + start * padded->stride,
-                         job->kept.offsets[i + 1] - job->kept.offsets[i], padded->stride);
+    return (fb_span){padded->values + i * padded->row_stride + start * padded->stride,
+                     job->kept.offsets[i + 1] - job->kept.offsets[i], padded->stride, 0};
 }
 
 FB_INLINE fb_status copy_rows(const unpad_job *job, int64_t task, bit_reader read) {

@@ -51,7 +51,7 @@ cdef extern from "rows.h" nogil:
         const char *data
         int64_t length
         int64_t stride
-        int64_t gap
+        uint64_t unusual
 
     ctypedef struct fb_batch:
         const fb_rows *rows
@@ -59,6 +59,7 @@ cdef extern from "rows.h" nogil:
         int64_t count
         fb_span *spans
 
+    int64_t fb_span_gap(fb_span span)
     bint fb_overlap(const void *a, int64_t a_bytes, const void *b, int64_t b_bytes)
     int64_t fb_memory_block_of(const fb_rows *rows, int64_t row)
     bint fb_rows_overlap(const fb_rows *rows, const void *start, int64_t bytes)
@@ -288,7 +289,7 @@ cdef class RowTable:
         cdef RowTable stored = self
         cdef int axis
         self.check(fb_status(fb_find_any_row(&self.rows, row, &span), 0), &row)
-        if span.gap:
+        if fb_span_gap(span):
             indices = new_int64(1)
             indices[0] = row
             return self.take(indices)[0]

@@ -210,9 +210,9 @@ def _covers_gaps(source: TableHolder, max_length: int, keep_last: int) -> bool:
     if not source._table.has_gaps:
         return True
     view = source._table.view
-    if view.max_length != UNLIMITED:
-        if keep_last > view.keep_last or max_length - keep_last > view.max_length - view.keep_last:
-            return False
+    head, earlier_head = max_length - keep_last, view.max_length - view.keep_last
+    if view.max_length != UNLIMITED and (keep_last > view.keep_last or head > earlier_head):
+        return False
     return all(_covers_gaps(part, max_length, keep_last) for part in view.parts)
 
 
