@@ -121,6 +121,8 @@ class Rules:
         plan = joined(plans)
         plan.dropped = np.concatenate([own.dropped for own in plans])
         plan.together = self.together.numbers if self.together else None
+        if planner.makes_packs and (quadratic := planner.options.get("quadratic")):
+            plan = plan.with_costs(attention_costs(as_columns(lengths)[0], quadratic))
         return plan.shuffle(planner.seed, epoch) if self.within or plan.shuffled else plan
 
     def check_ranks(self, world_size: int, num_batches: int | None) -> None:
@@ -191,8 +193,6 @@ class Rules:
         result.dropped = groups._batches().take(dropped)[0]
         if plan.costs is not None and columns:
             _add_costs(result, batches, measures, limits, has_bounds)
-            if quadratic := planner.is_built_in and options.get("quadratic"):
-                result = result.with_costs(attention_costs(columns[0], quadratic))
         return self._only_full(result, groups, limits.max_rows) if drops_last else result
 
     def _plan_groups(
