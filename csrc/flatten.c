@@ -1,7 +1,7 @@
 #include "flatten.h"
 
 fb_status fb_fullest_pack(const int64_t *lengths, int64_t count, const int64_t *packs,
-                          int64_t pack_count, int64_t *fullest, int64_t *tokens) {
+                          int64_t pack_count, int64_t multiple, int64_t *fullest, int64_t *tokens) {
     int64_t row = 0;
     *fullest = *tokens = 0;
     for (int64_t pack = 0; pack < pack_count; pack++) {
@@ -9,7 +9,8 @@ fb_status fb_fullest_pack(const int64_t *lengths, int64_t count, const int64_t *
         if (stop < row || stop > count)
             return fb_fail(FB_CHANGED, pack);
         for (; row < stop; row++)
-            if (__builtin_add_overflow(used, lengths[row], &used))
+            if (__builtin_add_overflow(used, lengths[row], &used) ||
+                __builtin_add_overflow(used, fb_row_fill(lengths[row], multiple), &used))
                 return fb_fail(FB_OVERFLOW, row);
         if (used > *tokens) {
             *tokens = used;
@@ -27,7 +28,7 @@ FB_INLINE void add_segment(fb_segments *segments, int64_t id, int64_t length) {
 }
 
 fb_status fb_lay_segments(const int64_t *lengths, int64_t count, const int64_t *packs,
-                          int64_t pack_count, int64_t width, int64_t *starts,
+                          int64_t pack_count, int64_t width, int64_t multiple, int64_t *starts,
                           fb_segments *segments) {
     fb_segments laid = {0, 0, segments->bounds, segments->ids};
     int64_t row = 0;
@@ -37,11 +38,14 @@ fb_status fb_lay_segments(const int64_t *lengths, int64_t count, const int64_t *
         if (stop > count)
             return fb_fail(FB_CHANGED, pack);
         for (int64_t id = 1; row < stop; row++, id++) {
-            if (lengths[row] > width - used)
+            const int64_t fill = fb_row_fill(lengths[row], multiple);
+            if (lengths[row] > width - used - fill)
                 return fb_fail(FB_CHANGED, pack);
             starts[row] = pack * width + used;
-            used += lengths[row];
+            used += lengths[row] + fill;
             add_segment(&laid, id, lengths[row]);
+            if (fill)
+                add_segment(&laid, 0, fill);
         }
         if (used < width)
             add_segment(&laid, 0, width - used);

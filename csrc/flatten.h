@@ -4,7 +4,7 @@
 #include "platform.h"
 #include "rows.h"
 
-/* A segment is a row, or the fill that ends a pack. */
+/* A segment is a row, the fill that rounds a row up, or the fill that ends a pack. */
 typedef struct {
     int64_t count, longest;
     int32_t *bounds; /* where each starts, and where the last ends */
@@ -38,16 +38,23 @@ FB_INLINE void fb_number_steps(int64_t *restrict positions, int32_t *restrict id
     }
 }
 
-/* Pack p is rows [packs[p], packs[p + 1]) of `count`. Finds the fullest pack and its tokens.
- * FB_OVERFLOW, and FB_CHANGED if `packs` do not run from 0 to `count`. */
+/* The fill that takes `length` up to a multiple. Most packs have none, and skip the division. */
+FB_INLINE int64_t fb_row_fill(int64_t length, int64_t multiple) {
+    return multiple > 1 ? (multiple - length % multiple) % multiple : 0;
+}
+
+/* Pack p is rows [packs[p], packs[p + 1]) of `count`. Finds the fullest pack and its slots, each
+ * row being filled to a `multiple`. FB_OVERFLOW, and FB_CHANGED if `packs` do not run from 0 to
+ * `count`. */
 fb_status fb_fullest_pack(const int64_t *lengths, int64_t count, const int64_t *packs,
-                          int64_t pack_count, int64_t *fullest, int64_t *tokens);
+                          int64_t pack_count, int64_t multiple, int64_t *fullest, int64_t *tokens);
 
 /* Lays the packs side by side, each `width` steps wide: row i starts at step starts[i], and
- * starts[count] is the end of the last pack. Needs room for count + pack_count segments; that and
- * pack_count * width must fit in int32. FB_CHANGED. */
+ * starts[count] is the end of the last pack. Needs room for count + pack_count segments, and
+ * `count` more if `multiple` is over 1. That sum and pack_count * width must fit in int32.
+ * FB_CHANGED. */
 fb_status fb_lay_segments(const int64_t *lengths, int64_t count, const int64_t *packs,
-                          int64_t pack_count, int64_t width, int64_t *starts,
+                          int64_t pack_count, int64_t width, int64_t multiple, int64_t *starts,
                           fb_segments *segments);
 
 /* Cuts the segments of rows wherever a step's entry in `positions` does not follow the one before

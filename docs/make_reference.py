@@ -12,7 +12,7 @@ JOBS = {
     "Rows and plans": "Ragged Plan PlanStats",
     "Planners": "permutation LazyPermutation argsort group cluster bucket bucket_boundaries pack "
     "balance",
-    "Padding": "pad unpad flatten Flat",
+    "Padding": "pad unpad flatten Flat PaddedFlat",
     "Sliding windows": "window_starts Windows",
     "Pre-training": "Blocks Mixture",
     "The classic API": "grouper batched index Data DataSet IndexedDataSet",

@@ -16,7 +16,7 @@ except ImportError as error:
 
 from fastbatch.arrays.batching import cluster, group
 from fastbatch.arrays.bucketing import bucket, bucket_boundaries
-from fastbatch.arrays.flattening import Flat, flatten
+from fastbatch.arrays.flattening import Flat, PaddedFlat, flatten
 from fastbatch.arrays.order import LazyPermutation, argsort, permutation
 from fastbatch.arrays.packing import balance, pack
 from fastbatch.arrays.padding import pad, unpad
@@ -31,7 +31,8 @@ __version__ = "0.1.0"
 __all__ = [
     "BatchSampler", "Blocks", "BufferedSampler", "CachedDataset", "Corpus", "CorpusWriter", "Data",
     "DataSet", "DatasetOptions", "Flat", "IndexedDataSet", "LazyPermutation", "Loader",
-    "MapDataset", "Mixture", "Plan", "PlanStats", "Ragged", "Sequential", "Shuffle", "Windows",
+    "MapDataset", "Mixture", "PaddedFlat", "Plan", "PlanStats", "Ragged", "Sequential", "Shuffle",
+    "Windows",
     "argsort", "balance", "batch_stream", "batched", "blend", "bucket", "bucket_boundaries",
     "cluster", "dataset_opts", "flatten", "get_num_threads", "group", "grouper", "index", "pack",
     "pad", "permutation", "prepare", "set_num_threads", "stream_from_map", "unpad", "window_starts",

@@ -152,7 +152,8 @@ def flatten_rows(
     length: int | None,
     dtype: np.dtype[Any],
     fill: bytes,
-) -> tuple[NDArray[Any], _Int64, NDArray[np.int32], NDArray[np.int32], int] | None: ...
+    row_multiple: int | None,
+) -> tuple[Any, ...] | None: ...
 
 # _core/order.pxi
 
@@ -238,6 +239,13 @@ def expand_patterns(
 def next_fit(
     lengths: NDArray[np.integer[Any]], capacity: _Capacity
 ) -> tuple[_Int64, _Int64, int]: ...
+
+# _core/budgets.pxi
+
+def fill_in_order(lengths: _Int64, budgets: _Int64, max_rows: int) -> _Int64: ...
+def fill_largest_first(
+    kinds: _Int64, counts: _Int64, budgets: _Int64, max_rows: int, by_room: bool
+) -> tuple[_Int64, _Int64]: ...
 
 # _core/balance.pxi
 
@@ -446,6 +454,9 @@ class PadLayout(Layout): ...
 
 @final
 class PackLayout(Layout): ...
+
+@final
+class PackFiller(Layout): ...
 
 @final
 class BlockLayout(Layout): ...

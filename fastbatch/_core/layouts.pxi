@@ -8,13 +8,14 @@ cdef extern from "flatten.h" nogil:
         int32_t *bounds
         int32_t *ids
 
+    int64_t fb_row_fill(int64_t length, int64_t multiple)
     fb_status fb_fullest_pack(
         const int64_t *lengths, int64_t count, const int64_t *packs, int64_t pack_count,
-        int64_t *fullest, int64_t *tokens,
+        int64_t multiple, int64_t *fullest, int64_t *tokens,
     )
     fb_status fb_lay_segments(
         const int64_t *lengths, int64_t count, const int64_t *packs, int64_t pack_count,
-        int64_t width, int64_t *starts, fb_segments *segments,
+        int64_t width, int64_t multiple, int64_t *starts, fb_segments *segments,
     )
     void fb_split_segments(
         const fb_segments *segments, const int64_t *positions, fb_segments *finer
@@ -329,6 +330,7 @@ cdef class Packing(Placement):
     """Rows end to end in `pack_count` lines of `width` steps."""
 
     cdef int64_t pack_count
+    cdef int64_t row_multiple  # each row is filled up to a multiple of this
     cdef int64_t *starts
     cdef void *finer  # the memory of the segments, once they were split
     cdef fb_segments segments
@@ -346,11 +348,11 @@ cdef class Packing(Placement):
         cdef int64_t[2] one_pack = [0, self.count]
         cdef const int64_t *bounds = <int64_t *>one_pack if packs is None else int64_data(packs)
         cdef const int64_t *lengths = data_of(self.lengths)
-        cdef int64_t fullest = 0, tokens = 0, count = self.count
+        cdef int64_t fullest = 0, tokens = 0, count = self.count, row_multiple = self.row_multiple
         cdef int64_t pack_count = 1 if packs is None else len(packs) - 1
         if pack_count < 0 or count > INT32_MAX - pack_count:
             raise ValueError(f"{pack_count} packs are too many for int32 ids; flatten fewer")
-        check(fb_fullest_pack(lengths, count, bounds, pack_count, &fullest, &tokens))
+        check(fb_fullest_pack(lengths, count, bounds, pack_count, row_multiple, &fullest, &tokens))
         if length is not None and tokens > length:
             subject = "the rows have" if packs is None else f"pack {fullest} has"
             raise ValueError(
@@ -364,11 +366,12 @@ cdef class Packing(Placement):
                 f"{<object>pack_count * <object>self.width} tokens are more than cu_seqlens can "
                 f"count in int32 ({INT32_MAX}); flatten fewer rows at a time"
             )
-        cdef int64_t room = count + pack_count + 1
+        cdef int64_t room = (2 * count if row_multiple > 1 else count) + pack_count + 1
         self.starts = <int64_t *>allocate(2 * room * sizeof(int64_t))
         self.segments = segments_on(self.starts + room, room)
         return check(fb_lay_segments(
-            lengths, count, bounds, pack_count, self.width, self.starts, &self.segments
+            lengths, count, bounds, pack_count, self.width, row_multiple, self.starts,
+            &self.segments,
         ))
 
     cdef int split_segments(self, cnp.ndarray positions) except -1:
@@ -379,6 +382,11 @@ cdef class Packing(Placement):
         self.finer = allocate(room * sizeof(int64_t))
         cdef fb_segments finer = segments_on(self.finer, room)
         fb_split_segments(&self.segments, data_of(positions), &finer)
+        if self.row_multiple > 1 and finer.count != self.segments.count:
+            raise ValueError(
+                "row_multiple cannot fill the sequences within rows that are packs already; leave "
+                "it out, or use the rows from before they were packed"
+            )
         self.segments = finer
         return 0
 
@@ -422,18 +430,43 @@ cdef class Packing(Placement):
             (<int32_t *>bounds.data)[i] = self.segments.bounds[min(i, count)]
         return bounds
 
+    cdef tuple padded_cu_seqlens(self, int64_t least_segments):
+        """The running sums of the real tokens and of the slots, where rows have their own fill.
+
+        Both have an entry for each row, and one without tokens for the fill that ends a pack.
+        """
+        cdef int64_t i, length, last = 0
+        cdef const int32_t *bounds = self.segments.bounds
+        cdef cnp.ndarray sums = np.zeros((2, max(self.segments.count, least_segments) + 1), INT32)
+        cdef int32_t *tokens = <int32_t *>sums.data
+        cdef int32_t *slots = tokens + sums.shape[1]
+        for i in range(self.segments.count):
+            if self.segments.ids[i]:
+                length = bounds[i + 1] - bounds[i]
+                tokens[last + 1] = tokens[last] + length
+                slots[last + 1] = bounds[i + 1] + fb_row_fill(length, self.row_multiple)
+                last += 1
+            elif bounds[i + 1] > slots[last]:
+                tokens[last + 1], slots[last + 1] = tokens[last], bounds[i + 1]
+                last += 1
+        while last < least_segments:
+            tokens[last + 1], slots[last + 1] = tokens[last], slots[last]
+            last += 1
+        return sums[0, :last + 1], sums[1, :last + 1]
+
 
 cdef inline fb_segments segments_on(void *memory, int64_t room) noexcept:
     """No segments yet, on 8 bytes for each of `room`."""
     return fb_segments(0, 0, <int32_t *>memory, <int32_t *>memory + room)
 
 
-cdef Packing measured_packing(Located rows, int axes):
+cdef Packing measured_packing(Located rows, int axes, int64_t row_multiple):
     cdef int64_t count = rows.batch.count
     if count >= INT32_MAX:
         raise ValueError(f"{count} rows are too many for int32 ids; flatten fewer at a time")
     cdef Packing packing = Packing.__new__(Packing)
     packing.lengths, packing.count, packing.axes = new_vector(count, INT64), count, axes
+    packing.row_multiple = row_multiple
     rows.measure(data_of(packing.lengths))
     return packing
 
@@ -447,27 +480,25 @@ cdef class PackLayout(Layout):
         positions: For rows that are packs already, each token's place in its sequence; or None.
         names: Those of the positions and the segments, and if wanted of `cu_seqlens` and of the
             longest segment's length.
-        packs: If not 0, the rows fill this many packs in order, of `capacity` and `max_rows`.
+        row_multiple: Fills each row up to a multiple.
+        padded_name: That of `cu_seqlens_padded`, with which `cu_seqlens` counts no fill.
     """
 
     cdef Output leader, positions
     cdef tuple outputs, labels, attention, names
-    cdef object length
-    cdef int64_t multiple, min_width, packs
-    cdef fb_capacity capacity
+    cdef object length, padded_name
+    cdef int64_t multiple, min_width, row_multiple
 
     def __cinit__(
         self, Output leader not None, outputs, labels, attention, Output positions, names, length,
-        int64_t multiple, int64_t min_width, int64_t packs, int64_t capacity, max_rows,
+        int64_t multiple, int64_t min_width, int64_t row_multiple=1, padded_name=None,
     ):
         self.leader, self.positions, self.names = leader, positions, tuple(names)
         self.outputs = tuple([<Output?>output for output in outputs])
         self.labels = tuple([<Labels?>each for each in labels])
         self.attention = tuple(attention)
-        self.length = capacity if packs and length is None else length
-        self.multiple, self.min_width, self.packs = multiple, min_width, packs
-        self.capacity.tokens = capacity
-        self.capacity.rows = INT64_MAX if max_rows is None else max_rows
+        self.length, self.multiple, self.min_width = length, multiple, min_width
+        self.row_multiple, self.padded_name = row_multiple, padded_name
 
     cdef int write(self, Step step, dict batch) except -1:
         cdef Output output, leader = self.leader
@@ -476,10 +507,9 @@ cdef class PackLayout(Layout):
         cdef Located rows
         try:
             rows = leader.locate(step)
-            packing = measured_packing(rows, 2)
-            packs = self.filled_in_order(packing) if self.packs else step.packs
+            packing = measured_packing(rows, 2, self.row_multiple)
             length = step.width if self.length is None else self.length
-            packing.lay_out(packs, length, self.min_width, self.multiple)
+            packing.lay_out(step.packs, length, self.min_width, self.multiple)
             for output in self.outputs:
                 if output is leader:
                     batch[output.name] = packing.place(output, rows, step)
@@ -497,24 +527,54 @@ cdef class PackLayout(Layout):
         batch[self.names[0]], batch[self.names[1]] = packing.numbering()
         if len(self.names) > 2:  # with `num_rows`, one segment for each row and one for the fill
             least = step.num_rows + 1 if step.has_fixed_rows else 0
-            batch[self.names[2]] = packing.cu_seqlens(least)
+            if self.padded_name is None:
+                batch[self.names[2]] = packing.cu_seqlens(least)
+            else:
+                batch[self.names[2]], batch[self.padded_name] = packing.padded_cu_seqlens(least)
         if len(self.names) > 3:
             batch[self.names[3]] = packing.segments.longest
         return 0
 
-    cdef cnp.ndarray filled_in_order(self, Packing packing):
-        """The offsets of the packs. Filling them in order never takes more than the planner did."""
-        cdef int64_t pack, least = 0, count = packing.count
-        cdef cnp.ndarray offsets = new_int64(max(count, self.packs) + 1)
-        cdef cnp.ndarray costs = new_int64(count + 1)
-        cdef int64_t filled = fb_next_fit(
-            ints_of(packing.lengths), self.capacity, data_of(offsets), data_of(costs), &least
-        )
+
+@cython.final
+cdef class PackFiller(Layout):
+    """Puts a step's rows in `packs` packs, for the layouts after it. It writes no array.
+
+    Filling the packs in order never takes more of them than the planner did.
+
+    Args:
+        leaders: The columns that are measured. Each has a budget and a row multiple.
+    """
+
+    cdef tuple leaders, row_multiples
+    cdef cnp.ndarray budgets
+    cdef int64_t packs, max_rows
+
+    def __cinit__(self, leaders, budgets, row_multiples, int64_t packs, max_rows):
+        self.leaders, self.row_multiples = tuple(leaders), tuple(row_multiples)
+        self.budgets, self.packs = as_int64(budgets, "budgets"), packs
+        self.max_rows = INT64_MAX if max_rows is None else max_rows
+
+    cdef int write(self, Step step, dict batch) except -1:
+        cdef int64_t i, column, multiple, columns = len(self.leaders)
+        cdef cnp.npy_intp[2] shape = [step.count, columns]
+        cdef cnp.ndarray slots = new_array(2, shape, INT64), measured = new_int64(step.count)
+        cdef int64_t *lengths = data_of(measured)
+        cdef Output leader
+        for column in range(columns):
+            leader, multiple = self.leaders[column], self.row_multiples[column]
+            try:
+                leader.locate(step).measure(lengths)
+            except (TypeError, ValueError, IndexError) as error:
+                raise with_column_name(error, leader.name) from None
+            for i in range(step.count):
+                data_of(slots)[i * columns + column] = rounded_up(lengths[i], multiple)
+        cdef cnp.ndarray offsets = fill_in_order(slots, self.budgets, self.max_rows)
+        cdef int64_t filled = len(offsets) - 1
         if filled > self.packs:
             raise ValueError(f"the rows fill {filled} packs, more than packs={self.packs}")
-        for pack in range(filled, self.packs):
-            data_of(offsets)[pack + 1] = count
-        return offsets[:self.packs + 1]
+        step.packs = with_empty_rows(offsets, self.packs + 1, step.count)
+        return 0
 
 
 cdef int refuse_stored_padding(
@@ -535,16 +595,17 @@ cdef int refuse_stored_padding(
 
 def flatten_rows(
     RowTable table not None, cnp.ndarray indices, cnp.ndarray packs, length,
-    cnp.dtype dtype not None, bytes fill not None,
+    cnp.dtype dtype not None, bytes fill not None, row_multiple,
 ):
     """The fields of a `Flat`. `packs` are offsets into `indices`; None is one, without its axis.
 
-    None if there is no compiled cast to `dtype`, or a value does not fit.
+    With a `row_multiple`, those of a `PaddedFlat`. None if there is no compiled cast to `dtype`, or
+    a value does not fit.
     """
     cdef Located rows = locate_rows(table, indices)
     if not rows.cast_to(dtype):
         return None
-    cdef Packing packing = measured_packing(rows, 1 if packs is None else 2)
+    cdef Packing packing = measured_packing(rows, 1 if packs is None else 2, row_multiple or 1)
     packing.detects_loops = True
     packing.lay_out(packs, length, 0, 1)
     cdef cnp.ndarray values = packing.new_lines(table, dtype)
@@ -554,4 +615,7 @@ def flatten_rows(
         return None
     check(status)
     positions, ids = packing.numbering()
-    return values, positions, ids, packing.cu_seqlens(0), packing.segments.longest
+    if row_multiple is None:
+        return values, positions, ids, packing.cu_seqlens(0), packing.segments.longest
+    tokens, slots = packing.padded_cu_seqlens(0)
+    return values, positions, ids, tokens, int(np.diff(slots).max(initial=0)), slots

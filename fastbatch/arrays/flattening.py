@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 from fastbatch._core import as_int, as_int64, flatten_rows
 from fastbatch.arrays.plan import Plan
@@ -38,6 +38,25 @@ class Flat(NamedTuple):
         )
 
 
+class PaddedFlat(NamedTuple):
+    """A `Flat` whose rows are each filled up to a multiple. That fill has segment 0 too.
+
+    Attributes:
+        cu_seqlens: The running sum of the real tokens. It has an entry for each row, and one
+            without tokens for the fill that ends a pack.
+        max_length: The most slots that one of those entries takes.
+        cu_seqlens_padded: The running sum of their slots, which is where each starts in `values`.
+    """
+
+    values: Array
+    position_ids: Int64Array
+    segment_ids: Array
+    cu_seqlens: Array
+    max_length: int
+    cu_seqlens_padded: Array
+
+
+@overload
 def flatten(
     rows: Any,
     indices: Integers | Plan | None = None,
@@ -45,7 +64,27 @@ def flatten(
     length: int | None = None,
     fill: Any = 0,
     dtype: DTypeLike | None = None,
-) -> Flat:
+    row_multiple: None = None,
+) -> Flat: ...
+@overload
+def flatten(
+    rows: Any,
+    indices: Integers | Plan | None = None,
+    *,
+    length: int | None = None,
+    fill: Any = 0,
+    dtype: DTypeLike | None = None,
+    row_multiple: int,
+) -> PaddedFlat: ...
+def flatten(
+    rows: Any,
+    indices: Integers | Plan | None = None,
+    *,
+    length: int | None = None,
+    fill: Any = 0,
+    dtype: DTypeLike | None = None,
+    row_multiple: int | None = None,
+) -> Flat | PaddedFlat:
     """Lays `rows[indices]` end to end, with what attention needs to keep them apart.
 
     Args:
@@ -56,6 +95,8 @@ def flatten(
             capacity of a plan from `pack`, and otherwise just enough.
         fill: The value after the last row.
         dtype: The dtype of `values`. A value or a `fill` that it cannot hold is an error.
+        row_multiple: Fills each row up to a multiple, as context parallelism needs, and gives a
+            `PaddedFlat`. Give `pack` the same.
 
     >>> flat = flatten([[11, 12, 13], [21, 22]], length=6)
     >>> flat.values.tolist(), flat.position_ids.tolist()
@@ -65,6 +106,8 @@ def flatten(
     """
     if length is not None:
         length = as_int(length, "length")
+    if row_multiple is not None:
+        row_multiple = as_int(row_multiple, "row_multiple", 1)
     packs = None
     if isinstance(indices, Plan):
         if length is None and indices.packed and indices.widths is not None:
@@ -75,9 +118,9 @@ def flatten(
     table, chosen = select_rows(rows, numbers, "rows", "row {}", wanted)
     wanted = table.dtype if wanted is None else wanted
     item = fill_item(fill, wanted)
-    fields = flatten_rows(table, chosen, packs, length, wanted, item)
+    fields = flatten_rows(table, chosen, packs, length, wanted, item, row_multiple)
     if fields is None:  # NumPy does the cast, or finds the value that does not fit
         converted = cast_rows(table, chosen, wanted, numbers)
-        fields = flatten_rows(converted, None, packs, length, wanted, item)
+        fields = flatten_rows(converted, None, packs, length, wanted, item, row_multiple)
         assert fields is not None
-    return Flat(*fields)
+    return Flat(*fields) if row_multiple is None else PaddedFlat(*fields)

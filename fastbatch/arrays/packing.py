@@ -13,7 +13,6 @@ from fastbatch._core import (
     as_batches,
     as_int,
     as_int64,
-    as_integers,
     assign_to_cheapest,
     best_fit,
     costliest_first,
@@ -30,8 +29,16 @@ from fastbatch._core import (
     subkey,
 )
 from fastbatch.arrays.arguments import as_flag, check_choice
+from fastbatch.arrays.budgets import over_budget, pack_under_budgets
 from fastbatch.arrays.keys import Keys, by_key
-from fastbatch.arrays.lengths import UNLIMITED, as_limit, check_oversize, oversize_error
+from fastbatch.arrays.lengths import (
+    UNLIMITED,
+    as_columns,
+    as_limit,
+    check_oversize,
+    one_for_each,
+    oversize_error,
+)
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.plan.costs import as_costs, as_quadratic, attention_costs, batch_costs
 from fastbatch.arrays.types import Array, Int64Array, Integers, Oversize
@@ -41,8 +48,8 @@ _TIES, _PACKS = range(2)
 
 
 def pack(
-    lengths: Integers,
-    max_tokens: int,
+    lengths: Integers | Sequence[Sequence[int]],
+    max_tokens: int | Sequence[int],
     *,
     method: Literal["sequential", "best_fit", "optimal"] = "best_fit",
     max_rows: int | None = None,
@@ -51,6 +58,7 @@ def pack(
     epoch: int = 0,
     quadratic: float | None = None,
     ranks: int | None = None,
+    row_multiple: int | Sequence[int] | None = None,
 ) -> Plan:
     """Puts rows end to end: each batch of the plan is a pack of at most `max_tokens` tokens.
 
@@ -58,8 +66,10 @@ def pack(
     and its `costs` are the tokens in each pack, or with `quadratic` what its rows cost.
 
     Args:
-        lengths: Each row's length.
-        max_tokens: The most that a pack's lengths may sum to.
+        lengths: Each row's length, or `(n, k)` for rows of several parts. Such a plan has no
+            `widths`, and cannot be made with "optimal", `quadratic` or `ranks`.
+        max_tokens: The most that a pack's lengths may sum to. For `(n, k)` lengths it bounds each
+            column; give one or `k`.
         method: "sequential" fills one pack after another, in row order. "best_fit" takes the rows
             longest first, and puts each in the fullest pack that has room. "optimal" solves the
             cutting-stock problem within a fixed amount of work, and is never worse than
@@ -78,18 +88,38 @@ def pack(
         ranks: Assigns the rows again, longest first, each to the cheapest pack that has room. The
             packs then have similar costs wherever the lengths allow, and their number is a multiple
             of `ranks` unless there are too few rows for that.
+        row_multiple: Counts each length rounded up to a multiple, as `flatten` fills the rows.
+            Give one or `k`.
 
     >>> plan = pack([5, 4, 3, 2, 2], 8)
     >>> plan.tolist(), plan.lower_bound
     ([[0, 2], [1, 3, 4]], 2)
     >>> pack([5, 4, 3, 2, 2], 8, method="sequential").tolist()
     [[0], [1, 2], [3, 4]]
+    >>> pack([(5, 0), (3, 2), (3, 1), (4, 1)], (8, 2)).tolist()
+    [[1, 0], [3, 2]]
     """
-    lengths = as_integers(lengths, "lengths")
-    max_tokens, max_rows = as_int(max_tokens, "max_tokens", 1), as_limit(max_rows, "max_rows")
+    columns = as_columns(lengths)
+    if len(columns) == 1 and not len(columns[0]) and isinstance(max_tokens, (list, tuple)):
+        columns *= len(max_tokens) or 1  # an empty list does not show its columns
+    budgets = one_for_each(max_tokens, "max_tokens", len(columns))
+    max_rows = as_limit(max_rows, "max_rows")
     check_choice(method, "method", ("sequential", "best_fit", "optimal"))
     check_oversize(oversize)
     key = seed_key(seed, epoch)
+    if row_multiple is not None:
+        columns = _rounded_up(columns, row_multiple, budgets, oversize)
+    if len(columns) > 1:
+        refused = {'method="optimal"': method == "optimal"}
+        refused |= {"quadratic": quadratic is not None, "ranks": ranks is not None}
+        for option in filter(refused.get, refused):
+            raise ValueError(
+                f"{option} needs one length for each row, not {len(columns)}; leave it out"
+            )
+        plan = _pack_several(columns, budgets, max_rows, method == "sequential", oversize, key)
+        plan.shuffled = key is not None
+        return plan if method == "sequential" else plan.shuffle(seed, epoch)
+    (lengths,), (max_tokens,) = columns, budgets
     capacity = max_tokens, max_rows
     quadratic = None if quadratic is None else as_quadratic(quadratic)
     ranks = None if ranks is None else as_int(ranks, "ranks", 1)
@@ -134,6 +164,50 @@ def pack(
         assert plan.costs is not None
         plan = plan._select(sorted_order(plan.costs, True, None))
         plan.lower_bound = lower_bound
+    return plan
+
+
+def _rounded_up(
+    columns: list[Array],
+    row_multiple: int | Sequence[int],
+    budgets: tuple[int, ...],
+    oversize: Oversize,
+) -> list[Array]:
+    """The slots that the rows take. An error about a long row shows its own length."""
+    rounded = []
+    multiples = one_for_each(row_multiple, "row_multiple", len(columns))
+    for column, multiple, budget in zip(columns, multiples, budgets):
+        length_range(column)
+        lengths = column.astype(np.int64)
+        slots = lengths + np.minimum(-lengths % multiple, UNLIMITED - lengths)
+        if oversize == "error" and len(long := np.flatnonzero(slots > budget)):
+            raise oversize_error(
+                lengths, long, f"max_tokens={budget} holds with row_multiple={multiple}"
+            )
+        rounded.append(slots)
+    return rounded
+
+
+def _pack_several(
+    columns: list[Array],
+    budgets: tuple[int, ...],
+    max_rows: int,
+    in_order: bool,
+    oversize: Oversize,
+    key: int | None,
+) -> Plan:
+    for column in columns:
+        length_range(column)
+    lengths, limits = np.stack([c.astype(np.int64) for c in columns], axis=1), np.array(budgets)
+    order = np.arange(len(lengths))
+    if key is not None:
+        order = shuffled_range(len(lengths), key if in_order else subkey(key, _TIES))
+    is_dropped = over_budget(lengths, limits) & (oversize != "alone")
+    dropped = np.flatnonzero(is_dropped)
+    if len(dropped) and oversize == "error":
+        raise oversize_error(lengths, dropped, f"max_tokens={list(budgets)}")
+    plan = pack_under_budgets(lengths, order[~is_dropped[order]], limits, max_rows, in_order)
+    plan.dropped = dropped
     return plan
 
 

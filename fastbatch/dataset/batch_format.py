@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from fastbatch.arrays.arguments import as_flag, as_int, check_choice
 from fastbatch.arrays.ragged.casting import as_dtype
+from fastbatch.dataset.budgets import holds_floats
 from fastbatch.dataset.table import Table
 from fastbatch.tables.kinds import naming
-from fastbatch.tables.schema import IDS, LABELS, NO_LABEL, TokenColumns, prefix_of, role_of
+from fastbatch.tables.schema import (
+    IDS,
+    LABELS,
+    NO_LABEL,
+    TOKEN_COLUMNS,
+    Schema,
+    TokenColumns,
+    prefix_of,
+    role_of,
+)
 
 _INT64 = np.dtype(np.int64)
 
@@ -23,13 +33,14 @@ class Options(NamedTuple):
     fill: Any = 0
     masks: bool = False
     index: str | None = None  # type: ignore[assignment]
-    packed: bool = False
+    packed: bool | Sequence[str] = False
     length: Any = None
     multiple_of: Any = 1
     side: Literal["right", "left"] = "right"
     num_rows: int | None = None
     dtype: Any = None
     causal_labels: bool = False
+    row_multiple: int | None = None
 
 
 class Field(NamedTuple):
@@ -50,6 +61,28 @@ class Field(NamedTuple):
     is_packed: bool = False
 
 
+class Pack(NamedTuple):
+    """Columns that lie end to end with the same lengths.
+
+    Attributes:
+        key: The column that they are aligned with, or the function that gives their lengths.
+        prefix: What comes before `position_ids` and the pack's other names.
+        leader: The field whose lengths lay the pack out.
+        tokens: What goes with each column of ids in the pack.
+    """
+
+    key: Any
+    prefix: str
+    leader: Field
+    tokens: list[TokenColumns]
+
+    @property
+    def bounds(self) -> TokenColumns:
+        """Of the packed ids, those that show where the sequences of stored packs begin."""
+        bounded = (each for each in self.tokens if each.positions or each.pack_lengths)
+        return next(bounded, self.tokens[0])
+
+
 class BatchFormat:
     """The options of `collate`, checked against a table.
 
@@ -58,8 +91,7 @@ class BatchFormat:
     Attributes:
         fields: The columns that come, in their order.
         labelled: For each name of labels that are made, the columns that they are made from.
-        leader: With `packed`, the field whose lengths lay the pack out.
-        packed_tokens: With `packed`, what goes with each column of ids in the pack.
+        packs: With `packed`, one for the `length_key` or for each column that it names.
     """
 
     def __init__(self, table: Table, options: Options, *, in_packs: bool = False) -> None:
@@ -72,8 +104,13 @@ class BatchFormat:
         wanted = self._wanted_names()
         self.labelled = self._find_labelled(wanted)
         self.fields = [self.field(name) for name in self.schema.names if name in wanted]
+        self.packs: list[Pack] = []
         if options.packed:
-            self._prepare_pack()
+            self._prepare_packs()
+        elif options.row_multiple is not None:
+            raise ValueError(
+                "row_multiple needs packed=True; to round a padded width, use multiple_of"
+            )
         elif in_packs:
             raise TypeError("positions must be one batch; a Plan of packs needs packed=True")
 
@@ -83,7 +120,8 @@ class BatchFormat:
         kind = schema.column(name).kind
         if kind.dtype is None:
             return Field(name)
-        is_packed = options.packed and self._is_packed(name)
+        key = self.packed_with(name) if options.packed else None
+        is_packed = key is not None
         with naming(name):
             dtype = as_dtype(_for_column(options.dtype, name, None))
             if dtype is None:
@@ -91,11 +129,11 @@ class BatchFormat:
             fill, depth = self._fill(name, dtype), 1 if is_packed else kind.depth
             if not depth:
                 return Field(name, dtype, fill)
-            length = self._width_option(options.length, name, None, is_packed)
+            length = self._width_option(options.length, name, None, key)
             if options.packed and not is_packed and not isinstance(options.length, dict):
                 length = None  # a pack's width means nothing to a padded column
             lengths = _for_each_level(length, [length] + [None] * (depth - 1), "length")
-            multiple = self._width_option(options.multiple_of, name, 1, is_packed)
+            multiple = self._width_option(options.multiple_of, name, 1, key)
             multiples = _for_each_level(
                 multiple, self._rounded(name, multiple, depth), "multiple_of"
             )
@@ -109,8 +147,10 @@ class BatchFormat:
             raise TypeError(
                 f"index must be a name for the positions, not {type(options.index).__name__}"
             )
-        checked: dict[str, Any] = {}
-        for option in ("masks", "packed", "causal_labels"):
+        checked: dict[str, Any] = {"packed": as_packed(self.schema, options.packed)}
+        if options.row_multiple is not None:
+            checked["row_multiple"] = as_int(options.row_multiple, "row_multiple", 1)
+        for option in ("masks", "causal_labels"):
             checked[option] = as_flag(getattr(options, option), option)
         if options.num_rows is not None:
             checked["num_rows"] = as_int(options.num_rows, "num_rows")
@@ -153,17 +193,47 @@ class BatchFormat:
             labelled[name] = schema.token_columns(ids)
         return labelled
 
-    def _is_packed(self, name: str) -> bool:
-        schema = self.schema
+    def packed_with(self, name: str) -> Any:
+        """The `key` of the pack that a column or made labels are in, if any."""
+        schema, named = self.schema, self.options.packed
         if name in self.labelled:
-            return self._is_packed(self.labelled[name].ids)
-        key = schema.required_key("packing")
-        if not schema.is_aligned(name, "packing"):
-            return False
+            return self.packed_with(self.labelled[name].ids)
+        if isinstance(named, tuple):
+            key: Any = self._named_pack_of(name, named)
+        else:
+            key = schema.required_key("packing")
+            if holds_floats(schema, key):
+                raise ValueError(
+                    f"the length_key {key!r} holds no rows to pack; name the columns, as in "
+                    f"packed={schema.numeric_lists()[:1]}"
+                )
+            key = key if schema.is_aligned(name, "packing") else None
+        if key is None or name == key or schema.column(name).kind.depth < 2:
+            return key
         # A pack has one level, so the inner lists of another column must be features to be in it.
-        return (
-            name == key or schema.column(name).kind.depth < 2 or all(schema.level_sizes(name)[1:])
-        )
+        return key if all(schema.level_sizes(name)[1:]) else None
+
+    def _named_pack_of(self, name: str, keys: tuple[str, ...]) -> str | None:
+        schema, length_key = self.schema, self.schema.length_key
+        if name in keys:
+            return name
+        # Where two packs happen to have equal lengths, `x_loss_mask` still goes with `x_input_ids`.
+        prefix = prefix_of(name, LABELS, *TOKEN_COLUMNS)
+        for key in keys:
+            if prefix in (f"{key}_", key.removesuffix(IDS)) and schema.with_key(key).is_aligned(
+                name
+            ):
+                return key
+        # `aligned=` speaks of the `length_key` alone, so what goes with that column follows it.
+        if schema.holds_lists(str(length_key)) and schema.is_aligned(name):
+            name = str(length_key)
+        if name in keys:
+            return name
+        for purpose in (None, "packing"):  # it is only unclear if no pack plainly has the column
+            for key in keys:
+                if schema.with_key(key).is_aligned(name, purpose):
+                    return key
+        return None
 
     def _fill(self, name: str, dtype: np.dtype[Any]) -> Any:
         """An id for padding means nothing to a mask, and as a label it would be trained on."""
@@ -177,10 +247,10 @@ class BatchFormat:
             return given.get(name, own or 0)
         return given if own is None else own
 
-    def _width_option(self, value: Any, name: str, default: Any, is_packed: bool) -> Any:
-        """In a dict, a packed column without an entry takes that of the `length_key`."""
-        if is_packed:
-            default = _for_column(value, self.schema.length_key, default)
+    def _width_option(self, value: Any, name: str, default: Any, key: Any) -> Any:
+        """In a dict, a packed column without an entry takes that of its pack's `key`."""
+        if key is not None:
+            default = _for_column(value, key, default)
         return _for_column(value, name, default)
 
     def _rounded(self, name: str, multiple: Any, depth: int) -> list[Any]:
@@ -191,33 +261,17 @@ class BatchFormat:
         varies[0] |= not any(varies)
         return [multiple if does_vary else 1 for does_vary in varies]
 
-    def _prepare_pack(self) -> None:
+    def _prepare_packs(self) -> None:
         """Checks the packed columns, and leaves out those that a pack must not have."""
-        schema, options = self.schema, self.options
-        packed = [field for field in self.fields if field.is_packed]
-        if not packed:
-            raise ValueError(
-                f"packed=True needs a column of numeric rows, but none of "
-                f"{[field.name for field in self.fields]} is the length_key column or aligned "
-                "with it; name one with length_key="
-            )
-        if len({(field.lengths, field.multiples) for field in packed}) > 1:
-            raise ValueError(
-                f"the columns {[field.name for field in packed]} are packed together, so they "
-                "need one length and one multiple_of"
-            )
-        key = schema.length_key
-        self.leader = next((field for field in packed if field.name == key), packed[0])
-        all_ids = [key if isinstance(key, str) else self.leader.name]
-        all_ids += [n for n in schema.names if prefix_of(n, IDS) is not None and n != all_ids[0]]
-        self.packed_tokens = [
-            schema.token_columns(ids, labels=False, masks=False)
-            for ids in all_ids
-            if ids == key or schema.is_aligned(ids)
-        ]
-        replaced = [tokens.attention for tokens in self.packed_tokens]
-        replaced += self.pack_bounds.positions, self.pack_bounds.pack_lengths
-        self.fields = [field for field in self.fields if field.name not in replaced]
+        options = self.options
+        if isinstance(options.packed, tuple):
+            self.packs = [self._pack(key, f"{key}_") for key in options.packed]
+        else:
+            self.packs = [self._pack(self.schema.length_key, "")]
+        for pack in self.packs:
+            replaced = [tokens.attention for tokens in pack.tokens]
+            replaced += pack.bounds.positions, pack.bounds.pack_lengths
+            self.fields = [field for field in self.fields if field.name not in replaced]
         if not self.in_packs:
             return
         others = [f"column {field.name!r}" for field in self.fields if not field.is_packed]
@@ -232,11 +286,49 @@ class BatchFormat:
             )
         self.fields = [field for field in self.fields if field.is_packed]
 
-    @property
-    def pack_bounds(self) -> TokenColumns:
-        """Of the packed ids, those that show where the sequences of stored packs begin."""
-        bounded = (each for each in self.packed_tokens if each.positions or each.pack_lengths)
-        return next(bounded, self.packed_tokens[0])
+    def _pack(self, key: Any, prefix: str) -> Pack:
+        schema = self.schema.with_key(key) if prefix else self.schema
+        packed = [f for f in self.fields if f.is_packed and self.packed_with(f.name) == key]
+        if not packed and prefix:
+            raise ValueError(f"column {key!r} is to be packed, but keys leaves it out; add it")
+        if not packed:
+            raise ValueError(
+                f"packed=True needs a column of numeric rows, but none of "
+                f"{[field.name for field in self.fields]} is the length_key column or aligned "
+                "with it; name one with length_key="
+            )
+        if len({(field.lengths, field.multiples) for field in packed}) > 1:
+            raise ValueError(
+                f"the columns {[field.name for field in packed]} are packed together, so they "
+                "need one length and one multiple_of"
+            )
+        leader = next((field for field in packed if field.name == key), packed[0])
+        all_ids = [key if isinstance(key, str) else leader.name]
+        all_ids += [n for n in schema.names if prefix_of(n, IDS) is not None and n != all_ids[0]]
+        tokens = [
+            schema.token_columns(ids, labels=False, masks=False)
+            for ids in all_ids
+            if ids == key or (self.packed_with(ids) == key if prefix else schema.is_aligned(ids))
+        ]
+        return Pack(key, prefix, leader, tokens)
+
+
+def as_packed(schema: Schema, packed: Any) -> bool | tuple[str, ...]:
+    """`packed` as a flag, or as the names of columns."""
+    if not isinstance(packed, (list, tuple)):
+        if isinstance(packed, str):
+            raise TypeError(f"packed must be True, False or a list, such as [{packed!r:.60}]")
+        return as_flag(packed, "packed")
+    if not packed:
+        raise ValueError("packed must name at least one column")
+    try:
+        names = tuple(dict.fromkeys(map(schema.find, packed)))
+    except (KeyError, TypeError) as error:
+        raise type(error)(f"in packed, {error.args[0]}") from None
+    for name in names:
+        if not schema.holds_lists(name) or schema.column(name).kind.dtype is None:
+            raise ValueError(f"column {name!r} cannot be packed: its rows are not lists of numbers")
+    return names
 
 
 def _for_column(value: Any, name: Any, default: Any) -> Any:

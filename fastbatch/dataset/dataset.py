@@ -225,13 +225,14 @@ class DataSet(ClassicDataSet["DataSet"]):
         fill: Any = 0,
         masks: bool = False,
         index: str | None = None,
-        packed: bool = False,
+        packed: bool | Sequence[str] = False,
         length: Any = None,
         multiple_of: Any = 1,
         side: Literal["right", "left"] = "right",
         num_rows: int | None = None,
         dtype: Any = None,
         causal_labels: bool = False,
+        row_multiple: int | None = None,
     ) -> dict[str, Any]:
         """The valid rows at `positions`, or all, as a dict with an entry for each column.
 
@@ -248,7 +249,8 @@ class DataSet(ClassicDataSet["DataSet"]):
             index: The name of an added column of the rows' positions.
             packed: Lays the `length_key` column and those aligned with it end to end, as
                 `(1, tokens)`, beside `Flat`'s `position_ids`, `segment_ids` and `cu_seqlens`.
-                A pack has no `attention_mask`, which would join its rows.
+                A pack has no `attention_mask`, which would join its rows. A list packs each
+                column `k` that it names, with `k_position_ids`, `k_segment_ids` and `k_cu_seqlens`.
             length: The width to pad or fill a pack to. A longer row is an error.
             multiple_of: Rounds each width up.
             side: Where the padding goes.
@@ -257,6 +259,8 @@ class DataSet(ClassicDataSet["DataSet"]):
             causal_labels: Adds `labels` for a causal model: the ids, or the stored `labels`, with
                 -100 on each row's first token, on padding, and where a mask of the loss or of
                 attention is false. Each `NAME_input_ids` gets `NAME_labels`.
+            row_multiple: Fills each row of a pack up to a multiple, and adds `cu_seqlens_padded`,
+                as in `PaddedFlat`.
 
         >>> batch = DataSet.open({"x": [[1, 2], [3]], "y": [0, 1]}).collate()
         >>> {key: array.tolist() for key, array in batch.items()}
@@ -264,7 +268,7 @@ class DataSet(ClassicDataSet["DataSet"]):
         """
         options = Options(
             keys, fill, masks, index, packed, length, multiple_of, side, num_rows, dtype,
-            causal_labels,
+            causal_labels, row_multiple,
         )  # fmt: skip
         return with_fresh_table(self, collate, positions, options)
 
@@ -272,10 +276,10 @@ class DataSet(ClassicDataSet["DataSet"]):
         self,
         batch_size: int | None = None,
         *,
-        max_tokens: int | None = None,
+        max_tokens: float | Mapping[str, float] | None = None,
         cluster: bool = False,
         buckets: int | Integers | None = None,
-        packed: bool = False,
+        packed: bool | Sequence[str] = False,
         packs: int | None = None,
         buffer: int | None = None,
         oversize: Oversize = "error",
@@ -299,10 +303,14 @@ class DataSet(ClassicDataSet["DataSet"]):
         Args:
             batch_size: The most rows in a batch, or in a pack.
             max_tokens: The most slots in the `length_key` column's array, padding included. It
-                plans with `cluster`, unless there are buckets or packs.
+                plans with `cluster`, unless there are buckets or packs. A dict gives each column
+                that it names a budget. For a column of one number a row, such as seconds, it may
+                be a float.
             cluster: Plans with `cluster`, which batches rows of like length.
             buckets: Plans with `bucket`, from these bounds or this many, and pads to the bounds.
-            packed: Plans with `pack`. A batch is one pack of at most `max_tokens`.
+            packed: Plans with `pack`. A batch is one pack of at most `max_tokens`, or without
+                that `batch_size` rows end to end. It packs the columns of a dict of budgets, or
+                those of a list as in `collate`.
             packs: Makes a step of this many packs, as `(packs, max_tokens)`, and fills the last
                 with empty ones. It has only the token columns, `position_ids` and `segment_ids`.
             buffer: Plans this many rows at a time, with a `BufferedSampler`.

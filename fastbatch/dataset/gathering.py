@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,6 +14,7 @@ from fastbatch._core import (
     Labels,
     ListLayout,
     Output,
+    PackFiller,
     PackLayout,
     PadLayout,
     RowError,
@@ -25,7 +27,7 @@ from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.ragged.casting import as_dtype, fill_item
 from fastbatch.arrays.types import Int64Array
 from fastbatch.classic.contents import Contents
-from fastbatch.dataset.batch_format import BatchFormat, Field, Options
+from fastbatch.dataset.batch_format import BatchFormat, Field, Options, Pack
 from fastbatch.dataset.table import Table
 from fastbatch.tables.columns import Column, Numbers, Objects, numbers_of
 from fastbatch.tables.kinds import naming
@@ -42,7 +44,8 @@ class Extras(NamedTuple):
 
     Attributes:
         bounds: The widths that the `length_key` column, and those as long, are padded to.
-        packs: How many packs a batch's rows fill in order, within `capacity` and `max_rows`.
+        packs: How many packs a batch's rows fill in order, within `max_rows`.
+        capacities: The width of those packs, for each of the format's `packs`.
         for_model: Leaves out the lengths, gives a pack's `max_length`, and never a width of 0.
         masked: The padded column whose mask comes as `attention_mask`.
         keeps_first_labels: Makes `causal_labels` only apply the masks of the loss, as tags need.
@@ -50,7 +53,7 @@ class Extras(NamedTuple):
 
     bounds: Int64Array | None = None
     packs: int = 0
-    capacity: int = 0
+    capacities: tuple[int, ...] = ()
     max_rows: int | None = None
     for_model: bool = False
     masked: str | None = None
@@ -66,7 +69,9 @@ def collate(table: Table, positions: Any, options: Options) -> dict[str, Any]:
         last = table.last_gather = asked, gather
     if not is_plan:
         return last[1](range(table.valid.count) if positions is None else positions)
-    has_capacity = positions.packed and positions.widths is not None
+    # A plan has one capacity, which says nothing of several packed columns.
+    is_one = not isinstance(options.packed, (list, tuple)) or len(options.packed) == 1
+    has_capacity = is_one and positions.packed and positions.widths is not None
     capacity = int(positions.widths.max(initial=0)) if has_capacity else None
     return last[1](positions.indices, positions.offsets, capacity)
 
@@ -95,15 +100,13 @@ class _Compiler:
             self.origins.setdefault(name, "causal_labels")
         fields = [field for field in self.format.fields if field.name not in labelled]
         layouts += [self.layout(field) for field in fields if not field.is_packed]
-        packed_labels = []
         for name, tokens in labelled.items():
-            field = self.format.field(tokens.ids)
-            if field.is_packed:
-                packed_labels.append(self.labels(name, self.format.pack_bounds))
-            else:
+            if not (field := self.format.field(tokens.ids)).is_packed:
                 layouts.append(self.padded_labels(name, field))
-        if self.options.packed:
-            layouts.append(self.pack([field for field in fields if field.is_packed], packed_labels))
+        if self.extras.packs:
+            layouts.append(self.pack_filler())
+        for pack, capacity in itertools.zip_longest(self.format.packs, self.extras.capacities):
+            layouts.append(self.pack(pack, fields, capacity))
         index = self.options.index and self.add(self.options.index, "index=")
         contents, valid = self.table.contents, self.table.valid
         fetch = contents.fetch and functools.partial(_fetch, contents.fetch)
@@ -173,34 +176,47 @@ class _Compiler:
             name, source, not tokens.labels, masks, attention, positions, dtype, is_causal
         )
 
-    def pack(self, fields: list[Field], labels: list[Labels]) -> PackLayout:
-        extras, leading = self.extras, self.format.leader
-        leader, positions = self.packed(leading), self.positions(self.format.pack_bounds)
+    def pack_filler(self) -> PackFiller:
+        extras, packs = self.extras, self.format.packs
+        leaders = [self.packed(pack.leader, pack) for pack in packs]
+        multiples = [self.options.row_multiple or 1] * len(packs)
+        return PackFiller(leaders, extras.capacities, multiples, extras.packs, extras.max_rows)
+
+    def pack(self, pack: Pack, fields: list[Field], capacity: int | None) -> PackLayout:
+        extras, leading, packed_with = self.extras, pack.leader, self.format.packed_with
+        made = [name for name in self.format.labelled if packed_with(name) == pack.key]
+        labels = [self.labels(name, pack.bounds) for name in made]
+        leader, positions = self.packed(leading, pack), self.positions(pack.bounds)
+        schema = self.schema.with_key(pack.key) if pack.prefix else self.schema
         outputs = []
         for field in fields:
+            if not field.is_packed or packed_with(field.name) != pack.key:
+                continue
             # A row's first such label would be predicted from the row before it.
-            if self.schema.holds_causal_labels(field.name):
-                source = self.packed(field._replace(dtype=_INT64))
+            if schema.holds_causal_labels(field.name):
+                source = self.packed(field._replace(dtype=_INT64), pack)
                 labels.append(Labels(field.name, source, False, [], None, positions, field.dtype))
             else:
-                outputs.append(leader if field.name == leading.name else self.packed(field))
-        attention = filter(None, (tokens.attention for tokens in self.format.packed_tokens))
+                outputs.append(leader if field.name == leading.name else self.packed(field, pack))
+        attention = filter(None, (tokens.attention for tokens in pack.tokens))
         masks = [self.per_token(name, leading.name, _BOOL, 1) for name in attention]
-        names = ["position_ids", "segment_ids"]
+        names, row_multiple = ["position_ids", "segment_ids"], self.options.row_multiple
         if extras.for_model:
             names += "cu_seqlens", "max_length"
         elif not self.format.in_packs:
             names.append("cu_seqlens")
-        for name in names:
-            self.add(name, f"the pack's {name}")
+        has_padded = row_multiple is not None and "cu_seqlens" in names
+        names += ["cu_seqlens_padded"] * has_padded
+        names = [self.add(pack.prefix + name, f"the pack's {name}") for name in names]
+        padded_name = names.pop() if has_padded else None
         return PackLayout(
             leader, outputs, labels, attention=masks, positions=positions, names=names,
-            length=leading.lengths[0], multiple=leading.multiples[0],
-            min_width=int(extras.for_model),
-            packs=extras.packs, capacity=extras.capacity, max_rows=extras.max_rows,
+            length=leading.lengths[0] if capacity is None else capacity,
+            multiple=leading.multiples[0], min_width=int(extras.for_model),
+            row_multiple=row_multiple or 1, padded_name=padded_name,
         )  # fmt: skip
 
-    def packed(self, field: Field) -> Output:
+    def packed(self, field: Field, pack: Pack) -> Output:
         name, schema = field.name, self.schema
         column, features = schema.lists(name), None
         if column.kind.depth > 1:
@@ -211,7 +227,7 @@ class _Compiler:
                     "pack takes them as the features of a step"
                 )
             features = functools.partial(_as_features, sizes)
-        self.check_lengths(name, self.format.leader.name)
+        self.check_lengths(name, pack.leader.name)
         return self.output(name, column, field.dtype, field.fill, features)
 
     def positions(self, tokens: TokenColumns) -> Output | None:

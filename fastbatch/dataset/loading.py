@@ -16,7 +16,8 @@ from fastbatch.arrays.packing import pack
 from fastbatch.arrays.plan.sharding import Tail
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Int64Array, Oversize
-from fastbatch.dataset.batch_format import BatchFormat, Field, Options
+from fastbatch.dataset.batch_format import BatchFormat, Field, Options, as_packed
+from fastbatch.dataset.budgets import Budget, budgets_by_column, holds_floats, read_budget
 from fastbatch.dataset.gathering import Extras, epoch_gather
 from fastbatch.dataset.label_counts import label_counts
 from fastbatch.dataset.rule_keys import rules_of
@@ -35,10 +36,10 @@ class Planning(NamedTuple):
     """The arguments of `DataSet.loader` that decide which rows form each batch."""
 
     batch_size: int | None
-    max_tokens: int | None
+    max_tokens: Any
     cluster: bool
     buckets: Any
-    packed: bool
+    packed: Any
     packs: int | None
     buffer: int | None
     oversize: Oversize
@@ -65,7 +66,7 @@ def dataset_loader(
     table: Table, planning: Planning, collate_options: dict[str, Any], options: dict[str, Any]
 ) -> Loader[dict[str, Any]]:
     """The loader for the arguments of `DataSet.loader`. `options` are those of every loader."""
-    planning = _checked(planning)
+    planning, by_column = _with_budgets(table, _checked(table, planning))
     for option in collate_options.keys() - Options._fields:
         raise TypeError(
             f"loader has no option {option!r}; seed= shuffles, and the options of a planner, "
@@ -75,14 +76,20 @@ def dataset_loader(
     batch_format = BatchFormat(table, collating, in_packs=planning.packs is not None)
     has_budget = planning.buckets is not None or planning.max_tokens is not None
     by_length = planning.cluster or has_budget
-    if by_length:
+    budgets = [read_budget(table, name, given) for name, given in by_column.items()]
+    if by_length and not budgets:
         table.schema.required_key("planning by length")
-    if has_budget:
-        _check_budget_applies(batch_format)
+        if has_budget:
+            _check_budget_applies(batch_format)
     is_needed = by_length or (planning.oversize == "drop" and collating.length is not None)
-    lengths = _lengths(table, is_needed, lazily=planning.buffer is not None)
+    if budgets:
+        lengths = np.stack([budget.lengths for budget in budgets], axis=1)
+    else:
+        lengths = _lengths(table, is_needed, lazily=planning.buffer is not None)
     if planning.packed:
-        choice = _packing(batch_format, planning)
+        choice = _packing(batch_format, planning, budgets)
+    elif budgets:
+        choice = _padding_by_column(batch_format, planning, budgets)
     elif planning.buckets is not None:
         choice = _bucketing(batch_format, planning, lengths)
     else:
@@ -96,6 +103,7 @@ def dataset_loader(
     else:
         order = BufferedOrder(choice.planner, lengths, planning.buffer, **settings)
     order.keep(rules_of(table, planning.together, planning.within, planning.distinct))
+    order.counts_tokens = not any(holds_floats(table.schema, name) for name in by_column)
     # Planning no rows refuses a bad value among the user's options now, and not at the first batch.
     choice.planner([], **planner_options, seed=planning.seed)
     return make_loader(gather, order, **options)
@@ -151,12 +159,13 @@ class _TableSource(NamedTuple):
         )
 
 
-def _checked(planning: Planning) -> Planning:
+def _checked(table: Table, planning: Planning) -> Planning:
     check_oversize(planning.oversize)
+    packed = as_packed(table.schema, planning.packed) or planning.packs is not None
     ways = {
         "cluster": as_flag(planning.cluster, "cluster"),
         "buckets": planning.buckets is not None,
-        "packed": as_flag(planning.packed, "packed") or planning.packs is not None,
+        "packed": bool(packed),
     }
     chosen = [way for way, is_given in ways.items() if is_given]
     if len(chosen) > 1:
@@ -166,17 +175,35 @@ def _checked(planning: Planning) -> Planning:
         planning.max_tokens,
         planning.planner_options,
     )
-    if ways["packed"] and max_tokens is None:
-        raise ValueError("packing needs max_tokens, the size of a pack")
+    if planning.packs is not None and max_tokens is None:
+        raise ValueError("packs= needs max_tokens, the size of a pack")
     if batch_size is None and max_tokens is None:
         raise ValueError("give batch_size, max_tokens or both")
     if not (given is None or isinstance(given, Mapping)):
         raise TypeError(f"planner_options must be a dict, not {type(given).__name__}")
     return planning._replace(
         batch_size=None if batch_size is None else as_int(batch_size, "batch_size", 1),
-        max_tokens=None if max_tokens is None else as_int(max_tokens, "max_tokens", 1),
-        packed=ways["packed"],
+        packed=packed,
     )
+
+
+def _with_budgets(table: Table, planning: Planning) -> tuple[Planning, dict[str, Any]]:
+    """Also gives the budgets by column, which are none if the `length_key`'s tokens are counted."""
+    schema, max_tokens, packed = table.schema, planning.max_tokens, planning.packed
+    if max_tokens is None and not planning.cluster and planning.buckets is None:
+        return planning, {}
+    budgets = budgets_by_column(schema, max_tokens, packed)
+    if budgets is None:
+        max_tokens = None if max_tokens is None else as_int(max_tokens, "max_tokens", 1)
+        return planning._replace(max_tokens=max_tokens), {}
+    if planning.buckets is not None:
+        raise ValueError(
+            f"buckets bound one length in tokens, so they cannot plan by {list(budgets)}; leave "
+            "them out, and max_tokens batches rows of like lengths"
+        )
+    if packed is True:
+        packed = tuple(filter(schema.holds_lists, budgets)) or True
+    return planning._replace(packed=packed), budgets
 
 
 def _check_budget_applies(batch_format: BatchFormat) -> None:
@@ -195,6 +222,8 @@ def _check_budget_applies(batch_format: BatchFormat) -> None:
 def _lengths(table: Table, is_needed: bool, lazily: bool) -> Any:
     """The valid rows' lengths, or only their count if no planner needs what is costly to read."""
     key = table.schema.length_key
+    if holds_floats(table.schema, key):  # only a budget reads those
+        return table.valid.count
     column = table.schema.column(key) if isinstance(key, str) and not table.contents.fetch else None
     if lazily and isinstance(column, Numbers) and column.kind.depth == 1:
         return column.values.select(table.valid.all())
@@ -239,6 +268,33 @@ def _padding(
     return _Choice(batching.cluster, options)
 
 
+def _padding_by_column(
+    batch_format: BatchFormat, planning: Planning, budgets: list[Budget]
+) -> _Choice:
+    _check_num_rows(batch_format, planning)
+    padded = {field.name: field for field in batch_format.fields if field.lengths}
+    multiples = {padded[budget.name].multiples[0] for budget in budgets if budget.name in padded}
+    if len(multiples) > 1:
+        raise ValueError(f"the columns of max_tokens need one multiple_of, not {sorted(multiples)}")
+    multiple, batch_size = max(multiples, default=1), planning.batch_size
+    limits = []
+    for budget in budgets:
+        if budget.limit is None:
+            continue
+        limits.append(budget.limit)
+        if planning.oversize == "error":
+            budget.refuse_rows_over(budget.limit - budget.limit % multiple)
+        if budget.name in padded and (length := padded[budget.name].lengths[0]) is not None:
+            with naming(budget.name):
+                most = _rows_within(budget.limit, _round_up(length, multiple))
+                if len(long := np.flatnonzero(budget.lengths > length)):
+                    way_out = "with a dict of budgets, raise length or cut the rows first"
+                    raise oversize_error(budget.lengths, long, f"length={length}", way_out)
+            batch_size = min(batch_size or most, most)
+    options = {"batch_size": batch_size, "max_tokens": limits or None, "width_multiple": multiple}
+    return _Choice(batching.cluster, planning.limits | options)
+
+
 def _bucketing(batch_format: BatchFormat, planning: Planning, lengths: Any) -> _Choice:
     _check_num_rows(batch_format, planning)
     fields = [
@@ -260,26 +316,81 @@ def _bucketing(batch_format: BatchFormat, planning: Planning, lengths: Any) -> _
     return _Choice(bucket, {"buckets": bounds.tolist(), **planning.limits}, extras)
 
 
-def _packing(batch_format: BatchFormat, planning: Planning) -> _Choice:
-    assert planning.max_tokens is not None
-    (length,), (multiple,) = batch_format.leader.lengths, batch_format.leader.multiples
-    _rows_within(planning.max_tokens, _round_up(length or 1, multiple))
-    if planning.oversize == "alone" and (planning.packs is not None or length is not None):
-        raise ValueError(
-            'with packs or length, every pack has one shape, so oversize cannot be "alone"'
-        )
-    capacity = planning.max_tokens - planning.max_tokens % multiple if length is None else length
+def _packing(batch_format: BatchFormat, planning: Planning, budgets: list[Budget]) -> _Choice:
+    row_multiple = batch_format.options.row_multiple
+    leaders = {each.key: each.leader for each in batch_format.packs}
+    _check_packs_have_budgets(batch_format, planning, budgets)
+    if planning.max_tokens is None:
+        _check_num_rows(batch_format, planning)
+        return _Choice(batching.group, {"batch_size": planning.batch_size})
     most_rows = planning.batch_size, batch_format.options.num_rows
     max_rows = min(filter(None, most_rows), default=None)
-    options = {"max_tokens": capacity, "max_rows": max_rows, "oversize": planning.oversize}
+    options: dict[str, Any] = {"max_rows": max_rows, "oversize": planning.oversize}
+    if budgets:
+        limits, multiples = {}, []
+        for budget in budgets:
+            limit, multiple = budget.limit, 1  # a number for each row is only added up
+            assert limit is not None
+            if budget.name in leaders:
+                with naming(budget.name):
+                    limit, multiple = (
+                        _capacity(leaders[budget.name], limit, planning),
+                        row_multiple or 1,
+                    )
+            if planning.oversize == "error":
+                budget.refuse_rows_over(limit - limit % multiple)
+            limits[budget.name] = limit
+            multiples.append(multiple)
+        options |= {"max_tokens": [*limits.values()], "row_multiple": row_multiple and multiples}
+    else:
+        limits = {key: _capacity(leaders[key], planning.max_tokens, planning) for key in leaders}
+        options |= {"max_tokens": next(iter(limits.values())), "row_multiple": row_multiple}
     if planning.packs is None:
         return _Choice(pack, options)
     packs = as_int(planning.packs, "packs", 1, MOST_PACKS)
     max_rows = max_rows or (planning.planner_options or {}).get("max_rows")
     extras = Extras(
-        packs=packs, capacity=capacity, max_rows=max_rows and as_int(max_rows, "max_rows")
+        packs=packs,
+        capacities=tuple(limits[key] for key in leaders),
+        max_rows=max_rows and as_int(max_rows, "max_rows"),
     )
     return _Choice(pack_steps, options | {"packs": packs}, extras)
+
+
+def _capacity(leader: Field, max_tokens: int, planning: Planning) -> int:
+    """The slots of a pack whose array must stay within `max_tokens`."""
+    (length,), (multiple,) = leader.lengths, leader.multiples
+    _rows_within(max_tokens, _round_up(length or 1, multiple))
+    if planning.oversize == "alone" and (planning.packs is not None or length is not None):
+        raise ValueError(
+            'with packs or length, every pack has one shape, so oversize cannot be "alone"'
+        )
+    return max_tokens - max_tokens % multiple if length is None else length
+
+
+def _check_packs_have_budgets(
+    batch_format: BatchFormat, planning: Planning, budgets: list[Budget]
+) -> None:
+    """Refuses a budget that would not bound its array, and a fixed width that no budget keeps."""
+    if planning.max_tokens is not None and not budgets:
+        return
+    names, keys = [budget.name for budget in budgets], [each.key for each in batch_format.packs]
+    for name in names:
+        is_list = batch_format.schema.holds_lists(name)
+        if is_list and name not in keys:
+            raise ValueError(f"column {name!r} has a budget in max_tokens; add it to packed")
+        if not is_list and planning.packs is not None:
+            raise ValueError(
+                f"packs= needs budgets for packed columns, but {name!r} holds one number "
+                "for each row; use packed=True"
+            )
+    for each in batch_format.packs:
+        has_width = planning.packs is not None or each.leader.lengths[0] is not None
+        if has_width and each.key not in names:
+            raise ValueError(
+                f"with packs or length, column {each.leader.name!r} has one width, so it "
+                "needs max_tokens; give it a budget"
+            )
 
 
 def _round_up(length: Any, multiple: int) -> Any:

@@ -40,6 +40,7 @@ class PlannedOrder(Order):
     """
 
     buffer: int | None = None
+    counts_tokens = True  # false where the lengths stand for floats, such as seconds
 
     def __init__(
         self,
@@ -112,6 +113,10 @@ class PlannedOrder(Order):
     def row_tokens(self, labels: bool) -> Any:
         """What `step_tokens` adds up for each row, or an integer if it counts rows."""
         if not labels:
+            if not self.counts_tokens:
+                raise ValueError(
+                    "step_tokens cannot count lengths that are floats; pass labels=True"
+                )
             return self.lengths
         if self.source is None:
             raise ValueError(CANNOT_COUNT_LABELS)

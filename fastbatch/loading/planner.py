@@ -6,7 +6,7 @@ import functools
 import inspect
 import json
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +28,9 @@ MOST_PACKS = 1 << 20
 _SAMPLED_ROWS = 1024
 
 
-def pack_steps(lengths: Integers, max_tokens: int, packs: int, **options: Any) -> Plan:
+def pack_steps(
+    lengths: Integers, max_tokens: int | Sequence[int], packs: int, **options: Any
+) -> Plan:
     """A plan in which each batch is the rows of `packs` packs of `pack`, or of the last few.
 
     Such a batch is sharded, split and resumed like any other. Filling packs with its rows in order

@@ -148,7 +148,7 @@ def test_empty_input_gives_an_empty_plan(method):
         ({"lengths": None}, TypeError, "lengths must be a sequence"),
         ({"lengths": np.ones(2)}, TypeError, "lengths must hold integers"),
         ({"lengths": [True]}, TypeError, r"lengths\[0\] must be an integer"),
-        ({"lengths": np.ones((2, 2), int)}, ValueError, "lengths must be 1-D"),
+        ({"lengths": np.ones((2, 2, 2), int)}, ValueError, "lengths must be 1-D"),
         ({"lengths": [1, -2]}, ValueError, "row 1 has length -2"),
         ({"lengths": [1, -2], "seed": 3, "oversize": "alone"}, ValueError, "row 1 has length -2"),
         ({"lengths": np.array([2**63], np.uint64)}, ValueError, "row 0 has length 9223"),

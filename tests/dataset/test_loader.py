@@ -153,7 +153,7 @@ def test_a_classic_set_clusters_by_its_paragraphs():
     ("options", "message"),
     [
         ({}, "give batch_size, max_tokens or both"),
-        ({"batch_size": 4, "packed": True}, "needs max_tokens"),
+        ({"batch_size": 4, "packs": 2}, "needs max_tokens"),
         ({"max_tokens": 40, "packs": 2, "buckets": 2}, "buckets and packed are different ways"),
         ({"max_tokens": 40, "packs": 2, "keys": ["x", "y"]}, "column 'y' cannot go with packs"),
         ({"max_tokens": 40, "packs": 2, "index": "at"}, "index= cannot go with packs"),

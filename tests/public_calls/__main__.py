@@ -27,7 +27,7 @@ OBSCURE = re.compile(
     "|is not iterable|has no len|not subscriptable|unhashable|bad operand|not callable"
 )
 # Records that check nothing, and interfaces that users implement.
-NOTHING_TO_SPOIL = ("Flat", "PlanStats", "MapDataset", "Data.get_one")
+NOTHING_TO_SPOIL = ("Flat", "PaddedFlat", "PlanStats", "MapDataset", "Data.get_one")
 
 
 def parameters_of(function):

@@ -67,9 +67,14 @@ ACCEPTED = {
     "bucket": {"buckets": v.POSITIVE},
     "bucket_boundaries": {"num_buckets": v.POSITIVE},
     "cluster": {"multiple_of": v.POSITIVE, "width_multiple": v.POSITIVE, "jitter": v.ZERO},
-    "flatten": {"fill": FILL},
+    "flatten": {"fill": FILL, "row_multiple": v.POSITIVE},
     "group": {"indices": v.EMPTY | v.HUGE_ITEMS | v.NEGATIVE_ITEMS | v.ZERO},
-    "pack": {"max_rows": v.POSITIVE, "ranks": v.POSITIVE, "quadratic": v.POSITIVE | {"1.5"}},
+    "pack": {
+        "row_multiple": v.POSITIVE,
+        "max_rows": v.POSITIVE,
+        "ranks": v.POSITIVE,
+        "quadratic": v.POSITIVE | {"1.5"},
+    },
     "balance": {"equal_rows": v.FLAG, "parts": v.POSITIVE},
     "pad": {
         "fill": FILL,
