@@ -96,6 +96,21 @@ def test_graphs_come_once_within_both_budgets_and_resume(way, options, multiple,
     assert len(steps) == 1
 
 
+@pytest.mark.parametrize("rule", ["together", "within", "distinct"])
+@pytest.mark.parametrize(
+    "way", [{}, {"packed": True, "row_multiple": 4}, {"packs": 2, "row_multiple": 4}]
+)
+def test_rules_on_which_rows_meet_hold_under_both_budgets(rule, way):
+    ds, seen = fb.DataSet.open(graphs() | {"key": np.arange(40) // 2}), []
+    for batch in ds.loader(max_tokens=GRAPH, seed=0, **way, **{rule: "key"}):
+        assert all(np.prod(batch[n].shape[:2]) <= way.get("packs", 1) * GRAPH[n] for n in GRAPH)
+        rows = np.unique(batch["nodes"][batch["nodes_segment_ids"] > 0]) if way else batch["row"]
+        counts = np.unique(rows // 2, return_counts=True)[1].tolist()
+        assert len(counts) == 1 if rule == "within" else set(counts) == {1 + (rule == "together")}
+        seen += rows.tolist()
+    assert sorted(seen) == list(range(40))
+
+
 def test_graphs_of_one_fixed_shape_and_those_of_a_plan():
     data = graphs()
     ds = fb.DataSet.open(data)
