@@ -79,7 +79,12 @@ def declare(parser: ArgumentParser) -> None:
         "--eos",
         type=_eos,
         metavar="E",
-        help="what ends each row: an id, a token's text, or true for the tokenizer's own",
+        help="what ends each row: an id, a token's text, true for the tokenizer's own, or false",
+    )
+    add(
+        "--special-tokens",
+        choices=("error", "text", "keep"),
+        help="at a special token in a text: stop (default), encode its letters, or keep the token",
     )
     add(
         "--no-special-tokens",
@@ -115,8 +120,8 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def _eos(text: str) -> int | bool | str:
-    if text.lower() == "true":
-        return True
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
     try:
         int(text)
     except ValueError:

@@ -47,6 +47,7 @@ def prepare(
     engine: str = "auto",
     revision: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    special_tokens: str = "error",
 ) -> Corpus:
     """Tokenizes the records of `inputs` into a corpus in the folder `out`, one row each.
 
@@ -65,7 +66,8 @@ def prepare(
             of integers is not tokenized. `"doc.body"` names a nested field.
         unit: What makes a record in plain text: a `"line"`, a `"paragraph"` or a `"file"`.
         eos: What ends every row: an id, a token's text, or True for the tokenizer's own end token,
-            which no row gets twice. A dict gives one to some of the fields.
+            which no row gets twice. A dict gives one to some of the fields. The default is none,
+            but a completion gets the tokenizer's own, unless this is False.
         workers: The most tasks at a time; by default, enough for every core.
         executor: `"local"`, `"ray"` (a running cluster) or a `concurrent.futures.Executor`.
         on_error: `"raise"` names the first bad record; `"skip"` lists all in `Corpus.skipped`.
@@ -95,6 +97,8 @@ def prepare(
         engine: `"auto"`, the fastest that gives the tokenizer's own ids, or `"tokenizers"`.
         revision: The branch, tag or commit of a tokenizer that is given by its model's name.
         storage_options: What fsspec needs to read URLs, such as credentials. It is never stored.
+        special_tokens: What a special token in a text means, such as `<|endoftext|>`: `"error"`
+            stops the job, `"text"` encodes its letters, and `"keep"` makes it that token.
 
     >>> import pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -156,15 +160,18 @@ def prepare(
         "delimiter": delimiter,
         "revision": revision,
         "keep": kept,
+        "special_tokens": special_tokens,
         "transform": transform,
     }
     sources = find_sources(inputs, format, options["encoding"], folder, storage_options)
     if delimiter and not any(source.format in ("csv", "tsv") for source in sources):
         raise ValueError('delimiter is given, but no input is CSV or TSV; pass format="csv"')
-    load = partial(load_tokenizer, tokenizer, options["add_special_tokens"], engine, revision)
+    load = partial(
+        load_tokenizer, tokenizer, options["add_special_tokens"], engine, revision, special_tokens
+    )
     if mask_options:
         sample = partial(read_sample, sources, options)
-        kind, loaded, settled = chats.load(mask_options, sample, load, eos)
+        kind, loaded, settled = chats.load(mask_options, sample, load, eos, sources)
     else:
         kind, loaded = None, load()
         settled = {"eos": resolve_eos(eos, fields, loaded)}

@@ -50,7 +50,7 @@ def test_every_option_of_prepare_has_a_flag_and_keeps_its_default(run, monkeypat
         "--executor ray --on-error skip --overwrite --format csv --encoding latin-1 --no-quotes "
         "--no-special-tokens --shard-bytes 9 --no-progress --delimiter : --append --revision r "
         "--engine tokenizers --keep id --storage-options {} --chat m --prompt p --completion c "
-        "--chat-template t --train-on last"
+        "--chat-template t --train-on last --special-tokens text"
     )
     assert calls[0] == {"inputs": ["a", "b"], "out": "c"}
     assert set(calls[1]) == set(inspect.signature(fb.prepare).parameters) - {"transform"}

@@ -1,17 +1,20 @@
 """The arguments of `prepare` that ask for `input_ids` and a `loss_mask`."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fastbatch.arrays.arguments import check_choice
+from fastbatch.files.stores import InputFile
 from fastbatch.preparing.chats.conversations import DEFAULT, TOOL_USE, ChatKind
 from fastbatch.preparing.chats.pairs import PairKind
+from fastbatch.preparing.chats.template import variables_of
 from fastbatch.preparing.readers.fields import describe
 from fastbatch.preparing.readers.masks import IDS, MASK, RecordKind
 from fastbatch.preparing.tokenizers.base import Tokenizer
-from fastbatch.preparing.tokenizers.eos import resolve_eos
+from fastbatch.preparing.tokenizers.eos import Eos, resolve_eos
 from fastbatch.preparing.tokenizers.huggingface import HuggingFaceTokenizer
 from fastbatch.system.stamped import checksum_of
 
@@ -83,6 +86,7 @@ def load(
     sample: Callable[[RecordKind], object],
     load_tokenizer: Callable[..., Tokenizer],
     eos: Any,
+    inputs: Sequence[InputFile],
 ) -> Loaded:
     """Loads the tokenizer for chats or for plain pairs. `sample` gives a kind the first records."""
     fields, template, train_on = mask_options
@@ -90,15 +94,44 @@ def load(
     loaded = load_tokenizer(as_transformers=is_chat)
     named = ("chat",) if len(fields) == 1 else ("prompt", "completion")
     options: dict[str, Any] = dict(zip(named, fields), train_on=train_on)
+    make_kind: Callable[[Eos | None], RecordKind] = partial(PairKind, fields, train_on)
+    needs_end = True
+    if is_chat:
+        given = loaded.origin.loaded if isinstance(loaded, HuggingFaceTokenizer) else None
+        sources = _templates(template or getattr(given, "chat_template", None), loaded.name)
+        special_tokens = dict(getattr(given, "special_tokens_map", {}))
+        _check_tokens(sources, special_tokens, loaded.name)
+        options["chat_template"] = checksum_of([sources, special_tokens])[:16]
+        make_chats = partial(
+            ChatKind,
+            fields,
+            train_on,
+            sources=sources,
+            special_tokens=special_tokens,
+            from_tables=any(map(_is_table, inputs)),
+        )
+        make_kind, needs_end = make_chats, not make_chats(None).ends_answers()
+    # Without an end token, a model could not learn when to stop.
+    if eos is None and needs_end and loaded.own_eos() is not None:
+        eos = True
     options["eos"] = resolve_eos(eos, [IDS], loaded)
-    end = options["eos"].get(IDS)
-    if not is_chat:
-        return Loaded(PairKind(fields, train_on, end), loaded, options)
-    given = loaded.origin.loaded if isinstance(loaded, HuggingFaceTokenizer) else None
-    sources = _templates(template or getattr(given, "chat_template", None), loaded.name)
-    special_tokens = dict(getattr(given, "special_tokens_map", {}))
-    options["chat_template"] = checksum_of([sources, special_tokens])[:16]
-    return Loaded(ChatKind(fields, train_on, end, sources, special_tokens), loaded, options)
+    return Loaded(make_kind(options["eos"].get(IDS)), loaded, options)
+
+
+def _is_table(source: InputFile) -> bool:
+    return source.format in ("parquet", "arrow") or source.path == "<table>"
+
+
+def _check_tokens(sources: dict[str, str], special_tokens: dict[str, Any], tokenizer: str) -> None:
+    """A template prints nothing for a token that is not named. Some models have no start token."""
+    needed = {"eos_token"} if special_tokens else {"bos_token", "eos_token"}
+    for name in sorted(needed.difference(special_tokens)):
+        if any(name in variables_of(source) for source in sources.values()):
+            raise ValueError(
+                f"the chat template prints {name}, but the tokenizer {tokenizer!r} does not name "
+                "one; pass the model's name or folder as tokenizer=, or begin the template with "
+                f'{{% set {name} = "..." %}}'
+            )
 
 
 def _holds_messages(mask_options: MaskOptions, sample: Callable[[RecordKind], object]) -> bool:
@@ -123,7 +156,7 @@ class _PromptProbe(PairKind):
 
     def fault(self, record: dict[str, Any]) -> str | None:
         prompt = record[self.fields[0]]
-        if not isinstance(prompt, (str, list)):
+        if not isinstance(prompt, (str, list, dict)):
             return f"the field {self.fields[0]!r} is {describe(prompt)}, neither text nor messages"
         self.is_text = isinstance(prompt, str)
         return None

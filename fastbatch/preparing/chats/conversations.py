@@ -3,7 +3,6 @@
 import functools
 import json
 import operator
-import re
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -11,55 +10,46 @@ from typing import Any
 import numpy as np
 
 from fastbatch.arrays.ragged import Ragged
+from fastbatch.preparing.chats import dialects
 from fastbatch.preparing.chats.messages import (
     Message,
     Tools,
-    function_of,
-    holds_null,
     is_plain,
     read_messages,
     read_tools,
     read_variables,
     reasoning_of,
+    table_value,
+    text_of,
+    with_system,
+    without_arrays,
 )
 from fastbatch.preparing.chats.outlines import outline
 from fastbatch.preparing.chats.template import ANY_TOOLS, Rendering, Template, TemplateTraits
 from fastbatch.preparing.chats.turns import Positions, Turns
 from fastbatch.preparing.readers.masks import BadRecord, Example, RecordKind
+from fastbatch.preparing.tokenizers.base import Tokenizer
 from fastbatch.preparing.tokenizers.eos import Eos, end_rows, eos_id
+from fastbatch.preparing.tokenizers.special import SpecialTokens
 from fastbatch.system.files import write_whole
-from fastbatch.system.notices import notify
+from fastbatch.system.notices import collecting, notify
 
 DEFAULT, TOOL_USE = "default", "tool_use"  # as transformers names a tokenizer's templates
 _START_TIME = "begun"  # a file with the time of a job's first attempt
-_HOLDS_MARKER = (
-    "chat(s) hold a marker of the chat template, such as its end of turn, inside a message. The "
-    "mask is right, but the model sees a real marker there; transform= can remove them"
-)
-_HOLDS_NULL = (
-    "chat(s) have a null in a tool's schema or a call's arguments, which reaches the template. "
-    "Parquet and Arrow add one for each key that only other records have; remove those with "
-    "transform="
-)
-_UNREAD_SYSTEM = (
-    "chat(s) have a field 'system' beside their messages, which is not read; transform= can make "
-    "it their first message"
-)
-_DROPS_TEXT = (
-    "chat(s) have text that the chat template leaves out, such as a system message, a tool's "
-    "result or the tools' schemas"
-)
 _DROPS_REASONING = (
-    "chat(s) have reasoning that the chat template leaves out, as many do in all turns but the "
-    "last. To train on it, give each turn a chat of its own, or pass another chat_template="
+    "chat(s) have reasoning that the chat template leaves out of earlier turns or tool calls, as "
+    "it does when the model is used. To train on it, give each turn a chat of its own"
 )
 _ROLE, _CONTENT = operator.itemgetter("role"), operator.itemgetter("content")
 
 
 class ChatKind(RecordKind):
-    """`sources` has the `DEFAULT` template, and may have another for `TOOL_USE`."""
+    """`sources` has the `DEFAULT` template, and may have another for `TOOL_USE`.
 
-    optional = ("tools", "chat_template_kwargs", "system")
+    `from_tables` says that nulls in the records' objects are not the user's own.
+    """
+
+    optional = (*dialects.TOOL_FIELDS, "chat_template_kwargs", *dialects.SYSTEM_FIELDS)
 
     def __init__(
         self,
@@ -68,14 +58,18 @@ class ChatKind(RecordKind):
         eos: Eos | None,
         sources: dict[str, str],
         special_tokens: dict[str, Any],
+        from_tables: bool,
     ) -> None:
         super().__init__(fields, train_on, eos)
         self._sources, self._special_tokens = sources, special_tokens
         self._usual, self._now = json.dumps(special_tokens), datetime.now()
-        markers = {token for token in special_tokens.values() if isinstance(token, str)}
-        markers.update(*(self._traits(name).markers for name in sources))
-        listed = "|".join(re.escape(marker) for marker in sorted(markers) if marker.strip())
-        self._markers = re.compile(listed) if listed else None
+        self._from_tables = from_tables
+        for name in sources:  # a template that serves no chat is refused at once
+            self._traits(name)
+
+    def ends_answers(self) -> bool:
+        """Whether the template puts an end marker after the last answer."""
+        return self._traits(DEFAULT).ends_answers
 
     def _traits(self, name: str, variables: dict[str, Any] | None = None) -> TemplateTraits:
         as_json = json.dumps(self._special_tokens | variables, default=str) if variables else None
@@ -86,40 +80,53 @@ class ChatKind(RecordKind):
         if not (scratch / _START_TIME).exists():
             write_whole(scratch / _START_TIME, datetime.now().isoformat().encode(), scratch)
         self._now = datetime.fromisoformat((scratch / _START_TIME).read_text())
-        if not (self._traits(DEFAULT).ends_answers or self._eos is not None):
-            notify(
-                "the chat template puts no end marker after the last answer, so a model cannot "
-                "learn from these rows when to stop; pass eos="
-            )
 
     def example(self, record: dict[str, Any]) -> Example:
-        tools = read_tools(record["tools"])
+        if self._from_tables:
+            record = {name: table_value(value) for name, value in record.items()}
+        # Most records have nothing beside their messages.
+        has_more = any(record[name] is not None for name in self.optional)
+        tools = read_tools(record) if has_more else None
+        variables = read_variables(record["chat_template_kwargs"]) if has_more else None
         messages: list[Message] = []
         for field in self.fields:
-            first = len(messages)
-            messages += read_messages(record[field], field)
+            last = read_messages(record[field], field)
+            messages += last
+        if has_more:
+            messages = with_system(record, messages)
         roles = tuple(map(_ROLE, messages))
-        trained = self._trained(messages, roles, first)
+        trained = self._trained(messages, roles, len(messages) - len(last))
         try:
             name = TOOL_USE if tools and TOOL_USE in self._sources else DEFAULT
-            traits = self._traits(name, read_variables(record["chat_template_kwargs"]))
+            traits = self._traits(name, variables)
         except ValueError as error:
             raise BadRecord(f"with its chat_template_kwargs, {error}") from None
         if not tools and all(map(is_plain, messages)):
             contents = list(map(_CONTENT, messages))
             quick = _render_plain(traits, messages, roles, contents, trained)
             text, spans = quick or self._render(traits, messages, None, trained)
-            said = "".join(contents)
+            said = "\n".join(contents)
         else:
             text, spans = self._render(traits, messages, tools, trained)
-            said = str(messages)
-        if self._markers and self._markers.search(said):
-            notify(_HOLDS_MARKER, count=1)
-        if isinstance(record["system"], str) and record["system"].strip() not in text:
-            notify(_UNREAD_SYSTEM, count=1)
+            # Parts are joined, and arguments parsed, before the template prints them.
+            said = str([*map(traits.adapt, messages), *map(text_of, messages), tools])
+        if variables:
+            said += str(variables)
         if self._train_on == "all":
-            return Example(text, [(0, len(text))])
-        return Example(text, spans, trained[-1] == len(messages) - 1)
+            return Example(text, [(0, len(text))], True, said)
+        return Example(text, spans, trained[-1] == len(messages) - 1, said)
+
+    def _with_aliases(self, record: dict[str, Any], text: str, special: SpecialTokens) -> str:
+        """The template's own markers are those that remain when the record's are hidden."""
+        with collecting():  # the chat was counted already
+            hidden = self.example(special.hide(without_arrays(record)))
+        aliased = special.with_aliases(text, hidden.text)
+        if aliased is None or special.pattern.search(hidden.said):
+            raise BadRecord(
+                "a special token in it cannot be told from the chat template's own; remove it "
+                "with transform="
+            )
+        return aliased
 
     def _trained(self, messages: list[Message], roles: tuple[str, ...], first: int) -> Positions:
         """The positions of the answers to train on. The last field starts at message `first`."""
@@ -144,20 +151,27 @@ class ChatKind(RecordKind):
         text = traits.template.render(adapted, tools).text
         turns = Turns(traits, adapted, tools, text)
         spans = turns.spans(trained) if trained else []
-        if turns.drops_text or (tools and not traits.prints_tools):
-            notify(_DROPS_TEXT, count=1)
-        calls = [function_of(call) for each in adapted for call in each.get("tool_calls") or ()]
-        if holds_null([tools, *(call.get("arguments") for call in calls)]):
-            notify(_HOLDS_NULL, count=1)
-        answers = [messages[n] for n in trained] or messages
-        if any(reasoning_of(each) not in text for each in answers if each["role"] == "assistant"):
+        turns.check_all_kept(adapted)
+        if tools and not traits.prints_tools:
+            raise BadRecord(
+                "the chat template leaves out the schemas of its tools; pass another "
+                "chat_template=, or remove them with transform="
+            )
+        answers = trained or [n for n, each in enumerate(messages) if each["role"] == "assistant"]
+        dropped = [n for n in answers if reasoning_of(messages[n]) not in text]
+        if len(messages) - 1 in dropped:
+            raise BadRecord(
+                "the chat template leaves out the reasoning of its last answer; pass another "
+                "chat_template=, or remove the reasoning with transform="
+            )
+        if dropped or any(map(turns.drops_text_of, answers)):
             notify(_DROPS_REASONING, count=1)
         return Rendering(text, spans)
 
-    def _end_rows(self, ids: Ragged, eos: Eos) -> Ragged:
+    def _end_rows(self, ids: Ragged, eos: Eos, tokenizer: Tokenizer) -> Ragged:
         """A row counts as ended if one token, as the line end of many templates, follows `eos`."""
-        ended = end_rows(ids, eos)
-        if isinstance(eos, int):
+        ended = end_rows(ids, eos, tokenizer)
+        if isinstance(eos, int) and eos not in tokenizer.special.ids.values():
             return ended
         doubled = (ended.lengths > ids.lengths) & (ids.lengths > 1)
         doubled[doubled] = ids.values[ids.offsets[1:][doubled] - 2] == eos_id(eos)

@@ -4,16 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from fastbatch.arrays.ragged import Ragged
 from fastbatch.preparing.readers.fields import describe
-from fastbatch.preparing.readers.masks import IDS, BadRecord, Example, Masked, RecordKind
+from fastbatch.preparing.readers.masks import BadRecord, Example, Masked, RecordKind
 from fastbatch.preparing.tokenizers.base import Tokenizer
 
 
 class PairKind(RecordKind):
     """A prompt and its completion, both of them text."""
-
-    text_columns = (IDS,)
 
     def example(self, record: dict[str, Any]) -> Example:
         for field in self.fields:
@@ -25,17 +22,17 @@ class PairKind(RecordKind):
                 f"the field {self.fields[1]!r} is empty, so there is nothing to train on"
             )
         text = prompt + completion
-        return Example(text, [(0 if self._train_on == "all" else len(prompt), len(text))])
+        return Example(
+            text, [(0 if self._train_on == "all" else len(prompt), len(text))], True, text
+        )
 
     def _add_markers(self, masked: Masked, tokenizer: Tokenizer) -> Masked:
         """What the tokenizer puts before a text counts as prompt, and the rest as completion."""
-        (ids, mask), (before, after) = masked, tokenizer.markers
-        if not (before or after):
+        if not any(tokenizer.markers):
             return masked
-        counts, rows = [len(before), len(after)], len(ids)
+        ids, mask = masked
+        marked, counts = tokenizer.markers.around(ids)
         row_ends = np.stack([ids.offsets[:-1], ids.offsets[1:]], axis=1)
-        places = np.repeat(row_ends, counts, axis=1).ravel()
-        values = np.insert(ids.values, places, np.tile(before + after, rows))
-        trained = np.tile(np.repeat([self._train_on == "all", True], counts), rows)
-        marked = Ragged.from_lengths(values, ids.lengths + sum(counts))
+        places = np.repeat(row_ends.ravel(), counts.ravel())
+        trained = np.repeat(np.tile([self._train_on == "all", True], len(ids)), counts.ravel())
         return Masked(marked, np.insert(mask, places, trained))

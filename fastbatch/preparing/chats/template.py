@@ -8,6 +8,7 @@ real one, the marks changed nothing, and their places are exact.
 """
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -36,6 +37,15 @@ _FIXED_CLOCK = (
     "{% set now.text = now.text.replace(code, value) %}{% endfor %}"
     "{{ now.text }}{{ '' if loop.last else '%' }}{% endfor %}{% endmacro %}\n"
 )
+MAX_LOOP_STEPS = 1_000_000
+_TOO_MANY_STEPS = f"takes more than the limit of {MAX_LOOP_STEPS:,} loop steps for one chat"
+_COUNTER = "{% set fastbatch_steps = namespace(count=0) %}\n"
+# This goes before the end of a tag, which then ends `endif` and so strips the same whitespace.
+_COUNT_STEP = (
+    " %}{% set fastbatch_steps.count = fastbatch_steps.count + 1 %}"
+    f"{{% if fastbatch_steps.count > {MAX_LOOP_STEPS} %}}"
+    f"{{{{ raise_exception('{_TOO_MANY_STEPS}') }}}}{{% endif "
+)
 # transformers 4 tracks `{% generation %}` in one object that all threads share.
 _GENERATION_LOCK = threading.Lock()
 
@@ -49,19 +59,12 @@ class Template:
     """`variables` are the special tokens, such as `eos_token`. `now` is the time that it prints."""
 
     def __init__(self, source: str, variables: dict[str, Any], now: datetime) -> None:
-        self.source, self.variables = source, variables
+        self.source, self.variables = _with_step_limit(source), variables
         self.has_generation = bool(_GENERATION.search(source))
         if "strftime_now" in source:
             codes = sorted(set(_TIME_CODE.findall(source)))
-            self.source = _FIXED_CLOCK + source
+            self.source = _FIXED_CLOCK + self.source
             self.variables = variables | {"fixed_time": {c: now.strftime(c) for c in codes}}
-
-    def check_syntax(self) -> None:
-        jinja2 = require("jinja2", "chat")
-        try:
-            self._render([], None, False)
-        except jinja2.TemplateSyntaxError as error:
-            raise ValueError(f"the chat template is not valid Jinja: {error.message}") from None
 
     def render(self, messages: list[Message], tools: Tools, prompt: bool = False) -> Rendering:
         """As `apply_chat_template` does, where `prompt` is its `add_generation_prompt`."""
@@ -70,6 +73,10 @@ class Template:
         except (ImportError, MemoryError):
             raise
         except Exception as error:  # a template can fail in any way that Python can
+            if str(error) == _TOO_MANY_STEPS:  # no bad record, since each would take as long
+                raise ValueError(
+                    f"the chat template {error}; pass another chat_template="
+                ) from None
             raise BadRecord(f"the chat template raised {type(error).__name__}: {error}") from None
         return Rendering(text, generated[0] if generated else [])
 
@@ -84,6 +91,47 @@ class Template:
                 add_generation_prompt=prompt,
                 **self.variables,
             )
+
+
+def _parse(source: str) -> Any:
+    """The syntax tree of a template, with the tags that transformers adds to Jinja."""
+    jinja2 = require("jinja2", "chat")
+    templates = require("transformers.utils.chat_template_utils", "chat")
+    try:
+        return templates._compile_jinja_template(source).environment.parse(source)
+    except jinja2.TemplateSyntaxError as error:
+        raise ValueError(f"the chat template is not valid Jinja: {error.message}") from None
+
+
+def variables_of(source: str) -> set[str]:
+    """The variables that a template reads and does not set."""
+    tree = _parse(source)
+    return set(require("jinja2.meta", "chat").find_undeclared_variables(tree))
+
+
+@functools.lru_cache(maxsize=4)
+def _with_step_limit(source: str) -> str:
+    """The template, counting each call of a macro and each step of a loop inside a loop or macro.
+
+    An outermost loop ends soon enough, and is all that most chats run, so it is not slowed.
+    """
+    _parse(source)
+    pieces, depth, tag = [_COUNTER], 0, ""
+    for _, kind, text in (
+        require("jinja2", "chat").Environment(keep_trailing_newline=True).lex(source)
+    ):
+        if kind == "block_begin":
+            tag = ""
+        elif kind == "name":
+            tag = tag or text
+        elif kind == "block_end" and tag in ("for", "macro"):
+            if depth or tag == "macro":
+                pieces.append(_COUNT_STEP)
+            depth += 1
+        elif kind == "block_end" and tag in ("endfor", "endmacro"):
+            depth -= 1
+        pieces.append(text)
+    return "".join(pieces)
 
 
 # Letters and digits, which no template escapes or trims.
@@ -183,15 +231,13 @@ class TemplateTraits:
         inner_end: What ends an answer inside a chat, if another marker ends the last one.
         ends_answers: Whether anything but whitespace follows the last answer.
         ends_at_header: Whether the marker that opens the next turn is all that ends an answer.
-        markers: The text that sets the turns apart.
         prints_tools: Whether the tools' schemas change the text.
     """
 
     def __init__(self, template: Template, tools: Tools = None) -> None:
-        template.check_syntax()
         self.template, self._tools = template, tools
         self.prefill = self.trailer = self.inner_end = ""
-        self.ends_answers, self.ends_at_header, self.markers = True, False, set[str]()
+        self.ends_answers, self.ends_at_header = True, False
         as_text, as_parts = self._keeps_answers(_WORD), self._keeps_answers(_as_parts(_WORD))
         if as_text is False and not as_parts:
             raise ValueError(
@@ -254,8 +300,6 @@ class TemplateTraits:
     def _probe(self, chat: list[Message]) -> None:
         question_end, answer_end, next_question = Mark(0, 1), Mark(1, 0), Mark(2, 0)
         asked, answered, whole = self._find(chat[:1], True), self._find(chat[:2]), self._find(chat)
-        # Reasoning tags are a normal part of an answer, so they do not count.
-        self.markers = {found for found in MARKER.findall(whole.text) if "think" not in found}
         prompt = asked.text[asked.places[question_end] :]
         opening = whole.text[whole.places[question_end] : whole.places[answer_end] - len(_WORD)]
         self.prefill = prompt[shared_length(prompt, opening, 0) :]

@@ -10,7 +10,7 @@ import bisect
 import contextlib
 import re
 
-from fastbatch.preparing.chats.messages import Message, Tools
+from fastbatch.preparing.chats.messages import Message, Tools, text_of
 from fastbatch.preparing.chats.template import (
     Located,
     Mark,
@@ -48,9 +48,23 @@ class Turns:
                 break
         self._places = self._found.places
         self._marks, self._sorted_places = list(self._places), list(self._places.values())
-        self.drops_text = any(m not in self._places for each in self._marked for m in each.texts)
+        self.drops_text = any(map(self.drops_text_of, range(len(messages))))
         for turn in self._answers:
             self._check_kept(turn)
+
+    def drops_text_of(self, turn: int) -> bool:
+        return any(each not in self._places for each in self._marked[turn].texts)
+
+    def check_all_kept(self, messages: list[Message]) -> None:
+        """An answer must not be trained on without what it answers."""
+        for turn, (message, marked) in enumerate(zip(messages, self._marked)):
+            is_kept = not marked.texts or any(each in self._places for each in marked.texts)
+            if not is_kept and turn not in self._answers and text_of(message).strip():
+                raise BadRecord(
+                    f"the chat template leaves out message {turn + 1}, whose role is "
+                    f"{message['role']!r}; pass another chat_template=, or move or remove the "
+                    "message with transform="
+                )
 
     def spans(self, trained: Positions) -> list[CharRange]:
         """Where those answers are in the text."""

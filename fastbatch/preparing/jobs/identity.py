@@ -18,15 +18,17 @@ from fastbatch.store.folder import CorpusFolder
 from fastbatch.store.sidecars import History, Input
 from fastbatch.system.stamped import checksum_of
 
-# A shard's rows are the same under either `on_error`, so one may finish the other's work. The rest
-# are only names: tokenizers are compared by their fingerprints.
-_NOT_COMPARED = ("on_error", "tokenizer", "revision", "fingerprint")
+# A shard's rows are the same under either `on_error`, so one may finish the other's work, and
+# `check_same_choice` guards `special_tokens`. The rest are only names: tokenizers are compared by
+# their fingerprints.
+_NOT_COMPARED = ("on_error", "special_tokens", "tokenizer", "revision", "fingerprint")
 # The options that corpora did not always record, with their defaults. At its default, such an
 # option is not stored, so the same call still recognises a corpus from before it existed.
 _LATER_OPTIONS: dict[str, Any] = {
     "delimiter": None,
     "revision": None,
     "keep": [],
+    "special_tokens": "error",
     "transform": None,
 }
 _ADVICE = "prepare the new inputs into another folder, or all inputs afresh"

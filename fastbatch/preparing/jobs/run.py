@@ -16,13 +16,13 @@ from fastbatch.preparing.jobs.schedule import TaskRunner, new_running_flag, open
 from fastbatch.preparing.jobs.tasks import Attempt, default_shard_bytes, split_into_tasks
 from fastbatch.preparing.readers import conversion
 from fastbatch.preparing.readers.fields import Request
-from fastbatch.preparing.readers.kinds import TEXT
 from fastbatch.preparing.readers.masks import RecordKind
 from fastbatch.preparing.readers.sampling import Sample, read_sample
 from fastbatch.preparing.tokenizers.base import FunctionTokenizer, Tokenizer
 from fastbatch.preparing.tokenizers.engines import serial_batches
-from fastbatch.preparing.tokenizers.eos import closing_markers, eos_id, token_warnings
+from fastbatch.preparing.tokenizers.eos import closing_markers, eos_id, warn_of_unknown_eos
 from fastbatch.preparing.tokenizers.fast import WrongIds
+from fastbatch.preparing.tokenizers.special import check_same_choice
 from fastbatch.store.draft import Draft
 from fastbatch.store.folder import CorpusFolder
 from fastbatch.store.manifest import MANIFEST, read_manifest
@@ -204,12 +204,10 @@ class Job:
     ) -> None:
         """Writes the shards that are missing, and publishes them after those of `old`."""
         request = sample.request
-        texts = [field for field, kind in zip(request.fields, request.kinds) if kind is TEXT]
+        check_same_choice(draft.workspace.scratch, self._options["special_tokens"])
         if request.record_kind:
             request.record_kind.begin(draft.workspace.scratch)
-            texts += request.record_kind.text_columns
-        for message in token_warnings(self._tokenizer, self._options["eos"], texts):
-            notify(message)
+        warn_of_unknown_eos(self._tokenizer, self._options["eos"])
         try:
             runner = self._run_tasks(draft, sources, request)
         except WrongIds:

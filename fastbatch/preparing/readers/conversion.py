@@ -42,7 +42,7 @@ def convert(
             arrays = [array.take(good) for array in arrays]
     for name, kind, array in zip(request.names, request.kinds, arrays):
         rows, end = kind.rows(array, tokenizer), eos.get(name)
-        columns[name] = rows if end is None else end_rows(rows, end)
+        columns[name] = rows if end is None else end_rows(rows, end, tokenizer)
     return Converted(columns, bad, left_out)
 
 

@@ -103,7 +103,7 @@ class Text(FieldKind):
         return int(pc.sum(pc.binary_length(values)).as_py())
 
     def rows(self, values: Any, tokenizer: Tokenizer) -> Ragged:
-        return tokenizer.encode(values)
+        return tokenizer.encode_documents(values)
 
     def dtype(self, tokenizer: Tokenizer, eos: Eos | None) -> Any:
         largest, end = tokenizer.largest_id, 0 if eos is None else eos_id(eos)

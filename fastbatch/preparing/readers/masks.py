@@ -14,6 +14,7 @@ from fastbatch.files.records import BadLine, Record, is_encodable
 from fastbatch.preparing.readers.kinds import TEXT
 from fastbatch.preparing.tokenizers.base import Tokenizer
 from fastbatch.preparing.tokenizers.eos import Eos, end_rows
+from fastbatch.preparing.tokenizers.special import SpecialTokens, replace_rows
 from fastbatch.preparing.tokenizers.texts import RowSpans, as_texts
 
 IDS, MASK = "input_ids", "loss_mask"
@@ -29,11 +30,16 @@ class Example(NamedTuple):
     text: str
     trained: list[CharRange]
     trains_end: bool = True  # whether an `eos` after the text is trained on
+    said: str = ""  # the part of the text that is the user's, and not a template's
+    has_aliases: bool = False  # whether only the aliases of special tokens stand for them
 
 
 class Masked(NamedTuple):
     ids: Ragged
     mask: Array  # of all rows, end to end
+
+    def mask_rows(self) -> Ragged:
+        return Ragged(self.mask, self.ids.offsets)
 
 
 class RecordKind(ABC):
@@ -44,7 +50,6 @@ class RecordKind(ABC):
     """
 
     optional: tuple[str, ...] = ()  # more fields, which are None in a record that lacks them
-    text_columns: tuple[str, ...] = ()  # those that get the tokenizer's own markers
 
     def __init__(self, fields: tuple[str, ...], train_on: str, eos: Eos | None) -> None:
         self.fields, self._train_on, self._eos = fields, train_on, eos
@@ -55,6 +60,10 @@ class RecordKind(ABC):
     @abstractmethod
     def example(self, record: dict[str, Any]) -> Example:
         """The record's text and the spans to train on. Raises `BadRecord` if it has none."""
+
+    def _with_aliases(self, record: dict[str, Any], text: str, special: SpecialTokens) -> str:
+        """The record's text, with an alias for each special token that is not the user's."""
+        return text
 
     def fault(self, record: dict[str, Any]) -> str | None:
         """Why `columns` would refuse a record, as far as that shows without a tokenizer."""
@@ -71,12 +80,18 @@ class RecordKind(ABC):
         self, records: Sequence[Record], tokenizer: Tokenizer
     ) -> tuple[dict[str, Ragged], dict[int, BadLine]]:
         """A row for each good record, and the bad records by their positions."""
-        examples, bad = {}, {}
+        examples, bad, special = {}, {}, tokenizer.special
+        is_checked = bool(special.ids) and special.choice != "keep"
         for position, record in enumerate(records):
             try:
                 example = self.example(record.value)
                 if not is_encodable(example.text):
                     raise BadRecord("its text is not valid Unicode: it has a lone surrogate")
+                if is_checked and special.pattern.search(example.said):
+                    if special.choice == "error":
+                        raise special.error(example.said, record.line)
+                    text = self._with_aliases(record.value, example.text, special)
+                    example = example._replace(text=text, has_aliases=True)
                 examples[position] = example
             except BadRecord as error:
                 bad[position] = BadLine(record.line, str(error))
@@ -94,15 +109,16 @@ class RecordKind(ABC):
         return columns, bad
 
     def _tokenize(self, examples: list[Example], tokenizer: Tokenizer) -> Masked:
-        texts = as_texts([example.text for example in examples])
-        ids, found = tokenizer.locate(texts, _byte_spans(examples))
-        edges = np.zeros(len(ids.values) + 1, np.int8)
-        np.add.at(edges, ids.offsets[found.rows] + found.starts, 1)
-        np.add.at(edges, ids.offsets[found.rows] + found.stops, -1)
-        masked = self._add_markers(Masked(ids, np.cumsum(edges[:-1], dtype=np.int8) > 0), tokenizer)
+        masked = _encode(examples, tokenizer)
+        if aliased := [row for row, example in enumerate(examples) if example.has_aliases]:
+            again = _encode([examples[row] for row in aliased], tokenizer.with_aliases())
+            rows = np.array(aliased)
+            mask = replace_rows(masked.mask_rows(), rows, again.mask_rows())
+            masked = Masked(replace_rows(masked.ids, rows, again.ids), mask.values)
+        masked = self._add_markers(masked, tokenizer)
         if self._eos is None:
             return masked
-        ended = self._end_rows(masked.ids, self._eos)
+        ended = self._end_rows(masked.ids, self._eos, tokenizer)
         grew = ended.lengths > masked.ids.lengths
         trains_end = np.array([example.trains_end for example in examples])
         return Masked(ended, np.insert(masked.mask, masked.ids.offsets[1:][grew], trains_end[grew]))
@@ -110,13 +126,22 @@ class RecordKind(ABC):
     def _add_markers(self, masked: Masked, tokenizer: Tokenizer) -> Masked:
         return masked
 
-    def _end_rows(self, ids: Ragged, eos: Eos) -> Ragged:
-        return end_rows(ids, eos)
+    def _end_rows(self, ids: Ragged, eos: Eos, tokenizer: Tokenizer) -> Ragged:
+        return end_rows(ids, eos, tokenizer)
+
+
+def _encode(examples: list[Example], tokenizer: Tokenizer) -> Masked:
+    texts = as_texts([example.text for example in examples])
+    ids, found = tokenizer.locate(texts, _byte_spans(examples))
+    edges = np.zeros(len(ids.values) + 1, np.int8)
+    np.add.at(edges, ids.offsets[found.rows] + found.starts, 1)
+    np.add.at(edges, ids.offsets[found.rows] + found.stops, -1)
+    return Masked(ids, np.cumsum(edges[:-1], dtype=np.int8) > 0)
 
 
 def _byte_spans(examples: list[Example]) -> RowSpans:
     listed = []
-    for row, (text, trained, _) in enumerate(examples):
+    for row, (text, trained, _, _, _) in enumerate(examples):
         if not text.isascii():
             cuts = itertools.pairwise([0, *itertools.chain(*trained)])
             places = list(itertools.accumulate(len(text[a:b].encode()) for a, b in cuts))

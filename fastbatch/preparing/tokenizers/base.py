@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, NoneType
 from typing import Any, NamedTuple
@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbatch.arrays.ragged import Ragged
+from fastbatch.arrays.types import Array
+from fastbatch.preparing.tokenizers.special import SpecialTokens
 from fastbatch.preparing.tokenizers.texts import RowSpans, as_texts, locate_by_prefixes, utf8_rows
 from fastbatch.store.vocabulary import BYTES, Tokens
 
@@ -21,6 +23,21 @@ class Markers(NamedTuple):
     before: tuple[int, ...] = ()
     after: tuple[int, ...] = ()
 
+    def around(self, ids: Ragged) -> tuple[Ragged, Array]:
+        """The rows with the markers that they lack, and how many each got before and after it."""
+        starts, stops = ids.offsets[:-1], ids.offsets[1:]
+        wanted = np.ones((len(ids), len(self.before) + len(self.after)), bool)
+        for column, marker in enumerate(self.before + self.after):
+            is_before = column < len(self.before)
+            places = starts + column if is_before else stops - (wanted.shape[1] - column)
+            inside = (starts <= places) & (places < stops)
+            wanted[inside, column] = ids.values[places[inside]] != marker
+        counts = np.stack([part.sum(1) for part in np.hsplit(wanted, [len(self.before)])], axis=1)
+        places = np.repeat(np.stack([starts, stops], axis=1).ravel(), counts.ravel())
+        markers = np.broadcast_to(self.before + self.after, wanted.shape)[wanted]
+        values = np.insert(ids.values, places, markers)
+        return Ragged.from_lengths(values, ids.lengths + counts.sum(1)), counts
+
 
 class Tokenizer(ABC):
     """`texts` is always an Arrow array of large strings that has no nulls."""
@@ -29,11 +46,19 @@ class Tokenizer(ABC):
     largest_id: int | None  # None if it is not known before the texts are tokenized
     engine: str | None = None  # the package that computes the ids, with its version
     markers = Markers()  # those that `encode` adds
-    warnings: Sequence[str] = ()  # why this may not be the tokenizer that the user meant
+    special = SpecialTokens({}, 0, "keep")
 
     @abstractmethod
     def encode(self, texts: Any) -> Ragged:
         """The ids of each text."""
+
+    def encode_documents(self, texts: Any) -> Ragged:
+        """`encode`, where a special token in a text means what the user chose."""
+        return self.encode(texts)
+
+    def with_aliases(self) -> "Tokenizer":
+        """This tokenizer, but it knows its special tokens only by their aliases."""
+        return self
 
     def encode_plain(self, texts: Any) -> Ragged:
         """The ids of each text, without `markers`."""
@@ -53,11 +78,9 @@ class Tokenizer(ABC):
         """Whether the tokenizer has a vocabulary, and this id is not in it."""
         return False
 
-    def own_eos(self) -> int:
-        """The id that `eos=True` stands for."""
-        raise ValueError(
-            f"eos is True, but the tokenizer {self.name!r} has no end token of its own; pass an id"
-        )
+    def own_eos(self) -> int | None:
+        """The id that `eos=True` stands for, if the tokenizer names one."""
+        return None
 
     def tokens(self) -> Tokens | None:
         """The text of each id, for a tokenizer whose vocabulary a corpus has to record."""

@@ -1,4 +1,4 @@
-"""The id that ends each row of a field, and warnings about a row's start and end tokens."""
+"""The id that ends each row of a field."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
@@ -9,6 +9,7 @@ from fastbatch.arrays.arguments import as_int, check_choice
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.preparing.tokenizers.base import Tokenizer
 from fastbatch.store.dtypes import smallest_dtype
+from fastbatch.system.notices import notify
 
 
 class EosOnce(TypedDict):
@@ -29,12 +30,27 @@ def resolve_eos(eos: Any, fields: Sequence[str], tokenizer: Tokenizer) -> dict[s
     by_field = eos if isinstance(eos, Mapping) else dict.fromkeys(fields, eos)
     for name in by_field:
         check_choice(name, "a key of eos", fields)
-    return {name: _resolve(by_field[name], tokenizer) for name in fields if name in by_field}
+    ended = [name for name in fields if by_field.get(name, False) is not False]
+    return {name: _resolve(by_field[name], tokenizer) for name in ended}
 
 
 def _resolve(eos: Any, tokenizer: Tokenizer) -> Eos:
+    found = _find_id(eos, tokenizer)
+    is_once = eos is True or tokenizer.markers.after[-1:] == (found,)
+    return EosOnce(id=found, once=True) if is_once else found
+
+
+def _find_id(eos: Any, tokenizer: Tokenizer) -> int:
     if eos is True:
-        return EosOnce(id=tokenizer.own_eos(), once=True)
+        own = tokenizer.own_eos()
+        if own is None:
+            listed = ", ".join(map(repr, list(tokenizer.special.ids)[:8]))
+            hint = f" (its special tokens include {listed})" if listed else ""
+            raise ValueError(
+                f"eos is True, but the tokenizer {tokenizer.name!r} does not say which token ends "
+                f"a text; pass that token's text or id{hint}"
+            )
+        return own
     if not isinstance(eos, str):
         return as_int(eos, "eos", 0)
     found = tokenizer.token_id(eos)
@@ -50,13 +66,13 @@ def eos_id(eos: Eos) -> int:
     return eos if isinstance(eos, int) else eos["id"]
 
 
-def end_rows(rows: Ragged, eos: Eos) -> Ragged:
-    """The rows with `eos` at their ends, in a dtype that holds it."""
+def end_rows(rows: Ragged, eos: Eos, tokenizer: Tokenizer) -> Ragged:
+    """The rows with `eos` at their ends, in a dtype that holds it. No special token comes twice."""
     values, offsets, end = rows.values, rows.offsets, eos_id(eos)
     dtype = smallest_dtype(int(values.min(initial=0)), max(int(values.max(initial=0)), end))
     values = values.astype(dtype, copy=False)
     wanted = np.ones(len(rows), bool)
-    if not isinstance(eos, int):
+    if not isinstance(eos, int) or end in tokenizer.special.ids.values():
         filled = rows.lengths > 0
         wanted[filled] = values[offsets[1:][filled] - 1] != end
     return Ragged.from_lengths(np.insert(values, offsets[1:][wanted], end), rows.lengths + wanted)
@@ -76,28 +92,11 @@ def closing_markers(
     return {field: len(after) for field in text_fields if eos.get(field) in adds_nothing}
 
 
-def token_warnings(
-    tokenizer: Tokenizer, eos: Mapping[str, Eos], text_fields: Sequence[str]
-) -> list[str]:
-    """The messages for a call. `text_fields` are the fields that are tokenized each on its own."""
-    name, markers = tokenizer.name, tokenizer.markers
-    messages = list(tokenizer.warnings)
-    for field, end in eos.items():
-        if tokenizer.lacks(eos_id(end)):
-            messages.append(
-                f"eos={eos_id(end)} is not in the vocabulary of the tokenizer {name!r}, so its "
+def warn_of_unknown_eos(tokenizer: Tokenizer, eos: Mapping[str, Eos]) -> None:
+    """The user's model may well have an embedding for an id that its tokenizer lacks."""
+    for end in sorted(set(map(eos_id, eos.values()))):
+        if tokenizer.lacks(end):
+            notify(
+                f"eos={end} is not in the vocabulary of the tokenizer {tokenizer.name!r}, so its "
                 "model may have no embedding for it; pass eos=True for the tokenizer's own"
             )
-        elif field in text_fields and markers.after and markers.after[-1] == end:
-            messages.append(
-                f"the tokenizer {name!r} ends every text with {end} itself, so eos={end} gives "
-                "each row that id twice; leave eos out, or pass eos=True"
-            )
-    if len(text_fields) > 1 and markers.before:
-        messages.append(
-            f"the tokenizer {name!r} starts each of the fields {list(text_fields)} with "
-            f"{list(markers.before)}, so joining them puts a start marker inside the row. For a "
-            "prompt and its completion, pass prompt= and completion= in place of field=; to "
-            "have no markers, pass add_special_tokens=False"
-        )
-    return list(dict.fromkeys(messages))

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import hashlib
 import json
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -35,9 +37,9 @@ from fastbatch.preparing.tokenizers.origin import (
     Origin,
     components,
     first_line,
-    origin_warnings,
     token_text,
 )
+from fastbatch.preparing.tokenizers.special import SpecialTokens, rename_tokens, replace_rows
 from fastbatch.preparing.tokenizers.texts import (
     RowSpans,
     locate_by_offsets,
@@ -51,6 +53,8 @@ from fastbatch.store.vocabulary import Tokens
 from fastbatch.system.extras import require
 from fastbatch.system.files import write_whole
 
+_ALIASES_LOCK = threading.Lock()
+
 
 class _Options(NamedTuple):
     fast: bool
@@ -61,6 +65,8 @@ class _Engines:
     """One definition, loaded into `tokenizers`, and into fastokens if the guards allow."""
 
     def __init__(self, source: bytes, definition: dict[str, Any], options: _Options) -> None:
+        self._source, self._options = source, options
+        self._aliased: _Engines | None = None
         if definition.get("model", {}).get("dropout"):
             # In the definition itself, since tokenizers 1.x does not load one with dropout.
             definition["model"]["dropout"] = None
@@ -83,6 +89,15 @@ class _Engines:
         is_byte_level = any(step.get("type") == "ByteLevel" for step in steps)
         self._tokens_are_bytes = is_byte_level and normalizers <= {"NFC"}
 
+    def with_aliases(self, aliases: dict[str, str]) -> _Engines:
+        """It is loaded at its first use, since most jobs have no text that needs it."""
+        with _ALIASES_LOCK:
+            if self._aliased is None:
+                source = rename_tokens(self._source, aliases)
+                options = self._options._replace(fast=False)
+                self._aliased = _Engines(source, json.loads(source), options)
+            return self._aliased
+
     @functools.cached_property
     def token_sizes(self) -> Int64Array | None:
         """The bytes of text that each id stands for, if the tokens are made of bytes."""
@@ -100,7 +115,9 @@ class HuggingFaceTokenizer(Tokenizer):
 
     largest_id: int
 
-    def __init__(self, origin: Origin, add_special_tokens: bool, fast: bool) -> None:
+    def __init__(
+        self, origin: Origin, add_special_tokens: bool, fast: bool, special_tokens: str
+    ) -> None:
         require("tokenizers", "corpus")
         self.origin, self.name, self._add_special_tokens = origin, origin.name, add_special_tokens
         given = getattr(origin.loaded, "backend_tokenizer", origin.loaded)
@@ -125,7 +142,9 @@ class HuggingFaceTokenizer(Tokenizer):
         self.largest_id = max((len(engines.tokens) - 1, *self._marker_ids))
         self._dtype = smallest_dtype(0, self.largest_id)
         self._normalizes = bool(components(definition.get("normalizer")))
-        self.warnings = list(origin_warnings(origin, definition))
+        added = {} if self._options.split_special_tokens else engines.reference.added_tokens
+        special = {token.content: n for n, token in sorted(added.items()) if token.special}
+        self.special = SpecialTokens(special, self.largest_id + 1, special_tokens)
 
     def __getstate__(self) -> dict[str, Any]:
         origin = self.origin._replace(loaded=None)
@@ -137,6 +156,24 @@ class HuggingFaceTokenizer(Tokenizer):
 
     def encode(self, texts: Any) -> Ragged:
         return self._encode(texts, self._add_special_tokens)
+
+    def encode_documents(self, texts: Any) -> Ragged:
+        ids, special, (before, after) = self.encode(texts), self.special, self.markers
+        own_count = sum(marker in special.ids.values() for marker in before + after)
+        rows = special.rows_with_more(ids, own_count)
+        if not len(rows) or (special.choice == "keep" and not (before or after)):
+            return ids
+        if special.choice == "error":
+            raise special.error(texts[int(rows[0])].as_py())
+        if special.choice == "text":
+            return replace_rows(ids, rows, self.with_aliases().encode(texts.take(rows)))
+        marked, _ = self.markers.around(self.encode_plain(texts.take(rows)))
+        return replace_rows(ids, rows, marked)
+
+    def with_aliases(self) -> HuggingFaceTokenizer:
+        aliased = copy.copy(self)
+        aliased._loaded = self._engines.with_aliases(self.special.aliases)
+        return aliased
 
     def encode_plain(self, texts: Any) -> Ragged:
         return self._encode(texts, add_special_tokens=False)
@@ -195,18 +232,12 @@ class HuggingFaceTokenizer(Tokenizer):
         encoder = self._engines.reference.encoder
         return token_id not in self._marker_ids and encoder.id_to_token(token_id) is None
 
-    def own_eos(self) -> int:
+    def own_eos(self) -> int | None:
         for token in self._declared_eos():
             found = self.token_id(token) if isinstance(token, str) else token
             if isinstance(found, int) and not self.lacks(found):
                 return found
-        added = self._engines.reference.added_tokens
-        choices = ", ".join(repr(added[number].content) for number in sorted(added)[:8])
-        hint = f" (its added tokens include {choices})" if choices else ""
-        raise ValueError(
-            f"eos is True, but the tokenizer {self.name!r} does not say which token ends a text; "
-            f"pass that token's text or id{hint}"
-        )
+        return None
 
     def _declared_eos(self) -> Iterator[Any]:
         """The end token's text or id, or None, from each place that may name it, the best first."""

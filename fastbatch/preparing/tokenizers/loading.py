@@ -6,7 +6,14 @@ from typing import Any
 from fastbatch.arrays.arguments import check_choice
 from fastbatch.preparing.tokenizers.base import ByteTokenizer, FunctionTokenizer, Tokenizer
 from fastbatch.preparing.tokenizers.huggingface import HuggingFaceTokenizer
-from fastbatch.preparing.tokenizers.origin import CONFIG, Origin, find_origin, load_pretrained
+from fastbatch.preparing.tokenizers.origin import (
+    CONFIG,
+    Origin,
+    find_origin,
+    load_pretrained,
+    with_model_settings,
+)
+from fastbatch.preparing.tokenizers.special import CHOICES
 
 ENGINES = ("auto", "tokenizers")
 
@@ -16,9 +23,11 @@ def load_tokenizer(
     add_special_tokens: bool = True,
     engine: str = "auto",
     revision: str | None = None,
+    special_tokens: str = "error",
     as_transformers: bool = False,
 ) -> Tokenizer:
-    """With `as_transformers`, a name or folder is loaded by `AutoTokenizer`, as chats need."""
+    """With `as_transformers`, a name or folder is always loaded by `AutoTokenizer`, for chats."""
+    check_choice(special_tokens, "special_tokens", CHOICES)
     check_choice(engine, "engine", ENGINES)
     if revision is not None and not isinstance(revision, str):
         raise TypeError(
@@ -29,9 +38,10 @@ def load_tokenizer(
     if revision is not None and not (origin and origin.commit):
         raise ValueError("revision is given, but tokenizer is not the name of a model on the Hub")
     if origin:
-        if as_transformers and origin.read_settings(CONFIG):
+        if as_transformers and origin.file and origin.read_settings(CONFIG):
             origin = load_pretrained(origin)
-        return HuggingFaceTokenizer(origin, add_special_tokens, fast=engine == "auto")
+        origin = with_model_settings(origin)
+        return HuggingFaceTokenizer(origin, add_special_tokens, engine == "auto", special_tokens)
     if is_bytes:
         return ByteTokenizer()
     if callable(value):

@@ -1,19 +1,22 @@
 """Where a Hugging Face tokenizer comes from: a file, a folder, the Hub or the user's own object.
 
-The files beside a tokenizer.json may change its ids. `AutoTokenizer` applies them and we do not, so
-they are read here to warn of the difference.
+The files beside a tokenizer.json may change its ids, and `AutoTokenizer` applies them. Importing it
+takes seconds, so they are read here to tell whether it is needed.
 """
 
+import importlib.util
 import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fastbatch.preparing.tokenizers.engines import is_tokenizers_0
 from fastbatch.system.extras import require
 from fastbatch.system.terminal import first_few
 
 _FILE = "tokenizer.json"
+_FILE_ALONE = f"for the ids of the {_FILE} alone, pass a loaded tokenizers.Tokenizer"
 
 
 class Origin(NamedTuple):
@@ -25,43 +28,90 @@ class Origin(NamedTuple):
     @property
     def pretrained(self) -> str | None:
         """What transformers' `from_pretrained` takes for it, with `commit` as the revision."""
-        if self.commit:
+        if self.commit or not (self.file or self.loaded is not None):
             return self.name
         return str(self.file.parent) if self.file and self.file.name == _FILE else None
 
     def read_settings(self, name: str) -> dict[str, Any]:
-        """A JSON file beside the definition. It is optional, so an unreadable one is empty."""
+        """A JSON file beside the definition. It is empty only if it is known not to exist."""
         if self.pretrained is None:
             return {}
         try:
-            path = Path(self.pretrained, name)
-            if self.commit:
-                path = _download(self.name, name, self.commit)
-            settings = json.loads(path.read_bytes())
-        except Exception:  # the Hub's client also raises its HTTP library's own errors
-            return {}
-        return settings if isinstance(settings, dict) else {}
+            path = self._fetch(name) if self.commit else Path(self.pretrained, name)
+            return {**json.loads(path.read_bytes())} if path and path.exists() else {}
+        except Exception as error:  # the Hub's client also raises its HTTP library's own errors
+            raise ValueError(
+                f"{name} of the tokenizer {self.name!r} could not be read ({first_line(error)}), "
+                f"and it may change the ids; try again or mend it, or {_FILE_ALONE}"
+            ) from error
+
+    def _fetch(self, name: str) -> Path | None:
+        hub = require("huggingface_hub", "corpus")
+        errors = require("huggingface_hub.utils", "corpus")
+        # The cache also remembers that a commit has no such file, which serves offline.
+        if cached := hub.try_to_load_from_cache(self.name, name, revision=self.commit):
+            return Path(cached) if isinstance(cached, str) else None
+        try:
+            return _download(self.name, name, self.commit)
+        except errors.LocalEntryNotFoundError:  # the Hub did not answer
+            raise
+        except errors.EntryNotFoundError:
+            return None
 
 
 def find_origin(value: str | os.PathLike[str], revision: str | None) -> Origin:
-    """The origin of a path or a model's name. A file on disk wins over a model of that name."""
+    """The origin of a path or a model's name. What is on disk wins over a model of that name."""
     name = os.fsdecode(value)
     path = os.path.join(name, _FILE) if os.path.isdir(name) else name
     if os.path.isfile(path):
         return Origin(name, Path(path).absolute())
+    if os.path.isdir(name):
+        if os.path.isfile(os.path.join(name, CONFIG)) and _has_transformers():
+            return load_pretrained(Origin(name))
+        raise FileNotFoundError(
+            f"the folder {name!r} has no {_FILE}; to use its other files, {advice_to_load(name)}, "
+            "and for a model of that name on the Hub, rename the folder"
+        )
     if not (isinstance(value, str) and name[:1].isalnum() and not name.endswith(".json")):
-        message = f"the tokenizer file {path!r} does not exist"
-        if os.path.isdir(name):
-            message += f"; to use the folder's other files, {advice_to_load(name)}"
-        raise FileNotFoundError(message)
+        raise FileNotFoundError(f"the tokenizer file {path!r} does not exist")
     require("huggingface_hub", "corpus")
     try:
         file = _download(name, _FILE, revision)
     except Exception as error:  # the Hub's client also raises its HTTP library's own errors
-        folder = f"the folder {name!r} has no {_FILE}, and " if os.path.isdir(name) else ""
-        raise ValueError(folder + _explain(error, name, revision)) from error
+        raise ValueError(_explain(error, name, revision)) from error
     # The Hub's cache keeps each commit's files in a folder of its name.
     return Origin(name, file, file.parent.name)
+
+
+def with_model_settings(origin: Origin) -> Origin:
+    """An origin whose ids are `AutoTokenizer`'s, though it is loaded only where they may differ."""
+    if origin.file is None or origin.pretrained is None:
+        return origin
+    try:
+        definition = {**json.loads(origin.file.read_bytes())}
+    except (ValueError, TypeError):
+        return origin  # loading it says what is wrong
+    settings = origin.read_settings(CONFIG)
+    # On the Hub each file costs a request, and transformers has long written all into the first.
+    older = {} if origin.commit else origin.read_settings(SPECIAL_TOKENS)
+    added = [] if origin.commit else list(origin.read_settings("added_tokens.json"))
+    tokens = [*_listed_tokens(older | settings), *added]
+    changes = [*_token_changes(tokens, definition), *_component_changes(settings, definition)]
+    if _has_transformers():
+        needed = changes or _may_be_rebuilt(origin, settings, definition)
+        return load_pretrained(origin) if needed else origin
+    if changes:
+        raise ValueError(
+            f"the tokenizer {origin.name!r} needs transformers, since {CONFIG} or another file "
+            f"changes the ids of its {_FILE} ({first_few(changes)}); install "
+            f"fastbatch[chat], or {_FILE_ALONE}"
+        )
+    return origin
+
+
+def _has_transformers() -> bool:
+    """It does not run with tokenizers 1.x."""
+    return is_tokenizers_0() and importlib.util.find_spec("transformers") is not None
 
 
 def load_pretrained(origin: Origin) -> Origin:
@@ -71,11 +121,12 @@ def load_pretrained(origin: Origin) -> Origin:
         loaded = auto.from_pretrained(
             origin.pretrained, revision=origin.commit, trust_remote_code=False
         )
-        loaded.backend_tokenizer  # noqa: B018
+        if loaded.backend_tokenizer.get_vocab_size(False) <= len(loaded.all_special_tokens):
+            raise ValueError("it found no vocabulary")
     except Exception as error:  # transformers passes on the errors of all that it calls
         raise ValueError(
             f"transformers could not load {origin.name!r} as a fast tokenizer "
-            f"({first_line(error)}); load it yourself, and pass it as tokenizer="
+            f"({first_line(error)}); load it yourself and pass it as tokenizer=, or {_FILE_ALONE}"
         ) from error
     return origin._replace(file=None, loaded=loaded)
 
@@ -141,30 +192,34 @@ _OVERRIDES = [
 ]
 # transformers 5 gives these classes a pre-tokenizer that drops whitespace, whatever the file has.
 _SPLIT_AT_WHITESPACE = ("Albert", "Camembert", "MBart", "RemBert", "T5", "XLMRoberta", "XLNet")
+# These classes build the steps that their usual files have, and the generic ones build none.
+_SAME_AS_FILE = {
+    ("ByteLevel",): ("GPT2", "Roberta", "Bart"),
+    ("BertNormalizer", "BertPreTokenizer"): ("Bert", "DistilBert"),
+}
+_GENERIC = ("PreTrained", "TokenizersBackend")
 
 
-def origin_warnings(origin: Origin, definition: dict[str, Any]) -> Iterator[str]:
-    """Why the ids may not be those that the user's model is used with."""
-    if origin.commit and os.path.isdir(origin.name):
-        yield (
-            f"the folder {origin.name!r} has no tokenizer.json, so the Hub's model of that name "
-            f"is used; to use the folder, {advice_to_load(origin.name)}"
-        )
-    if origin.loaded is not None:
-        return
-    settings = origin.read_settings(CONFIG)
-    # On the Hub each file costs a request, and transformers has long written all into the first.
-    older = {} if origin.commit else origin.read_settings(SPECIAL_TOKENS)
-    added = [] if origin.commit else list(origin.read_settings("added_tokens.json"))
-    tokens = [*_listed_tokens(older | settings), *added]
-    changes = [*_token_changes(tokens, definition), *_component_changes(settings, definition)]
-    if changes and origin.pretrained:
-        yield (
-            f"the tokenizer {origin.name!r} is read from its tokenizer.json alone, and "
-            f"AutoTokenizer gives some texts other ids, because of {CONFIG} or another file "
-            f"beside it ({first_few(changes)}); for those ids, "
-            f"{advice_to_load(origin.pretrained, origin.commit)}"
-        )
+def _class_of(settings: dict[str, Any]) -> str:
+    return str(settings.get("tokenizer_class") or "").removesuffix("Fast").removesuffix("Tokenizer")
+
+
+def _steps_of(definition: dict[str, Any]) -> list[dict[str, Any]]:
+    return components(definition.get("normalizer")) + components(definition.get("pre_tokenizer"))
+
+
+def _may_be_rebuilt(origin: Origin, settings: dict[str, Any], definition: dict[str, Any]) -> bool:
+    """Whether the model's class in transformers may put other steps in place of the file's."""
+    named, steps = _class_of(settings), _steps_of(definition)
+    usual = _SAME_AS_FILE.get(tuple(str(step.get("type")) for step in steps), ())
+    # Where the settings are silent, a class has its own defaults.
+    if any(step.get("add_prefix_space") for step in steps) and "add_prefix_space" not in settings:
+        usual = ()
+    if any(step.get("lowercase") is False for step in steps) and "do_lower_case" not in settings:
+        usual = ()
+    if named:
+        return named not in (*usual, *_GENERIC)
+    return not usual and "model_type" in origin.read_settings("config.json")
 
 
 def token_text(token: Any) -> str | None:
@@ -210,8 +265,7 @@ def _component_changes(settings: dict[str, Any], definition: dict[str, Any]) -> 
         yield "split_special_tokens"
     if definition.get("version", "1.0") != "1.0":
         return  # tokenizers 1.x saves other components, in a file that transformers cannot read
-    steps = components(definition.get("normalizer")) + components(definition.get("pre_tokenizer"))
-    by_type = {step.get("type"): step for step in steps}
+    by_type = {step.get("type"): step for step in _steps_of(definition)}
     for setting, kind, option in _OVERRIDES:
         if settings.get(setting) is not None and kind in by_type:
             step = by_type[kind]
@@ -222,6 +276,8 @@ def _component_changes(settings: dict[str, Any], definition: dict[str, Any]) -> 
                 saved = step["prepend_scheme"] != "never"
             if settings[setting] != saved:
                 yield setting
-    named = str(settings.get("tokenizer_class")).removesuffix("Fast")
-    if named.removesuffix("Tokenizer") in _SPLIT_AT_WHITESPACE and "WhitespaceSplit" not in by_type:
-        yield f"the class {named}, which drops trailing whitespace"
+    named = _class_of(settings)
+    if named in _SPLIT_AT_WHITESPACE and "WhitespaceSplit" not in by_type:
+        yield f"the class {named}Tokenizer, which drops trailing whitespace"
+    if named == "GPT2" and by_type.keys() - {"ByteLevel"}:
+        yield "the class GPT2Tokenizer, which splits words in its own way"

@@ -135,23 +135,98 @@ def test_other_spellings_of_a_call_give_the_same_row():
     assert shown(calling(""), [question, older]) == shown(calling({})) * 2
 
 
-def test_the_nulls_that_a_table_adds_to_schemas_and_arguments_are_counted(tmp_path):
-    options = {"tokenizer": small_tokenizer(), "chat": "messages", "overwrite": True}
-    options["chat_template"] = "{{ tools | tojson }}" + TEMPLATE
-    calls = [{"messages": calling({key: 1})} for key in "ab"]
-    schemas = [{"messages": TWO, "tools": [{key: {"default": None}}]} for key in "ab"]
-    for records in (calls, schemas):
-        fb.prepare(records, tmp_path, **options)
-        with pytest.warns(UserWarning, match=r"^2 chat\(s\) have a null"):
-            fb.prepare(pa.Table.from_pylist(records), tmp_path, **options)
+def test_the_nulls_that_a_table_adds_are_removed_and_the_users_own_stay(tmp_path):
+    template = "{{ tools | tojson }}" + TEMPLATE
+    options = {"tokenizer": small_tokenizer(), "chat": "messages", "chat_template": template}
+    calls = [{"messages": calling({key: {key: 1}})} for key in "ab"]
+    schemas = [{"messages": TWO, "tools": [{key: {"default": 1}}]} for key in "ab"]
+    as_text = [{"messages": calling('{"a": null}')}]
+    for records in (calls, schemas, as_text):
+        table, expected = pa.Table.from_pylist(records), shown(*records, chat_template=template)
+        parquet.write_table(table, tmp_path / "a.parquet")
+        for source in (table, tmp_path / "a.parquet"):
+            corpus = fb.prepare(source, tmp_path / "out", overwrite=True, **options)
+            assert rows_of(corpus) == expected
+    assert all('{"a": null}' in row for row in shown(calling({"a": None}), *as_text))
 
 
-def test_unprinted_schemas_and_a_system_field_are_counted():
-    with pytest.warns(UserWarning, match=r"^1 chat\(s\) have text that .* schemas"):
-        shown(TWO, {"messages": TWO, "tools": TOOLS})
-    repeated = {"messages": [{"role": "system", "content": "Be kind"}, *TWO], "system": "Be kind"}
-    with pytest.warns(UserWarning, match=r"^1 chat\(s\) have a field 'system'"):
-        shown({"messages": TWO, "system": "Be kind"}, {"messages": TWO, "system": ""}, repeated)
+@pytest.mark.parametrize("printed", ["a | tojson", "a if a is string else a | tojson"])
+def test_arguments_that_are_encoded_twice_are_parsed(printed):
+    call = "{% set a = call.function.arguments %}{{ call.function.name }}{{ " + printed + " }}"
+    template = TEMPLATE.replace("{{ call.function | tojson }}", call)
+    (row,) = shown(calling(json.dumps('{"x": 1}')), chat_template=template)
+    assert row.endswith('⟦<call>f{"x": 1}</s>⟧')
+    with pytest.raises(ValueError, match="no JSON object"):
+        shown(calling(json.dumps("x")), chat_template=template)
+
+
+@pytest.mark.parametrize("field", ["system", "system_prompt"])
+def test_a_system_field_becomes_the_first_message(field):
+    messages = [{"role": "system", "content": "Be kind"}, *TWO]
+    records = [{"messages": each, field: "Be kind"} for each in (TWO, messages)]
+    assert shown(*records, {"messages": TWO, field: ""}) == shown(messages, messages, TWO)
+    pair = {"q": TWO[:3], "a": TWO[3:], field: "Be kind"}
+    assert shown(pair, prompt="q", completion="a") == shown(messages, train_on="last")
+    with pytest.raises(ValueError, match="two different system prompts"):
+        shown({"messages": messages, field: "Be rude"})
+
+
+def test_the_older_functions_are_tools_and_unprinted_schemas_are_a_bad_record():
+    template = "{{ tools | tojson }}" + TEMPLATE
+    older = [
+        each | {"role": "function"} if each["role"] == "tool" else each for each in tool_chat()
+    ]
+    record = {"messages": older, "functions": [TOOLS[0]["function"]]}
+    newer = {"messages": tool_chat(), "tools": TOOLS}
+    assert shown(record, chat_template=template) == shown(newer, chat_template=template)
+    for each in (record, newer):
+        with pytest.raises(ValueError, match=r"row 2: .*leaves out the schemas"):
+            shown(TWO, each)
+
+
+@pytest.mark.parametrize("flag", [{"train": False}, {"loss": False}, {"masked": True}])
+def test_other_flags_for_an_answer_that_is_not_trained_on(flag):
+    opposite = {key: not value for key, value in flag.items()}
+    messages = [TWO[0], TWO[1] | flag, TWO[2] | flag, TWO[3] | opposite]
+    assert shown(messages) == shown(TWO, train_on="last")
+    with pytest.raises(ValueError, match="whole or not"):
+        shown(chat("Q", [{"type": "text", "text": "A", **flag}]))
+
+
+def test_other_plain_forms_are_read():
+    for part in ({"type": "text", "value": "A"}, {"type": "output_text", "text": "A"}):
+        assert shown(chat("Q", [part])) == shown(TWO[:2])
+    assert shown({"q": TWO[0], "a": TWO[1]}, prompt="q", completion="a") == shown(TWO[:2])
+    empty = dict.fromkeys(["tools", "system", "chat_template_kwargs"], float("nan"))
+    assert shown({"messages": TWO, **empty}) == shown(TWO)
+    for call in (json.dumps(FUNCTION), f"<tool_call>{json.dumps(FUNCTION)}</tool_call>"):
+        (row,) = shown([TWO[0], {"from": "function_call", "value": f"<think>T</think>\n{call}"}])
+        assert row.endswith(f"⟦<think>T</think>\n{CALLED}⟧")
+
+
+@pytest.mark.parametrize("name", ["eos_token", "bos_token"])
+def test_a_template_that_prints_a_token_which_the_tokenizer_does_not_name(tmp_path, name):
+    small_tokenizer().backend_tokenizer.save(str(tmp_path / "tokenizer.json"))
+    template = TEMPLATE.replace("</s>", "{{ " + name + " }}")
+    options = {"tokenizer": tmp_path / "tokenizer.json", "chat": "m"}
+    with pytest.raises(ValueError, match=f"prints {name}, but"):
+        fb.prepare([{"m": TWO}], tmp_path / "out", chat_template=template, **options)
+    template = "{% set " + name + ' = "</s>" %}' + template
+    corpus = fb.prepare([{"m": TWO}], tmp_path / "out", chat_template=template, **options)
+    assert rows_of(corpus) == shown(TWO)
+
+
+@pytest.mark.parametrize(
+    "endless",
+    [
+        "{% for a in range(100000) %}{% for b in range(100000) -%} {% endfor %}{% endfor %}",
+        "{% macro f(n) %}{% for a in 'ab' * 99 if n %}{{ f(n - 1) }}{% endfor %}{% endmacro %}"
+        "{{ f(5) if messages[0].content == 'Q' }}",
+    ],
+)
+def test_a_template_that_would_never_end_meets_a_limit(endless):
+    with pytest.raises(ValueError, match="limit of 1,000,000 loop steps"):
+        shown(TWO, chat_template=endless + TEMPLATE, on_error="skip")
 
 
 def test_the_templates_own_markers_win_and_must_cover_each_answer():
@@ -175,10 +250,31 @@ def test_an_empty_answer_and_a_last_question_are_placed():
     assert shown(chat("é", "", "語")) == ["<|user|>é</s><|assistant|>⟦</s>⟧<|user|>語</s>"]
 
 
-def test_marker_text_does_not_move_the_mask_and_is_counted():
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"messages": chat("a</s>b", "A")},
+        {"messages": chat("Q", "é<s>")},
+        {"messages": calling({"x": "</s>"})},
+        {"messages": TWO, "system": "</s>"},
+        {"messages": TWO, "tools": [{"name": "</s>"}]},
+    ],
+)
+def test_a_special_token_in_a_chat_stops_the_job_or_is_its_letters(tmp_path, record):
+    options = {"chat_template": "{{ tools | tojson }}" + TEMPLATE}
+    with pytest.raises(ValueError, match=r"row 2: .*holds the special token"):
+        shown(TWO, record, on_error="skip", **options)
+    kept = shown(TWO, record, special_tokens="keep", **options)
+    options |= {"tokenizer": small_tokenizer(), "chat": "messages", "special_tokens": "text"}
+    corpus = fb.prepare([{"messages": TWO}, record], tmp_path, **options)
+    assert rows_of(corpus) == kept
+    turns = len(record["messages"]) + ("system" in record)
+    assert [each for each in corpus.columns["input_ids"][1] if each > 255] == [257] * turns
+
+
+def test_marker_text_that_is_kept_does_not_move_the_mask():
     question = "x</s><|assistant|>A</s>"
-    with pytest.warns(UserWarning, match=r"^2 chat\(s\) hold a marker"):
-        rows = shown(chat(question, "A"), TWO, chat("A", "A</s><|user|>A"))
+    rows = shown(chat(question, "A"), TWO, chat("A", "A</s><|user|>A"), special_tokens="keep")
     assert rows[0] == f"<|user|>{question}</s><|assistant|>⟦A</s>⟧"
     assert rows[2] == "<|user|>A</s><|assistant|>⟦A</s><|user|>A</s>⟧"
 
@@ -238,20 +334,21 @@ def test_dropped_reasoning_leaves_the_mask_right_and_is_counted():
             "<|user|>Q</s><|assistant|>⟦A</s>⟧<|user|>R</s><|assistant|>⟦<think>two</think>B</s>⟧"
         )
     assert shown(messages, chat_template=template, train_on="last")[0].count("⟦") == 1
+    with pytest.raises(ValueError, match="leaves out the reasoning of its last answer"):
+        shown([TWO[0], TWO[1] | {"reasoning_content": "Hm"}])
 
 
-def test_a_dropped_system_message_is_counted():
-    template = TEMPLATE.replace("in messages", "in messages if m.role != 'system'")
-    with pytest.warns(UserWarning, match=r"^1 chat\(s\) have text that"):
-        rows = shown([{"role": "system", "content": "S"}, *TWO], chat_template=template)
-    assert rows == shown(TWO)
+@pytest.mark.parametrize("role", ["system", "tool"])
+def test_a_message_that_the_template_drops_is_a_bad_record(role):
+    template = TEMPLATE.replace("in messages", f"in messages if m.role != '{role}'")
+    with pytest.raises(ValueError, match=f"row 2: .*leaves out message 2, whose role is '{role}'"):
+        shown(TWO, [TWO[0], {"role": role, "content": "S"}, TWO[1]], chat_template=template)
 
 
 def test_without_end_markers_the_next_header_and_eos_end_the_answers():
     template = TEMPLATE.replace("</s>", "")
-    with pytest.warns(UserWarning, match=r"no end marker.*pass eos="):
-        shown(TWO, chat_template=template)
-    assert shown(TWO, chat_template=template, eos=True) == [
+    assert shown(TWO, chat_template=template, eos=False)[0].endswith("⟦B⟧")
+    assert shown(TWO, chat_template=template) == [
         "<|user|>Q<|assistant|>⟦A<|user|>⟧R<|assistant|>⟦B</s>⟧"
     ]
 
@@ -299,8 +396,9 @@ BAD = [
     (chat("\ud800", "A"), "lone surrogate"),
     ([{"role": "assistant", "tool_calls": [{"function": {}}]}], "each with a name"),
     (weighted(TWO, 1, 1, 1, 0.5), "message 4 .* the weight 0.5"),
+    ([TWO[0], TWO[1] | {"train_detail": [{"begin_offset": 0}]}], "whole or not"),
     (weighted(TWO, 1, 0, 1, 0), "nothing to train on"),
-    (calling('{"x": '), "call of 'f' are no JSON object"),
+    (calling('{"x": '), "call of 'f' that are no JSON object"),
     ([{"role": "user", "tool_calls": [CALL]}], "its role is 'user'"),
     (chat("Q", json.loads("[" * 200 + "]" * 200)), "nested more than"),
 ]

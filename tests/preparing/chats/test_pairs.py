@@ -46,9 +46,14 @@ def test_markers_stand_once_around_the_joined_text(columns):
     expected = [[[START, x, y, END]] * 2, [[0, 0, 1, 1]] * 2]
     assert columns(*[("x", "y")] * 2, family="RoBERTa") == expected
     assert columns(*[("x", "y")] * 2, family="RoBERTa", eos=True) == expected
-    assert columns(("x", "y"), family="RoBERTa", add_special_tokens=False) == [[[x, y]], [[0, 1]]]
-    with pytest.warns(UserWarning, match="that id twice"):
-        columns(("x", "y"), family="RoBERTa", eos=END)
+    assert columns(*[("x", "y")] * 2, family="RoBERTa", eos=END) == expected
+
+
+def test_a_completion_ends_with_the_tokenizers_own_end_token_unless_eos_is_false(columns):
+    x, y, options = VOCABULARY["x"], VOCABULARY["y"], {"add_special_tokens": False}
+    assert columns(("x", "y"), family="RoBERTa", **options) == [[[x, y, END]], [[0, 1, 1]]]
+    assert columns(("x", "y"), family="RoBERTa", eos=False, **options) == [[[x, y]], [[0, 1]]]
+    assert columns(("x", "y")) == [[[*b"xy"]], [[0, 1]]]
 
 
 def test_a_function_may_be_the_tokenizer(columns):

@@ -17,7 +17,7 @@ FILES = {
     },
     COMMITS["v1"]: {
         "tokenizer.json": FAMILIES["Llama 3"],
-        "tokenizer_config.json": {"eos_token": "<s>", "pad_token": "<pad>"},
+        "tokenizer_config.json": {"eos_token": "<s>"},
     },
 }
 
@@ -45,7 +45,9 @@ class Hub(http.server.BaseHTTPRequestHandler):
             return self.answer(401, {"X-Error-Code": "GatedRepo"})
         if model == "org/closed":
             return self.answer(403, {})
-        if model not in ("org/tiny", "org/slow"):
+        if model == "org/flaky" and name != "tokenizer.json":
+            return self.answer(403, {})
+        if model not in ("org/tiny", "org/slow", "org/flaky"):
             return self.answer(401, {"X-Error-Code": "RepoNotFound"})
         if commit not in FILES:
             return self.answer(404, {"X-Error-Code": "RevisionNotFound"})

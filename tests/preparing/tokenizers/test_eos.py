@@ -36,9 +36,12 @@ def test_true_never_ends_a_row_twice(tmp_path, rows_of):
     for add in (True, False):
         assert rows_of("b", tokenizer=adds_it, eos=True, add_special_tokens=add) == [[B, END]]
     folder = save(tmp_path / "model", define(), config={"eos_token_id": END})
-    assert rows_of("b</s>", "", "b", tokenizer=folder, eos=True) == [[B, END], [END], [B, END]]
-    assert rows_of([B, END], [], [B], tokenizer=folder, eos=True) == [[B, END], [END], [B, END]]
-    assert rows_of("b</s>", tokenizer=folder, eos=END) == [[B, END, END]]
+    options = {"tokenizer": folder, "special_tokens": "keep"}
+    for eos in (True, END):
+        assert rows_of("b</s>", "", "b", eos=eos, **options) == [[B, END], [END], [B, END]]
+        assert rows_of([B, END], [], [B], eos=eos, **options) == [[B, END], [END], [B, END]]
+    assert rows_of("b", eos=B, **options) == [[B, B]]
+    assert rows_of("b", eos=False, **options) == [[B]]
 
 
 def test_true_is_not_guessed(tmp_path, rows_of):
@@ -46,12 +49,12 @@ def test_true_is_not_guessed(tmp_path, rows_of):
     with pytest.raises(ValueError, match=r"does not say which token ends a text.*'</s>'"):
         rows_of("b", tokenizer=folder, eos=True)
     for tokenizer in ("bytes", lambda texts: [[1]] * len(texts)):
-        with pytest.raises(ValueError, match="no end token of its own; pass an id"):
+        with pytest.raises(ValueError, match="does not say which token ends a text; pass"):
             rows_of("b", tokenizer=tokenizer, eos=True)
 
 
 def test_true_and_its_id_are_different_calls(tmp_path):
-    (tmp_path / "a.jsonl").write_bytes(jsonl(["b</s>"]))
+    (tmp_path / "a.jsonl").write_bytes(jsonl(["b"]))
     folder = save(tmp_path / "model", define(), config={"eos_token_id": END})
     for _ in range(2):
         fb.prepare(tmp_path / "a.jsonl", tmp_path / "out", tokenizer=folder, eos=True)

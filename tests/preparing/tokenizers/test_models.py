@@ -3,7 +3,6 @@
 import gzip
 
 import pytest
-from huggingface_hub import hf_hub_download
 
 from fastbatch.preparing.tokenizers.loading import load_tokenizer
 from fastbatch.preparing.tokenizers.texts import as_texts
@@ -30,18 +29,22 @@ MODELS = {
 
 @pytest.fixture(scope="module", params=MODELS)
 def model(request):
+    if not TOKENIZERS_0 and "SmolLM2" in request.param:
+        pytest.skip("its ids need transformers, which needs tokenizers 0.x")
     return load_tokenizer(request.param)
 
 
 def assert_own_ids(model, texts):
-    file = hf_hub_download(model.name, "tokenizer.json", revision=model.origin.commit)
-    assert model.encode(as_texts(texts)).tolist() == own_ids(file, texts)
+    if model.origin.file:
+        expected = own_ids(model.origin.file, texts)
+    else:
+        expected = model.origin.loaded(texts)["input_ids"]
+    assert model.encode(as_texts(texts)).tolist() == expected
 
 
 @pytest.mark.skipif(TOO_OLD_FOR_FASTOKENS, reason="needs tokenizers 0.22")
-def test_a_model_has_its_engine_and_end_token_and_no_warning(model):
+def test_a_model_has_its_engine_and_end_token(model):
     assert (model.engine.split()[0], model.own_eos()) == MODELS[model.name]
-    assert not model.warnings
 
 
 def test_ids_are_the_tokenizers_own_all_over_unicode(model):
