@@ -279,4 +279,4 @@ def _read_part(part: Any, is_answer: bool) -> dict[str, Any]:
     for key, trained in dialects.TRAINING_FLAGS.items():
         if is_answer and part.get(key, trained) != trained:
             raise BadRecord(f"has a part with {key!r}, but an answer is trained on whole or not")
-    return part | {"type": "text", "text": text}
+    return {**part, "type": "text", "text": text}

@@ -120,6 +120,8 @@ def _with_step_limit(source: str) -> str:
     for _, kind, text in (
         require("jinja2", "chat").Environment(keep_trailing_newline=True).lex(source)
     ):
+        if kind.endswith("_begin") and text[2:3] == "-":
+            pieces.append(" ")  # for the stripped whitespace, which may have parted two braces
         if kind == "block_begin":
             tag = ""
         elif kind == "name":

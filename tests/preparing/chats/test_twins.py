@@ -17,9 +17,10 @@ from tests.preparing.chats.chatting import (
     trl_templates,
 )
 
-pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore:.*(chat|end marker)")]
+pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore:.*have reasoning")]
 
 PLAIN = chat("Two and two?", "Four.", "And three?", "Seven.", "Sure?", "Quite.")
+AS_RENDERED = {"eos": False, "special_tokens": "keep"}
 _TRAINED = re.compile("⟦(.*?)⟧", re.DOTALL)
 
 
@@ -88,6 +89,10 @@ def records_for(twin):
 def cases_of(template, twin):
     """The records that both render alike, each with the twin's row."""
     for case, record in records_for(twin).items():
+        # A template that drops the last reasoning refuses the chat, as test_conversations shows.
+        last = {"reasoning": "Hm.", "think": "\ntwo"}.get(case)
+        if last and last not in (by_transformers(template, **record) or last):
+            record["messages"][-1] = {"role": "assistant", "content": "Five."}
         expected, own = (by_transformers(each, **record) for each in (twin, template))
         alike = expected and unbracketed(own) == unbracketed(expected)
         # A template without tool calls refuses such a chat, as test_conversations shows.
@@ -101,7 +106,7 @@ def test_every_mask_is_right():
         if not (twin := twin_of(name)):
             continue
         cases, records, twins_rows = zip(*cases_of(template, twin))
-        rows = shown(*records, chat_template=template)
+        rows = shown(*records, chat_template=template, **AS_RENDERED)
         for case, row, expected in zip(cases, rows, twins_rows, strict=True):
             text = unbracketed(row)
             assert text == unbracketed(expected), (name, case)
@@ -128,7 +133,7 @@ def test_templates_without_such_a_twin_train_on_the_answers_and_on_no_question()
     for name, template in trl_templates().items():
         if name.endswith("_training") or twin_of(name):
             continue
-        (row,) = shown(PLAIN, chat_template=template)
+        (row,) = shown(PLAIN, chat_template=template, **AS_RENDERED)
         assert unbracketed(row) == unbracketed(by_transformers(template, PLAIN)), name
         for trained, answer in zip(_TRAINED.findall(row), PLAIN[1::2], strict=True):
             assert [each for each in PLAIN if each["content"] in trained] == [answer], name

@@ -182,7 +182,8 @@ def test_other_processes_give_the_same_ids(tmp_path, rows_of):
     loaded = tokenizers.Tokenizer.from_file(str(file))
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         for given in (file, loaded):
-            assert rows_of(*texts, tokenizer=given, executor=pool) == own_ids(file, texts)
+            rows = rows_of(*texts, tokenizer=given, executor=pool, special_tokens="keep")
+            assert rows == own_ids(file, texts)
 
 
 def test_saved_dropout_is_turned_off(tmp_path):

@@ -16,7 +16,6 @@ from tests.preparing.tokenizers.families import (
     FAMILIES,
     START,
     TOKENIZERS_0,
-    TOOL,
     VOCABULARY,
     added,
     define,
@@ -72,11 +71,11 @@ def test_keep_adds_no_second_marker(tmp_path, rows_of):
 
 
 def test_the_unknown_token_and_other_added_tokens_do_not_count(tmp_path, rows_of):
-    tokens = [added(START, "<unk>"), added(END, "</s>"), added(TOOL, "<tool>", special=False)]
+    tokens = [added(START, "<unk>"), added(END, "</s>"), added(END + 1, "<tool>", special=False)]
     folder = save(tmp_path / "model", define(added_tokens=tokens))
-    assert rows_of("<unk><tool>", tokenizer=folder) == [[START, TOOL]]
+    assert rows_of("<unk><tool>", tokenizer=folder) == [[START, END + 1]]
     (row,) = rows_of("<unk><tool></s>", tokenizer=folder, special_tokens="text")
-    assert row == [START, TOOL, *letters(tmp_path, "GPT-2", "</s>")]
+    assert row == [START, END + 1, *letters(tmp_path, "GPT-2", "</s>")]
 
 
 @pytest.mark.parametrize("choice", ["text", "keep"])
