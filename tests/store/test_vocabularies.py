@@ -38,7 +38,7 @@ def prepared(tmp_path):
         if not source.exists():
             source.write_bytes(jsonl([text] * 3))
         options.setdefault("tokenizer", word_tokenizer(tmp_path / f"{name}-words", words, specials))
-        return fb.prepare(source, tmp_path / name, **options)
+        return fb.prepare(source, tmp_path / name, special_tokens="keep", **options)
 
     return prepare
 
