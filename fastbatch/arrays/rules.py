@@ -167,6 +167,8 @@ class Rules:
         if planner.is_built_in:
             limits = _stated_limits(options, planner.makes_packs, len(columns))
             measures = _measure(groups, columns, limits)
+            if limits.packed and options.get("oversize", "error") == "error":
+                self._fitting(groups, np.arange(len(groups)), measures, limits, "error")
             changes = changes | ({"drop_last": False} if drops_last else {})
             plan = self._plan_groups(planner, groups, measures, epoch, changes)
         else:
@@ -206,9 +208,8 @@ class Rules:
         except RowError as error:
             if not self.together or error.row is None:
                 raise with_row_numbers(error, groups.indices) from None
-            subject = "the group of" if planner.makes_packs else "a row with"
             key = self.together.name_at(groups[error.row][0])
-            raise ValueError(f"{subject} {key} {error.fault}") from None
+            raise ValueError(f"a row with {key} {error.fault}") from None
 
     def _fitting(
         self, groups: Plan, order: Int64Array, measures: Array, limits: _Limits, oversize: Any
@@ -226,9 +227,12 @@ class Rules:
         group = order[is_over].min()
         fault = f"more than the {limits.max_rows} that a batch may have"
         if not too_many[group]:
-            tokens, budget = measures[group].squeeze(), limits.max_tokens.squeeze()
-            fault = f"of {tokens.tolist()} tokens {'in all' if limits.packed else 'once padded'}, "
-            fault += f"more than max_tokens={budget.tolist()} holds"
+            # As a share, since the lengths may stand for others, such as seconds.
+            slots = np.maximum(measures[group], 1.0) * (1 if limits.packed else sizes[group])
+            share = np.ceil(100 * (slots / limits.max_tokens).max())
+            fault = (
+                f"which take {share:.0f}% of max_tokens{'' if limits.packed else ' once padded'}"
+            )
         raise ValueError(
             f"{self.together.name_at(groups[group][0])} has {sizes[group]} rows, {fault}; raise "
             "that limit, or leave the group out"

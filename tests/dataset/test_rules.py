@@ -52,6 +52,24 @@ def test_the_rollouts_of_a_prompt_come_to_one_rank_in_one_batch(options):
     assert sum(map(np.count_nonzero, arrays)) == sum(map(len, ids))
 
 
+@pytest.mark.parametrize("options", [{}, {"packed": True}, {"packs": 2}], ids=str)
+def test_all_rules_hold_under_a_budget_for_each_column(options):
+    rng, rows = np.random.default_rng(0), np.arange(1, 121)
+    columns = {name: [[row] * rng.integers(1, 9) for row in rows] for name in ("nodes", "edges")}
+    keys = {"graph": (rows - 1) // 2, "task": (rows - 1) // 40, "label": rows % 13}
+    rules = {"together": "graph", "within": "task", "distinct": "label"}
+    budgets, seen = {"nodes": 32, "edges": 48}, []
+    ds = fb.DataSet.open(columns | keys)
+    for batch in ds.loader(max_tokens=budgets, keys=list(budgets), seed=0, **rules, **options):
+        for name, budget in budgets.items():
+            assert batch[name].size <= budget * options.get("packs", 1)
+        own = np.unique(batch["nodes"][batch["nodes"] > 0]) - 1
+        counts = {name: len(set(column[own])) for name, column in keys.items()}
+        assert counts == {"graph": len(own) / 2, "task": 1, "label": len(own)}
+        seen += own.tolist()
+    assert sorted(seen) == list(range(120))
+
+
 @pytest.mark.parametrize("options", [{}, {"cluster": True}, {"buffer": 4000}], ids=str)
 def test_squad_has_no_passage_twice_in_a_batch(data_dir, options):
     articles = squad.read_json(data_dir / "squad/dev-v1.1.json.gz")["data"]

@@ -54,6 +54,12 @@ PLANNERS = {
         lambda own: padded(own, 4),
     ),
     "pack": (fb.pack, {"max_tokens": BUDGET, "quadratic": 9}, (), lambda own: own.sum() <= BUDGET),
+    "pack of pairs": (
+        fb.pack,
+        {"max_tokens": [BUDGET, 50], "row_multiple": [1, 8]},
+        (2,),
+        lambda own: own[:, 0].sum() <= BUDGET and (-(-own[:, 1] // 8) * 8).sum() <= 50,
+    ),
     "pack of few rows": (
         fb.pack,
         {"max_tokens": BUDGET, "max_rows": 4, "method": "sequential"},
@@ -110,8 +116,6 @@ def test_every_mix_keeps_its_rules_on_any_ranks(
     planner, options, shape, fits = PLANNERS[name]
     count, keys = make_keys(rng, rules)
     lengths = rng.integers(0, 13, (count, *shape))
-    if name == "own packs" and "together" in rules:  # its limit of rows is read from its plans
-        lengths = np.minimum(lengths, 10)
     seen, state = Counter(), None
     for phase, world_size in enumerate(worlds, 1):
         if replan and phase == 2 and not name.startswith("own") and not shape:
@@ -178,7 +182,9 @@ def test_a_group_over_the_budget_is_named_or_dropped_or_alone(planner):
         given = {"max_tokens": 8, "together": [5, -70, 5, -70], "seed": None, **options}
         return sorted(fb.BatchSampler(planner, [1, 4, 2, 5], **given))
 
-    with pytest.raises(ValueError, match=r"key -70 of together .* max_tokens=8"):
+    with pytest.raises(
+        ValueError, match=r"key -70 of together has 2 rows, which take (113|125)% of"
+    ):
         batches()
     assert batches(oversize="drop") == [[0, 2]]
     assert batches(oversize="alone") == [[0, 2], [1, 3]]
