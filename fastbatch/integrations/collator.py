@@ -38,7 +38,7 @@ class Collator:
             for each block.
         prompts: For each row, ids that go before it and are not trained on.
         loss_mask: For each token of `rows`, whether it is trained on: true or false, 1 or 0.
-        packed: Lays the rows end to end. Run `check_packing` on the model first.
+        packed: Lays the rows end to end, for a model that passes `check_packing`.
         pad_id: The id that fills unused places.
         length: A fixed width for every batch. Rows that do not fit are an error.
         multiple_of: Rounds the width up to a multiple of this.
@@ -190,6 +190,7 @@ class Collator:
         masked = None if has_mask else IDS
         extras = Extras(for_model=True, masked=masked, keeps_first_labels=not read.is_causal)
         self._gather = epoch_gather(batch_format, extras)
+        self._has_causal_labels = read.is_causal
         self._keys = [IDS, second] + [TOKEN_TYPES] * (TOKEN_TYPES in schema)
         self._keys += [LABELS] * (read.is_causal or LABELS in schema)
         if read.is_causal and self.side == "right":
@@ -207,7 +208,7 @@ class Collator:
                 f"blocks have {blocks._size} tokens and are not padded; choose their size instead "
                 "of length or multiple_of"
             )
-        has_labels = inputs.labels is None
+        self._has_causal_labels = has_labels = inputs.labels is None
         self.packed, self._gather = True, blocks._gather(has_labels)
         self._keys = [IDS, POSITIONS] + [LABELS] * has_labels
 

@@ -68,7 +68,8 @@ class CountingLoader(torch.utils.data.DataLoader):  # type: ignore[misc, name-de
             self._index_sampler.batches = batches if self.takes_arrays else as_lists(batches)
             return start()
 
-        return self.batch_sampler.iterate(deliver)
+        is_in_order = getattr(self, "in_order", True) or not self.num_workers
+        return self.batch_sampler.iterate(deliver, is_in_order=is_in_order)
 
     @functools.cached_property
     def _index_sampler(self) -> Any:

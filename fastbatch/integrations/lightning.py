@@ -55,7 +55,9 @@ class LightningLoader:
             progress = self._trainer.fit_loop.epoch_loop.batch_progress
             self._steps_before_pass = progress.total.processed
             if not self._batches.is_endless:
-                self._tell_length(progress.current.ready + self._batches.remaining)
+                # Not `remaining`, which is that of a pass left by a peek or by `lr_find`.
+                to_come = self._batches.steps(self._batches.epoch)
+                self._tell_length(progress.current.ready + len(to_come))
         elif self._is_trained_on():
             raise ValueError("validating on the training loader would move it; make a second one")
         else:
@@ -147,7 +149,8 @@ class LightningLoader:
     def _tell_length(self, length: int) -> None:
         """Sets what Lightning derives from the length of the first epoch, for this epoch."""
         trainer, loop = self._trainer, self._trainer.fit_loop
-        limit, interval = trainer.limit_train_batches, trainer.val_check_interval
+        limit = trainer.limit_train_batches
+        interval = getattr(trainer, "val_check_interval", None)  # absent if it is a time
         length = min(length, limit) if isinstance(limit, int) else max(1, int(length * limit))
         loop.max_batches = loop._combined_loader.limits[0] = length
         if loop._data_fetcher is not None:

@@ -14,6 +14,10 @@ from fastbatch.system.extras import require
 _BEFORE, _MIDDLE, _AFTER = 12, 4, 8
 
 
+class UnsafePacksError(ValueError):
+    """The model ran, and did not treat a packed row as it does the row alone."""
+
+
 def check_packing(model: Any, *, position_start: int = 0, seq_idx: bool = False) -> None:
     """Raises `ValueError` unless `model` treats each row of a pack as if it came alone.
 
@@ -51,7 +55,7 @@ def check_packing(model: Any, *, position_start: int = 0, seq_idx: bool = False)
         moved.pop("labels", None)
         output = model(**moved)[0]
         if output.shape[:2] != inputs["input_ids"].shape or output.ndim < 3:
-            raise ValueError(f"{name} gives one output for a whole pack: use packed=False")
+            raise UnsafePacksError(f"{name} gives one output for a whole pack: use packed=False")
         if not output.isfinite().all():
             raise ValueError(f"{name} gives NaN or infinite outputs, so it cannot be checked")
         return output[0].float()
@@ -73,9 +77,9 @@ def check_packing(model: Any, *, position_start: int = 0, seq_idx: bool = False)
     scale, rounding = (packed - other_row).norm(), _rounding(torch, embeddings.weight)
     has_experts = any("expert" in part for part, _ in model.named_parameters())
     if (packed - other_neighbours).norm() > scale * max(1e-4, 4 * rounding * has_experts):
-        raise ValueError(f"{name} lets the rows of a pack see each other: use packed=False")
+        raise UnsafePacksError(f"{name} lets the rows of a pack see each other: use packed=False")
     if (packed - alone).norm() > scale * max(1e-2, 16 * rounding):
-        raise ValueError(
+        raise UnsafePacksError(
             f"{name} gives a packed row another output than it gives the row alone: its positions "
             f"do not follow position_ids from position_start={position_start}"
         )

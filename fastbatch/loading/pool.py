@@ -27,6 +27,8 @@ from fastbatch.loading.state import Phase, Progress, ReplayPoint, Waiting, too_m
 
 # After this many changes of ranks or planner, a state lists the waiting batches and drops its past.
 _MOST_PHASES = 4
+# A stream may be endless, so it is given up after this many dropped items in a row.
+_MOST_DROPPED = 1_000_000
 _EMPTY = Plan((), (0,))
 
 
@@ -125,9 +127,15 @@ class _Pool:
 
         A last buffer, which may be tiny, comes with the one before it where it can be foreseen.
         """
-        plans, count = [self.plan], len(self.plan)
+        plans, count, dropped = [self.plan], len(self.plan), 0
         while not self.is_last and (count < least or self._next == self._buffers.last):
             buffer, plan = self._plan_buffer(self._next)
+            dropped = 0 if len(plan) else dropped + len(buffer.rows)
+            if dropped > _MOST_DROPPED and self._buffers.last is None and not buffer.is_last:
+                raise ValueError(
+                    f"more than {_MOST_DROPPED:,} items of the stream in a row were dropped; "
+                    "raise the budget, or split or filter the items first"
+                )
             self._foreseen.pop(self._next, None)
             self._fingerprints.append(buffer.fingerprint)
             if len(plan.indices) < len(buffer.rows):

@@ -1,7 +1,7 @@
 """Which share of the batches this process takes."""
 
+import os
 import sys
-import warnings
 from typing import NamedTuple
 
 from fastbatch.arrays.plan.sharding import MAX_WORLD_SIZE, as_rank, as_world_size
@@ -17,7 +17,7 @@ class Share(NamedTuple):
 class Ranks:
     """A rank and a world size.
 
-    What the user left out comes from an adapter, else from `torch.distributed`, else is 0 of 1.
+    What the user left out comes from an adapter, else from the process group, else is 0 of 1.
     That last resort never sticks: Lightning starts its process group after the user has made the
     sampler, asked for its length, or looked at a batch.
     """
@@ -37,13 +37,13 @@ class Ranks:
 
     def can_settle(self) -> bool:
         """Whether more is known than the last resort."""
-        return self._settled is not None or _torch_share() is not None
+        return self._settled is not None or _group_share() is not None
 
     def current(self) -> Share:
         """The share of a pass that would start now."""
         if self._settled:
             return self._settled
-        default = _torch_share() or Share(0, 1)
+        default = _group_share() or Share(0, 1)
         world_size = self._world_size or default.world_size
         rank = default.rank if self._rank is None else self._rank
         return Share(as_rank(rank, world_size), world_size)
@@ -51,9 +51,7 @@ class Ranks:
     def settle(self) -> Share:
         """The share of a pass that does start. It still holds once the process group is gone."""
         share = self.current()
-        if doubt := None if self.are_assigned else self._doubt(share):
-            warnings.warn(doubt, stacklevel=4)
-        if self.can_settle():
+        if self.can_settle() and not self.conflict():
             self._settled = share
         return share
 
@@ -72,31 +70,50 @@ class Ranks:
             )
         self._settled, self.are_assigned = true, True
 
-    def _doubt(self, share: Share) -> str | None:
-        """Why some rank's batches may go to no process."""
-        group = _torch_share()
-        processes = group.world_size if group else 1
-        if self._rank is None and self._settled is None and share.world_size > processes:
-            harm = "is not initialised, so every process takes the batches of rank 0"
-            if group:
-                harm = f"runs only {processes} processes, so the other ranks' rows are lost"
-            return (
-                f"the sampler has world_size={share.world_size} but no rank, and "
-                f"torch.distributed {harm}; pass rank, or leave world_size out"
-            )
+    def conflict(self) -> str | None:
+        """Why the processes would repeat or lose rows, if they would."""
+        if self.are_assigned:
+            return None
+        share, group = self.current(), _group_share()
+        if self._rank is None and self._settled is None:
+            # Only this variable counts: the tasks of SLURM and MPI are often independent.
+            launched = os.environ.get("WORLD_SIZE", "")
+            if group is None and self._world_size is None and launched.isdecimal():
+                return _no_group(f"WORLD_SIZE is {launched}") if int(launched) > 1 else None
+            given = f"the sampler has world_size={share.world_size} but no rank"
+            if group is None and share.world_size > 1:
+                return _no_group(given)
+            if group and share.world_size > group.world_size:
+                return (
+                    f"{given}, and the process group has only {group.world_size} processes, so "
+                    "the other ranks' rows would be lost; pass rank, or leave world_size out"
+                )
         # With fewer ranks than processes, several may rightly share a model and its batches.
         if group and share.world_size == group.world_size and share.rank != group.rank:
             return (
                 f"the sampler has rank={share.rank}, but this process is rank {group.rank} of "
-                f"{group.world_size} in torch.distributed. If another process has that rank too, "
-                "rows are repeated and others lost; leave rank out"
+                f"{group.world_size} in the process group, so rows could be repeated and others "
+                "lost; leave rank out"
             )
         return None
 
 
-def _torch_share() -> Share | None:
-    """That of an initialised `torch.distributed`, which is never imported here."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed is None or not (distributed.is_available() and distributed.is_initialized()):
-        return None
-    return Share(distributed.get_rank(), distributed.get_world_size())
+def _no_group(evidence: str) -> str:
+    return (
+        f"{evidence}, and no process group has started, so every process would take the same "
+        "rows; start the group first, pass rank and world_size, or for independent processes "
+        "pass rank=0, world_size=1"
+    )
+
+
+def _group_share() -> Share | None:
+    """That of an initialised `torch.distributed` or `jax.distributed`. Neither is imported here."""
+    torch = sys.modules.get("torch.distributed")
+    if torch is not None and torch.is_available() and torch.is_initialized():
+        return Share(torch.get_rank(), torch.get_world_size())
+    # Asking JAX any earlier would start its backend, after which it cannot be initialised.
+    is_initialized = getattr(sys.modules.get("jax.distributed"), "is_initialized", None)
+    if is_initialized is not None and is_initialized():
+        jax = sys.modules["jax"]
+        return Share(jax.process_index(), jax.process_count())
+    return None

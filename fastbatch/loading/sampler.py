@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -12,7 +13,8 @@ import numpy as np
 from fastbatch.arrays.arguments import as_flag, as_int
 from fastbatch.arrays.order import as_seed_part, epoch_after
 from fastbatch.arrays.types import Array, Int64Array
-from fastbatch.loading.length_check import LengthCheck
+from fastbatch.loading import callers
+from fastbatch.loading.length_check import LengthCheck, refuse_lost_position
 from fastbatch.loading.order import Order, Position, Steps
 from fastbatch.loading.ranks import Ranks, Share
 
@@ -39,10 +41,20 @@ class Iteration:
     is_over: bool = False  # it ended, and the sampler has moved on
     has_successor: bool = False  # a later iterator has been asked for
     count_at_set_epoch: int | None = None
+    is_drawn_ahead: bool = False  # by a loader that does not say how far its loop has come
+    is_in_order: bool = True  # whether the batches reach the loop in the order they were drawn
 
 
 def as_lists(batches: Iterator[Array]) -> Iterator[list[Any]]:
     return map(np.ndarray.tolist, batches)
+
+
+def _refuse_second_sharding(processes: int) -> None:
+    if processes > 1:
+        raise ValueError(
+            f"accelerate would shard this loader's batches again among {processes} processes, "
+            "and lose or repeat rows; use data_loader(..., accelerator=accelerator)"
+        )
 
 
 class Sampler:
@@ -124,7 +136,10 @@ class Sampler:
     @property
     def sampler(self) -> Sampler:
         """The sampler itself: Lightning sends `set_epoch` to `batch_sampler.sampler`."""
-        self._length_check.expect_set_epoch()
+        # Accelerate reads this too, through one more call, before it shards a loader.
+        frame = sys._getframe(1).f_back
+        if frame and callers.runs(frame, callers.ACCELERATE_PREPARES):
+            _refuse_second_sharding(frame.f_locals["num_processes"])
         return self
 
     @property
@@ -141,7 +156,16 @@ class Sampler:
         """Chooses the epoch of the next pass. A position loaded in that epoch still holds."""
         epoch, latest = as_seed_part(epoch, "epoch"), self._latest
         self._forget_finished_resume()
-        if self._length_check.is_due:
+        caller = sys._getframe(1)
+        if callers.counts_passes(caller.f_back):
+            # Such a count knows nothing of a loaded position, or of an epoch that the user set.
+            own = self._next_start().epoch
+            epoch = own if self._resumes else max(epoch, own)
+            if epoch == self._epoch:
+                return
+        elif callers.runs(caller, callers.LIGHTNING_SETS_EPOCH):
+            if caller.f_back and not self._resumes:
+                refuse_lost_position(caller.f_back.f_locals.get("self"))
             was_cut = bool(latest and latest.count and not self._is_complete(latest))
             was_reloaded = bool(latest and latest.has_successor)
             self._length_check.check(self, epoch, was_cut, was_reloaded)
@@ -174,13 +198,24 @@ class Sampler:
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
         """The position, as a small dict that survives JSON and is the same on every rank.
 
-        Under a loader that draws ahead, `consumed` says how many of this pass's batches were used.
+        A loader that draws ahead needs `consumed`: how many of this pass's batches were used.
         """
         iteration = self._current() if consumed is None else self._latest
         count = iteration.count if iteration else 0
         steps = count if consumed is None else as_int(consumed, "consumed")
         if steps > count:
             raise ValueError(f"consumed={steps}, but this pass has handed out {count} batches")
+        if iteration and steps and not iteration.is_in_order and not self._is_complete(iteration):
+            raise ValueError(
+                "with in_order=False the batches that came are not the first ones, so a resumed "
+                "run would lose rows; save between epochs, or leave in_order out"
+            )
+        if iteration and iteration.is_drawn_ahead and consumed is None:
+            raise ValueError(
+                "the DataLoader has drawn batches ahead of the loop, which a resumed run would "
+                "lose; pass state_dict(consumed=batches_used), or use data_loader(...), with "
+                "accelerator= under accelerate"
+            )
         if iteration is None or (consumed == 0 and iteration.has_successor):
             return self.order.encode(self._next_start())
         return self.order.encode(self._position_after(iteration, steps))
@@ -212,6 +247,11 @@ class Sampler:
         if replace or not self._ranks.are_assigned:
             self._ranks.assign(Share(rank, world_size), framework)
 
+    def check_ranks(self) -> None:
+        """Raises if the processes would repeat or lose rows."""
+        if conflict := self._ranks.conflict():
+            raise ValueError(conflict)
+
     def steps(self, epoch: int) -> Steps:
         """The batches that a pass in `epoch` would give, for a framework that asks by number."""
         return self._steps(self._settings(self._start_in(epoch)))
@@ -231,7 +271,11 @@ class Sampler:
         return longest
 
     def iterate(
-        self, deliver: Callable[[Iterator[Array]], Iterable[T]], *, is_exact: bool = True
+        self,
+        deliver: Callable[[Iterator[Array]], Iterable[T]],
+        *,
+        is_exact: bool = True,
+        is_in_order: bool = True,
     ) -> Generator[T, None, None]:
         """A pass that counts what `deliver` makes of the batches, however far that reads ahead.
 
@@ -239,7 +283,7 @@ class Sampler:
         """
         if self._latest:
             self._latest.has_successor = True
-        return self._iterate(deliver, is_exact)
+        return self._iterate(deliver, is_exact, is_in_order)
 
     def begin(self, is_exact: bool) -> tuple[Iteration, Steps]:
         """Starts a pass, whose `count` the caller keeps."""
@@ -259,13 +303,17 @@ class Sampler:
         return self._latest, self._steps_of(self._latest)
 
     def _iterate(
-        self, deliver: Callable[[Iterator[Array]], Iterable[T]], is_exact: bool
+        self, deliver: Callable[[Iterator[Array]], Iterable[T]], is_exact: bool, is_in_order: bool
     ) -> Generator[T, None, None]:
-        iteration = self.begin(is_exact)[0]
+        iteration, conflict = self.begin(is_exact)[0], self._ranks.conflict()
+        iteration.is_in_order = is_in_order
+        iteration.is_drawn_ahead = not is_exact and callers.is_drawing_ahead()
         try:
             for item in deliver(self._batches_of(iteration)):
                 iteration.count += 1
                 yield item
+                if conflict:  # only now, since a peek may come before the process group
+                    raise ValueError(conflict)
                 del item  # or it would be held while the next is made
         finally:
             iteration.is_dropped = True

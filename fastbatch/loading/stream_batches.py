@@ -21,6 +21,9 @@ from fastbatch.loading.stream_reader import Checkpoint, StreamReader
 
 T = TypeVar("T")
 
+# Loading may read up to the position, which an endless stream would let it do for ever.
+_FURTHEST_ITEM = 2**40
+
 
 def batch_stream(
     planner: Callable[..., Plan],
@@ -79,7 +82,13 @@ class BatchStream(Sampler):
         """Reads on to a saved position, on any number of ranks."""
         # A state of other settings changes nothing. One of other items leaves the start.
         order, replan = self.order, as_flag(replan, "replan")
-        decode(state).progress_under(order.planner, order.buffer, replan)
+        progress = decode(state).progress_under(order.planner, order.buffer, replan)
+        batches = sum(phase.steps * phase.world_size for phase in progress.phases)
+        if (items := progress.point.buffer * order.buffer + batches) > _FURTHEST_ITEM:
+            raise ValueError(
+                f"the state is at least {items:,} items into the stream, and the limit is 2**40; "
+                "load another state, or start the stream again"
+            )
         self._seek(Position(0))
         self._cached = None
         super().load_state_dict(state, replan=replan)

@@ -92,6 +92,12 @@ def hugging_face(folder, report):
         data_loader(list, half, accelerator=accelerator)
     except ValueError as error:
         report("same rank", str(error))
+    own = torch.utils.data.DataLoader(range(61), batch_sampler=new_sampler())
+    for unprepared in (data_loader(list, new_sampler()), own):
+        try:
+            accelerator.prepare(unprepared)
+        except ValueError as error:
+            report("sharded again", str(error))
     # Accelerate builds a mesh only on GPUs.
     for axis in ("tp", "cp", "dp_shard"):
         mesh = torch.distributed.init_device_mesh("cpu", (2,), mesh_dim_names=(axis,))

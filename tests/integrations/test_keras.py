@@ -260,20 +260,59 @@ def test_x_and_y_choose_from_a_dict(adapter):
 
 
 @pytest.mark.parametrize(
-    ("labels", "head", "warns"),
+    ("labels", "head", "is_refused"),
     [(2, (2,), True), (1, (3, 1), True), (2, (1, 2), False), (1, (1,), False)],
 )
-def test_a_target_that_would_broadcast_warns_once(adapter, labels, head, warns, recwarn):
+@pytest.mark.parametrize("has_input", [True, False])
+def test_a_target_that_would_broadcast_is_refused(adapter, labels, head, is_refused, has_input):
     import keras
 
     layers = [keras.layers.Flatten(), keras.layers.Dense(int(np.prod(head)))]
-    model = keras.Sequential([keras.Input((3, 1)), *layers, keras.layers.Reshape(head)])
+    inputs = [keras.Input((3, 1))] * has_input
+    model = keras.Sequential([*inputs, *layers, keras.layers.Reshape(head)])
     model.compile("sgd", "mae")
     dataset = adapter(fb.Windows(STEPS, 3, targets=STEPS.repeat(labels, 1)), 8)
-    model.predict(dataset, verbose=0)
-    assert not [w for w in recwarn if "horizon=None" in str(w.message)]
-    model.fit(dataset, epochs=2, verbose=0)
-    assert len([w for w in recwarn if "horizon=None" in str(w.message)]) == warns
+    if is_refused:
+        with pytest.raises(Exception, match="horizon=None"):  # tf.data wraps the ValueError
+            model.fit(dataset, verbose=0)
+    else:
+        model.fit(dataset, verbose=0)
+    assert model.predict(dataset, verbose=0).shape == (48, *head)
+
+
+@pytest.mark.parametrize("options", [{"max_tokens": 4}, {"batch_size": 2, "seed": 1}])
+def test_predictions_in_another_order_than_the_rows_are_refused(adapter, options):
+    import keras
+
+    ds = fb.DataSet.open({"ids": [[1] * length for length in (4, 1, 3, 1, 2)]})
+    model = keras.Sequential([keras.layers.Lambda(lambda ids: keras.ops.sum(ids, 1))])
+    with pytest.raises(Exception, match="not that of the rows"):  # tf.data wraps the ValueError
+        model.predict(adapter(ds.loader(**options), x="ids"), verbose=0)
+    assert model.predict(adapter(ds.loader(2), x="ids"), verbose=0).tolist() == [4, 1, 3, 1, 2]
+
+
+def twelve_rows():
+    return fb.Loader(fetch, fb.BatchSampler(fb.group, 12, batch_size=2))
+
+
+@pytest.mark.parametrize(("steps", "epochs"), [(3, 4), (4, 4), (6, 2)])
+def test_steps_per_epoch_finishes_each_pass_before_the_next(adapter, steps, epochs):
+    dataset = adapter(twelve_rows(), x="steps", y="row")
+    seen = sum(rows_seen_by_fit(dataset, steps_per_epoch=steps, epochs=epochs), [])
+    expected = twelve_rows().sampler
+    assert [sorted(seen[:6]), sorted(seen[6:])] == [sorted(expected), sorted(expected)]
+
+
+def test_a_resumed_fit_has_the_order_of_its_epoch(adapter):
+    dataset = adapter(twelve_rows(), x="steps", y="row")
+    seen = rows_seen_by_fit(dataset, initial_epoch=3, epochs=5, shuffle=False)
+    assert seen == [fb.group(12, 2, seed=0, epoch=epoch).tolist() for epoch in (3, 4)]
+
+
+def test_several_processes_with_no_group_are_refused(adapter, windows, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(ValueError, match="no process group"):
+        adapter(windows, 8)
 
 
 def test_a_state_from_an_epochs_last_batch_goes_on_with_the_next_epoch(adapters):

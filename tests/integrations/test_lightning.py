@@ -254,3 +254,55 @@ def test_what_cannot_be_kept_in_step_is_refused(models):
         fit(lambda adapt: [adapt(models.new_loader(), stateful=True)])
     with pytest.raises(TypeError, match="must be a Lightning Trainer"):
         data_loader(models.new_loader(), trainer="ddp")
+
+
+@pytest.mark.parametrize("with_trainer", [True, False])
+@pytest.mark.parametrize("steps", [3, 20])
+@pytest.mark.parametrize("as_callback", [True, False])
+def test_a_search_for_the_learning_rate_uses_up_no_rows(
+    models, tmp_path, with_trainer, steps, as_callback
+):
+    from lightning.pytorch.callbacks import LearningRateFinder
+    from lightning.pytorch.tuner import Tuner
+
+    class Finder(LearningRateFinder):
+        def on_fit_start(self, trainer, model):
+            self.lr_find(trainer, model)
+            model.seen["train"].clear()
+
+    search = {"update_attr": False, "early_stop_threshold": None}
+    callbacks = [Finder(num_training_steps=steps, **search)] * as_callback
+    trainer = models.new_trainer(max_epochs=2, default_root_dir=tmp_path, callbacks=callbacks)
+    options, model = {} if with_trainer else {"num_batches": 18}, models.Recorder()
+    loader = data_loader(models.new_loader(**options), trainer=trainer if with_trainer else None)
+    if not as_callback:
+        Tuner(trainer).lr_find(model, loader, num_training=steps, **search)
+        model.seen["train"].clear()
+    trainer.fit(model, loader)
+    assert model.seen["train"] == epochs_of(models.new_loader(**options), 2)
+
+
+def test_a_peek_before_the_fit_uses_up_no_rows(models):
+    def peeked():
+        next(iter(loader := models.new_loader()))
+        return loader
+
+    seen = models.fit(models.new_trainer(max_epochs=2), loader=peeked)
+    assert seen["train"] == epochs_of(models.new_loader(), 2)
+
+
+@pytest.mark.parametrize("interval", ["00:01:00:00", {"hours": 1}])
+def test_validation_may_go_by_the_clock(models, interval):
+    seen = models.fit(models.new_trainer(max_epochs=2, val_check_interval=interval))
+    assert seen["train"] == epochs_of(models.new_loader(), 2)
+
+
+def test_without_the_trainer_a_checkpoint_from_mid_epoch_is_refused(models, tmp_path):
+    callback = saver(tmp_path, ["on_train_batch_end"])
+    trainer = models.new_trainer(max_epochs=1, callbacks=[callback])
+    trainer.fit(models.Recorder(), data_loader(models.new_loader()))
+    path = list(callback.saved)[2]
+    with pytest.raises(ValueError, match="batch 3 of an epoch .*trainer=trainer"):
+        models.new_trainer(max_epochs=1).fit(
+            models.Recorder(), data_loader(models.new_loader()), ckpt_path=path
+        )

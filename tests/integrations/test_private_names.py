@@ -24,24 +24,27 @@ PRIVATE_NAMES = {
     "keras": {
         "keras.src.backend.tensorflow.trainer": "_maybe_symbolic_build",
         "keras.src.trainers.trainer": "_symbolic_build",
-        "keras.src.trainers.data_adapters.py_dataset_adapter": "get_tf_dataset",
+        "keras.src.trainers.data_adapters.py_dataset_adapter": "get_tf_dataset _data_shard_id "
+        "_num_data_shards",
+        "keras.src.trainers.epoch_iterator": "_enumerate_iterator _steps_seen",
     },
     "lightning": {
         "lightning.pytorch.loops.fit_loop": "_combined_loader _combined_loader_states_to_load "
         "_data_fetcher batch_progress limits max_batches restarting "
         "val_check_batch",
+        "lightning.fabric.utilities.data": "_set_sampler_epoch",
         "lightning.pytorch.loops.fetchers": "length",
         "lightning.pytorch.utilities.combined_loader": "_iterator",
     },
     "torch": {
-        "torch.utils.data.dataloader": "_index_sampler",
+        "torch.utils.data.dataloader": "_index_sampler _try_put_index",
         "torchdata.stateful_dataloader.stateful_dataloader": "_index_sampler_state "
         "_iterator_finished _main_snapshot _snapshot _steps_since_snapshot",
     },
     "transformers": {
         "transformers.trainer": "_get_collator_with_removed_columns _internal_call "
         "_loss_shifts_labels _remove_unused_columns _set_signature_columns_if_needed "
-        "_signature_columns gather_function",
+        "_get_train_sampler _signature_columns gather_function",
         "transformers.utils.chat_template_utils": "_compile_jinja_template",
     },
     "the standard library": {

@@ -104,6 +104,10 @@ class TestHuggingFaceOnTwoRanks:
         assert ranks[0]["same rank"] == []
         assert "rank=0, but this process is data-parallel rank 1 of 2" in ranks[1]["same rank"][0]
 
+    def test_accelerate_is_not_left_to_shard_a_loader_again(self, ranks):
+        for rank in ranks:
+            assert ["accelerator=accelerator" in e for e in rank["sharded again"]] == [True] * 2
+
     def test_processes_that_share_a_model_read_the_same_batches(self, ranks):
         for axis in ("tp", "cp"):
             assert ranks[0][axis] == ranks[1][axis] and rows_of(*ranks[0][axis]) == EVERY_ROW

@@ -271,3 +271,60 @@ def test_a_workers_error_reaches_the_loop():
 def test_bad_arguments_are_named(options, error, message):
     with pytest.raises(error, match=message):
         data_loader(**{"fetch": FETCH, "sampler": [[0]], **options})
+
+
+@pytest.fixture(params=["accelerate", "fabric"])
+def prepare(request):
+    from accelerate import Accelerator
+    from lightning import Fabric
+
+    if request.param == "fabric":
+        return Fabric(accelerator="cpu").setup_dataloaders
+    return Accelerator(cpu=True).prepare
+
+
+@pytest.mark.parametrize("epoch", [0, 3])
+def test_a_frameworks_own_wrapper_keeps_a_loaded_position(prepare, epoch):
+    saved, resumed = new_sampler(), new_sampler()
+    saved.set_epoch(epoch)
+    list(itertools.islice(saved, 2))
+    for sampler in (resumed, saved):
+        sampler.load_state_dict(saved.state_dict())
+    loader = prepare(data_loader(list, resumed))
+    assert epochs_of(loader, 3) == epochs_of(saved, 3)
+
+
+def test_a_frameworks_own_wrapper_keeps_the_epoch_that_was_set(prepare):
+    sampler, expected = new_sampler(), new_sampler()
+    loader = prepare(data_loader(list, sampler))
+    sampler.set_epoch(5)
+    expected.set_epoch(5)
+    assert epochs_of(loader, 2) == epochs_of(expected, 2)
+
+
+@pytest.mark.parametrize("kind", ["workers", "accelerate"])
+def test_a_state_that_would_count_batches_drawn_ahead_is_refused(kind):
+    import torch
+    from accelerate import Accelerator
+
+    sampler = new_sampler()
+    if kind == "workers":
+        loader = torch.utils.data.DataLoader(range(20), batch_sampler=sampler, **FORKED)
+    else:
+        loader = Accelerator(cpu=True).prepare(data_loader(list, sampler))
+    next(iter(loader))
+    with pytest.raises(ValueError, match="consumed="):
+        sampler.state_dict()
+    next(iter(expected := new_sampler()))
+    assert sampler.state_dict(consumed=1) == expected.state_dict()
+
+
+def test_batches_out_of_order_have_a_state_only_between_epochs():
+    sampler = new_sampler()
+    batches = iter(data_loader(FETCH, sampler, in_order=False, **FORKED))
+    next(batches)
+    for consumed in (None, 1):
+        with pytest.raises(ValueError, match="in_order=False"):
+            sampler.state_dict(consumed)
+    list(batches)
+    assert sampler.state_dict()["epoch"] == 1

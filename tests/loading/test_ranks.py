@@ -1,7 +1,6 @@
 """Where a sampler's rank comes from. tests/integrations/test_ranks.py has real process groups."""
 
 import sys
-import warnings
 from types import SimpleNamespace
 
 import pytest
@@ -63,29 +62,37 @@ def test_the_rank_of_a_pass_outlasts_the_process_group(process_group):
     assert list(s) == batches(1, 3, epoch=1)
 
 
-def test_a_world_size_without_a_rank_warns_when_a_pass_starts(process_group):
-    s = sampler(world_size=3)
-    assert len(s) == 5
-    with pytest.warns(UserWarning, match="world_size=3 but no rank") as caught:
-        assert list(s) == batches(0, 3)
-    assert caught[0].filename == __file__
-    assert list(sampler(world_size=1)) == batches(0, 1)
+@pytest.mark.parametrize("given", [{}, {"world_size": 3}])
+@pytest.mark.parametrize("wrap", [lambda s: s, lambda s: fb.Loader(list, s)])
+def test_a_pass_before_the_group_is_refused_past_a_peek(process_group, monkeypatch, given, wrap):
+    monkeypatch.setenv("WORLD_SIZE", "1" if given else "3")
+    s = wrap(sampler(**given))
+    assert len(s) and next(iter(s))
+    with pytest.raises(ValueError, match="no process group .* rank=0, world_size=1"):
+        list(s)
+    assert list(sampler(world_size=1)) == list(sampler(rank=0, world_size=1)) == batches(0, 1)
     process_group.started = True
-    assert list(s) == batches(1, 3, epoch=1)
+    assert list(s) == batches(1, 3)
+
+
+@pytest.mark.parametrize("variable", ["SLURM_NTASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"])
+def test_the_tasks_of_a_scheduler_are_independent(monkeypatch, variable):
+    monkeypatch.setenv(variable, "3")
+    assert list(sampler()) == batches(0, 1)
 
 
 @pytest.mark.parametrize(
-    ("given", "message", "share"),
+    ("given", "message"),
     [
-        ({"world_size": 5}, "world_size=5 but no rank, .*runs only 3 processes", (1, 5)),
-        ({"rank": 0}, "rank=0, but this process is rank 1 of 3", (0, 3)),
-        ({"rank": 0, "world_size": 3}, "rank=0, but this process is rank 1 of 3", (0, 3)),
+        ({"world_size": 5}, "world_size=5 but no rank, .*has only 3 processes"),
+        ({"rank": 0}, "rank=0, but this process is rank 1 of 3"),
+        ({"rank": 0, "world_size": 3}, "rank=0, but this process is rank 1 of 3"),
     ],
 )
-def test_ranks_that_do_not_fit_the_process_group_warn(process_group, given, message, share):
+def test_ranks_that_do_not_fit_the_process_group_are_refused(process_group, given, message):
     process_group.started = True
-    with pytest.warns(UserWarning, match=message):
-        assert list(sampler(**given)) == batches(*share)
+    with pytest.raises(ValueError, match=message):
+        list(sampler(**given))
 
 
 @pytest.mark.parametrize(("rank", "world_size"), [(1, 3), (0, 1), (0, 2), (4, 5)])
@@ -97,9 +104,7 @@ def test_other_ranks_given_in_full_are_trusted(process_group, rank, world_size):
 @pytest.mark.parametrize("given", [{}, {"rank": 0}, {"world_size": 2}])
 def test_a_framework_fills_in_what_was_left_out(process_group, given):
     s, process_group.started = sampler(**given), True
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # rank 0 is doubtful until the framework confirms it
-        next(iter(s))
+    next(iter(s))
     s.assign_ranks(0, 2, "a framework")
     assert list(s) == batches(0, 2)
 

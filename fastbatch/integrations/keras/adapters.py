@@ -40,8 +40,8 @@ def py_dataset(
 ) -> Any:
     """A `keras.utils.PyDataset` of a `Loader`'s batches, for any Keras backend.
 
-    The first epoch that Keras begins is the loader's, and each later one the next. To resume with
-    `fit(initial_epoch=n)`, call the loader's `set_epoch(n)` first.
+    The first epoch that Keras begins is the loader's, and each later one the next. A loader at
+    epoch 0 starts at `fit`'s `initial_epoch`.
 
     Args:
         windows: A `Loader`. Or `Windows` or `Blocks`, for `windows.batches(batch_size, ...)`.
@@ -82,7 +82,8 @@ def tf_dataset(
     loader = _as_loader(windows, batch_size, drop_last, seed, epoch)
     source = _LoaderSource(loader, Fetch(loader.fetch, x, y, sample_weight))
     (sample, shapes), count = source.form, source.length
-    if not isinstance(windows, Loader) and batch_size is not None:
+    _refuse_second_sharding()
+    if not isinstance(windows, Loader) and batch_size is not None and source.world_size == 1:
         rows = int(batch_size) if drop_last or len(windows) % int(batch_size) == 0 else None
         shapes = [(rows, *shape[1:]) for shape in shapes]
     dtypes = [tf.as_dtype(part.dtype) for part in keras.tree.flatten(sample)]
@@ -120,6 +121,32 @@ def tf_dataset(
     return passes.with_options(options)
 
 
+def _data_shards() -> Any:
+    """Keras' distribution, if it spans several processes."""
+    distribution = keras.distribution.distribution()
+    return distribution if getattr(distribution, "num_processes", 1) > 1 else None
+
+
+def _refuse_second_sharding() -> None:
+    if (shards := _data_shards()) and shards.auto_shard_dataset and shards.num_data_shards > 1:
+        raise ValueError(
+            "Keras would shard this process's batches again, and lose rows; use py_dataset, or "
+            "give the distribution auto_shard_dataset=False"
+        )
+
+
+def _refuse_other_order(steps: Steps) -> None:
+    """`predict` joins its outputs as they come, with nothing to say which row each belongs to."""
+    last = -1
+    for rows in steps:
+        if (np.diff(rows, prepend=last) <= 0).any():
+            raise ValueError(
+                "predict would give its outputs in the loader's order, which is not that of the "
+                "rows; give it a loader with a batch_size, and no seed or max_tokens"
+            )
+        last = rows[-1] if len(rows) else last
+
+
 def _as_loader(source: Any, size: Any, drop_last: bool, seed: Any, epoch: int) -> Loader[Any]:
     if isinstance(source, Loader):
         if size is not None or drop_last or seed is not None or epoch:
@@ -132,7 +159,7 @@ def _as_loader(source: Any, size: Any, drop_last: bool, seed: Any, epoch: int) -
             f"windows must be Windows or Blocks, or a Loader, not {type(source).__name__}"
         )
     options: dict[str, Any] = {"batch_size": size, "drop_last": drop_last}
-    sampler = BatchSampler(group_lazily, len(source), seed=seed, rank=0, world_size=1, **options)
+    sampler = BatchSampler(group_lazily, len(source), seed=seed, **options)
     sampler.set_epoch(epoch)
     if not len(sampler):
         why = f"; drop_last leaves nothing of a batch_size of {size}" if len(source) else ""
@@ -152,7 +179,10 @@ class _LoaderSource:
                 "Keras needs a loader with epochs, over a BatchSampler and not a "
                 f"{type(sampler).__name__}"
             )
-        self.fetch, self._sampler, self._has_warned = fetch, sampler, False
+        if shards := _data_shards():
+            sampler.assign_ranks(shards.data_shard_id, shards.num_data_shards, "Keras")
+        sampler.check_ranks()
+        self.fetch, self._sampler, self.world_size = fetch, sampler, sampler.world_size
         self._iteration: Iteration | None = None  # of an endless loader
         self._passes = 0
         self._is_building = False  # whether the latest pass only builds the model
@@ -179,13 +209,21 @@ class _LoaderSource:
     def begin(self, any_thread: bool) -> int:
         """The number of a pass that begins. One that only builds the model moves nothing."""
         self._is_building = is_building = callers.is_building(any_thread)
-        if not (is_building or self._has_warned):
-            self._has_warned = callers.warn_of_broadcast(self.form, any_thread)
+        if not is_building:
+            self._follow_call(*callers.running_call(any_thread))
         if self.length is None:
             self._iteration, self._endless_steps = self._sampler.begin(is_exact=not is_building)
             self._passes += 1
             return self._passes
         return self.next_epoch
+
+    def _follow_call(self, call: str | None, variables: dict[str, Any]) -> None:
+        if call == "predict" and self._sampler.order.num_rows is not None:
+            _refuse_other_order(self.steps(self.next_epoch))
+        if call in ("fit", "evaluate"):
+            callers.refuse_broadcast(self.form, variables["self"])
+        if call == "fit" and self.length is not None and self.next_epoch == 0:
+            self._sampler.set_epoch(variables.get("epoch", 0))  # that of a resumed run
 
     def use_up(self, epoch: int) -> None:
         """Makes the next pass the epoch after this one, unless the loader has moved on since."""
@@ -240,6 +278,8 @@ class _Batches(keras.utils.PyDataset):  # type: ignore[misc]
     # Keras' workers keep the batches that they drew ahead, and serve them in the next epoch.
     @property
     def workers(self) -> int:
+        if self._source.world_size > 1:  # Keras reads this just after it has chosen its shard
+            callers.stop_sharding(self)
         return 1
 
     @workers.setter
@@ -256,7 +296,7 @@ class _Batches(keras.utils.PyDataset):  # type: ignore[misc]
 
     def on_epoch_begin(self) -> None:
         # Not in on_epoch_end, which Keras also calls once before it trains.
-        if self.num_batches is not None:
+        if self.num_batches is not None and not callers.is_in_mid_pass():
             self._begin(any_thread=False)
             self._source.use_up(self._number)
 

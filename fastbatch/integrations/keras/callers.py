@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import traceback
-import warnings
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
@@ -33,32 +33,62 @@ def is_finding_shapes() -> bool:
     return any(frame.f_code.co_name == "get_tf_dataset" for frame in _keras_frames(False))
 
 
-def warn_of_broadcast(form: Form, any_thread: bool) -> bool:
-    """Warns, and says so, if the loss would broadcast a target against the model's output."""
-    if not isinstance(form.sample, tuple) or len(form.sample) < 2:
-        return False
-    inputs, targets = form.sample[:2]
-    outputs = getattr(_model_with_a_loss(any_thread), "outputs", None) or []
-    shapes = form.shapes[len(keras.tree.flatten(inputs)) :][: len(keras.tree.flatten(targets))]
-    if isinstance(targets, dict) or len(shapes) != len(outputs):
-        return False
-    for target, output in zip(shapes, outputs):
-        if _broadcasts(target[1:], tuple(output.shape[1:])):
-            warnings.warn(
-                f"the target's shape is {(None, *target[1:])} and the model's output's is "
-                f"{tuple(output.shape)}, so the loss would broadcast the target's axis of length "
-                "1; give the windows horizon=None to drop that axis, or reshape the output",
-                stacklevel=2,
-            )
-            return True
+def is_in_mid_pass() -> bool:
+    """Whether Keras begins an epoch of `steps_per_epoch` by reading on in the last one's pass."""
+    for frame in _keras_frames(False):
+        if frame.f_code.co_name == "_enumerate_iterator":
+            epochs = frame.f_locals["self"]
+            return bool(epochs.steps_per_epoch and epochs._steps_seen)
     return False
 
 
-def _model_with_a_loss(any_thread: bool) -> Any:
+def stop_sharding(dataset: Any) -> None:
+    """Has Keras, if it is taking on `dataset`, read all its batches: they are this rank's."""
+    for frame in _keras_frames(False):
+        adapter = frame.f_locals.get("self") if frame.f_code.co_name == "__init__" else None
+        if getattr(adapter, "py_dataset", None) is dataset and adapter is not None:
+            adapter._num_data_shards, adapter._data_shard_id = 1, 0
+
+
+def running_call(any_thread: bool) -> tuple[str | None, dict[str, Any]]:
+    """Which of `fit`, `evaluate` and `predict` is reading a data set, and its variables."""
     for frame in _keras_frames(any_thread):
         if frame.f_code.co_name in ("fit", "evaluate", "predict"):
-            return None if frame.f_code.co_name == "predict" else frame.f_locals.get("self")
-    return None
+            given = frame.f_locals.get("x")
+            if isinstance(given, keras.utils.PyDataset) or hasattr(given, "element_spec"):
+                return frame.f_code.co_name, frame.f_locals
+    return None, {}
+
+
+def refuse_broadcast(form: Form, model: Any) -> None:
+    """Raises if the loss would broadcast a target against the model's output."""
+    if not isinstance(form.sample, tuple) or len(form.sample) < 2:
+        return
+    inputs, targets = form.sample[:2]
+    shapes = form.shapes[len(keras.tree.flatten(inputs)) :][: len(keras.tree.flatten(targets))]
+    if not any(1 in shape[1:-1] for shape in shapes):
+        return
+    outputs = _outputs(model, inputs, form)
+    if isinstance(targets, dict) != isinstance(outputs, dict) and len(shapes) > 1:
+        return  # Keras pairs these by the layers' names
+    for target, output in zip(shapes, keras.tree.flatten(outputs)):
+        if _broadcasts(target[1:], tuple(output.shape[1:])):
+            raise ValueError(
+                f"the target's shape is {(None, *target[1:])} and the model's output's is "
+                f"{tuple(output.shape)}, so the loss would broadcast the target's axis of length "
+                "1; give the windows horizon=None to drop that axis, or reshape the output"
+            )
+
+
+def _outputs(model: Any, inputs: Any, form: Form) -> Any:
+    """The model's symbolic outputs, or none if they cannot be found without running it."""
+    with contextlib.suppress(AttributeError, ValueError):  # a model without an Input has none yet
+        return model.output
+    parts = zip(keras.tree.flatten(inputs), form.shapes)
+    with contextlib.suppress(Exception):  # a user's `call` may fail on symbols in any way
+        symbols = [keras.KerasTensor(shape, str(part.dtype)) for part, shape in parts]
+        return model(keras.tree.pack_sequence_as(inputs, symbols))
+    return []
 
 
 def _broadcasts(target: tuple[int | None, ...], output: tuple[int | None, ...]) -> bool:

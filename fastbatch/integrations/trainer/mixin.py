@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from fastbatch.arrays.batching import group
 from fastbatch.integrations.collator import Collator
-from fastbatch.integrations.packing_check import refuse_long_range_leaks, sequence_splitting
+from fastbatch.integrations.packing_check import sequence_splitting
 from fastbatch.integrations.torch import data_loader
 from fastbatch.integrations.trainer.checkpoints import CheckpointRecord
 from fastbatch.integrations.trainer.fetching import (
@@ -25,6 +25,7 @@ from fastbatch.integrations.trainer.gathering import (
     count_sharers,
     uneven_gathers,
 )
+from fastbatch.integrations.trainer.refusals import check_collator, refuse_own_order
 from fastbatch.loading import BatchSampler, Sampler
 from fastbatch.loading.stream_batches import BatchStream
 from fastbatch.system.extras import require
@@ -81,6 +82,8 @@ class BatchSamplerMixin:
         eval_batch_sampler: SamplerOrMaker | Mapping[str, SamplerOrMaker] | None = None,
         **kwargs: Any,
     ) -> None:
+        if batch_sampler is not None or eval_batch_sampler is not None:
+            refuse_own_order(type(self))
         # Trainer asks for the training set's `len`, which a DataSet has only as a view.
         args = tuple(map(with_len, args))
         if "train_dataset" in kwargs:
@@ -294,29 +297,16 @@ class BatchSamplerMixin:
         if isinstance(dataset, Collator):
             fetch = dataset
         elif not (is_read_by_column(dataset) and self._uses_collator(dataset)):
-            _refuse_unsafe_packs(self, self.data_collator)
+            check_collator(self, self.data_collator)
             fetch = item_fetch(self, dataset)
         elif isinstance(self.data_collator, Collator):
             fetch = self.data_collator.for_rows(dataset)
         else:
             fetch = default_fetch(self, dataset)
-        _refuse_unsafe_packs(self, fetch)
+        check_collator(self, fetch)
         for name in _LOADER_OPTIONS:
             options.setdefault(name, getattr(self.args, f"dataloader_{name}", None))
         return data_loader(fetch, sampler, accelerator=self.accelerator, **options)
-
-
-def _refuse_unsafe_packs(trainer: Any, collator: Any) -> None:
-    """Raises if `collator` packs rows, and this run would not keep them apart."""
-    is_ours = isinstance(collator, Collator) and collator.packed
-    flattening = require("transformers", "transformers").DataCollatorWithFlattening
-    if is_ours or isinstance(collator, flattening) or getattr(collator, "padding_free", False):
-        refuse_long_range_leaks(trainer.model)
-    if is_ours and trainer.args.n_gpu > 1:
-        raise ValueError(
-            f"DataParallel would cut a pack's row boundaries among {trainer.args.n_gpu} GPUs; "
-            "start one process for each GPU, as torchrun does, or use packed=False"
-        )
 
 
 def _pass_epochs_on(sampler: Any, dataset: Any) -> None:
