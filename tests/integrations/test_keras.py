@@ -298,7 +298,7 @@ def twelve_rows():
 @pytest.mark.parametrize(("steps", "epochs"), [(3, 4), (4, 4), (6, 2)])
 def test_steps_per_epoch_finishes_each_pass_before_the_next(adapter, steps, epochs):
     dataset = adapter(twelve_rows(), x="steps", y="row")
-    seen = sum(rows_seen_by_fit(dataset, steps_per_epoch=steps, epochs=epochs), [])
+    seen = list(itertools.chain(*rows_seen_by_fit(dataset, steps_per_epoch=steps, epochs=epochs)))
     expected = twelve_rows().sampler
     assert [sorted(seen[:6]), sorted(seen[6:])] == [sorted(expected), sorted(expected)]
 

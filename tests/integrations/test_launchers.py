@@ -35,7 +35,7 @@ def under_torchrun():
 
     loader = new_loader()
     next(iter(loader))
-    with pytest.raises(ValueError, match="WORLD_SIZE is 2, .* rank=0, world_size=1"):
+    with pytest.raises(ValueError, match=r"WORLD_SIZE is 2, .* rank=0, world_size=1"):
         list(loader)
     assert len(list(new_loader(rank=0, world_size=1))) == 9
     torch.distributed.init_process_group("gloo")
@@ -58,7 +58,7 @@ def under_jax(rank, address):
     )
     import keras
 
-    from fastbatch.integrations.keras import py_dataset
+    from fastbatch.integrations.keras import py_dataset, tf_dataset
 
     seen = {"loader": rows_of(loader)}
     keras.distribution.set_distribution(keras.distribution.DataParallel())
@@ -71,6 +71,8 @@ def under_jax(rank, address):
         model.compile("sgd", "mse")
         begin = keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_, log=fetched: log.clear())
         model.fit(py_dataset(loader), verbose=0, callbacks=[begin])
+    with pytest.raises(ValueError, match="auto_shard_dataset=False"):
+        tf_dataset(new_loader())
     weights = [np.asarray(weight.value.addressable_data(0)).tolist() for weight in model.weights]
     Path(f"{rank}.json").write_text(json.dumps(seen))
     Path(f"{rank}.weights").write_text(str(weights))
@@ -91,7 +93,7 @@ def run(commands, folder, **variables):
     first, second = (json.loads((folder / f"{rank}.json").read_text()) for rank in range(2))
     for name in first:
         assert len(first[name]) == len(second[name]) == 5, name
-        assert sorted(sum(first[name] + second[name], [])) == EVERY_ROW, name
+        assert sorted(np.concatenate(first[name] + second[name])) == EVERY_ROW, name
 
 
 def free_port():

@@ -302,7 +302,7 @@ def test_without_the_trainer_a_checkpoint_from_mid_epoch_is_refused(models, tmp_
     trainer = models.new_trainer(max_epochs=1, callbacks=[callback])
     trainer.fit(models.Recorder(), data_loader(models.new_loader()))
     path = list(callback.saved)[2]
-    with pytest.raises(ValueError, match="batch 3 of an epoch .*trainer=trainer"):
+    with pytest.raises(ValueError, match=r"batch 3 of an epoch .*trainer=trainer"):
         models.new_trainer(max_epochs=1).fit(
             models.Recorder(), data_loader(models.new_loader()), ckpt_path=path
         )

@@ -68,7 +68,7 @@ def test_a_pass_before_the_group_is_refused_past_a_peek(process_group, monkeypat
     monkeypatch.setenv("WORLD_SIZE", "1" if given else "3")
     s = wrap(sampler(**given))
     assert len(s) and next(iter(s))
-    with pytest.raises(ValueError, match="no process group .* rank=0, world_size=1"):
+    with pytest.raises(ValueError, match=r"no process group .* rank=0, world_size=1"):
         list(s)
     assert list(sampler(world_size=1)) == list(sampler(rank=0, world_size=1)) == batches(0, 1)
     process_group.started = True

@@ -22,7 +22,7 @@ def test_a_stream_that_is_all_dropped_is_given_up(kept_before):
 
 def test_dropped_items_count_only_while_they_are_in_a_row():
     items = (["too long"] * 599_999 + ["a"]) * 2
-    assert sum(endless(items), []) == ["a", "a"]
+    assert list(itertools.chain(*endless(items))) == ["a", "a"]
 
 
 @pytest.mark.parametrize("field", ["legs", "buffer"])
