@@ -50,6 +50,13 @@ def check_offsets(offsets: _Int64, limit: int, item: str, within: str) -> None: 
 
 def fingerprint(values: NDArray[np.integer[Any]], are_lengths: bool = False) -> int: ...
 
+# _core/scatter.pxi
+
+def place_in_groups(groups: NDArray[Any], group_count: int) -> tuple[_Int64, bool]: ...
+def scatter(
+    columns: Iterable[NDArray[Any]], destinations: NDArray[Any] | None, target: NDArray[Any]
+) -> None: ...
+
 # _core/filemap.pxi
 
 def map_file(descriptor: int, size: int) -> NDArray[np.uint8]: ...

@@ -89,6 +89,9 @@ include "_core/blocks.pxi"
 include "_core/runs.pxi"
 include "_core/windows.pxi"
 
+# Grouping the rows of a table.
+include "_core/scatter.pxi"
+
 # The loops over Python objects that serve `grouper` and the classic methods of `DataSet`.
 include "_core/classic/containers.pxi"
 include "_core/classic/columns.pxi"

@@ -18,6 +18,7 @@ from fastbatch.classic.sets import ClassicDataSet, read_any_batch
 from fastbatch.classic.valid_rows import ValidRows, valid_rows
 from fastbatch.dataset.batch_format import Options
 from fastbatch.dataset.chunking import chunk_columns
+from fastbatch.dataset.describing import ColumnType, arrow_table, column_types, summary
 from fastbatch.dataset.gathering import collate
 from fastbatch.dataset.splitting import split_rows
 from fastbatch.dataset.table import (
@@ -35,6 +36,13 @@ if TYPE_CHECKING:
     from fastbatch.arrays.plan.sharding import Tail
     from fastbatch.loading import Loader
     from fastbatch.series import Windows
+
+# Methods that other libraries' sets have, and the way to do the same here.
+_INSTEAD = {
+    "map": "to change each batch, pass loader(transform=...); to tokenize, call prepare or encode",
+    "filter": "call select with a mask of bools, as in ds.select(ds.lengths() > 0)",
+    "shuffle": "pass loader(seed=0), or call ds.select(fb.permutation(len(ds), 0))",
+}
 
 
 class DataSet(ClassicDataSet["DataSet"]):
@@ -70,19 +78,30 @@ class DataSet(ClassicDataSet["DataSet"]):
         source: Any,
         data_type: Any = None,
         *,
+        columns: str | Iterable[str] | None = None,
+        by: str | Iterable[str] | None = None,
+        time: str | None = None,
+        static: str | Iterable[str] = (),
         length_key: LengthKey = None,
         aligned: Iterable[str] | None = None,
         check_tokenizers: bool = True,
     ) -> IndexedDataSet:
-        """The set of a table or a corpus, whose rows are read by position.
+        """The set of files, a table or a corpus, whose rows are read by position.
 
         Numeric and list columns are borrowed, and Python lists are converted once. Columns of
         unequal length and a mixed column are an error, and so is a null when it is read.
 
         Args:
-            source: A `Corpus` or its path; a list of those, end to end; a pandas, Polars or Arrow
-                table; a `datasets.Dataset`; a list of dicts; or a dict of columns.
+            source: A file of Parquet, Arrow, CSV, TSV, JSON or JSON Lines, or a folder, a glob or a
+                URL of such files, which are read into memory; a `Corpus` or its path; a list of
+                either, end to end; a pandas, Polars or Arrow table; a `datasets.Dataset`; a list
+                of dicts; or a dict of columns.
             data_type: A label, such as "train".
+            columns: The only columns to read, beside those of `by`, `time` and `static`.
+            by: The column or columns of a long table's keys. The set has a row for each key, in
+                sorted order, and the other columns become aligned lists.
+            time: The column that orders those lists. Ties stay as they are stored.
+            static: The columns that have one value for each key, and so become no lists.
             length_key: The column that gives a row's length. By default it is `input_ids`, else
                 `input_values`, else the only column of numeric rows that is no mask or labels.
             aligned: The columns that have an entry for each token of that one, and so are cut and
@@ -92,21 +111,27 @@ class DataSet(ClassicDataSet["DataSet"]):
         >>> ds = DataSet.open([{"x": [1, 2], "y": 0}, {"x": [3], "y": 1}])
         >>> len(ds), ds.length_key, ds[1]["x"].tolist()
         (2, 'x', [3])
+        >>> log = {"user": ["b", "a", "b"], "item": [7, 8, 9], "day": [2, 1, 1]}
+        >>> DataSet.open(log, by="user", time="day").column("item").tolist()
+        [[8], [9, 7]]
         """
-        from fastbatch.tables.reading import read_table
+        from fastbatch.dataset.opening import read_columns
 
-        table = read_table(source, check_tokenizers=as_flag(check_tokenizers, "check_tokenizers"))
-        columns = {name: column.for_batches() for name, column in table.items()}
-        for name in columns:
+        check_tokenizers = as_flag(check_tokenizers, "check_tokenizers")
+        table, lists = read_columns(source, columns, by, time, static, check_tokenizers)
+        if aligned is None and lists and (length_key is None or length_key in lists):
+            aligned = lists
+        table = {name: column.for_batches() for name, column in table.items()}
+        for name in table:
             if isinstance(name, str) and name.startswith("*"):
                 raise ValueError(
                     f"column {name!r} is named like a column of paths; rename it, or use "
                     "DataSet(data, data_type, shared)"
                 )
-        data = {name: column.plain for name, column in columns.items()}
+        data = {name: column.plain for name, column in table.items()}
         ds = IndexedDataSet(data, data_type, length_key=length_key)
         ds._aligned, ds._chooses_key = _as_names(aligned), True
-        remember_columns(ds, columns)
+        remember_columns(ds, table)
         return ds
 
     def __repr__(self) -> str:
@@ -216,6 +241,14 @@ class DataSet(ClassicDataSet["DataSet"]):
             return contents.read(key, rows)
         is_whole = isinstance(rows, range) and rows == range(len(stored))
         return stored if is_whole else stored.select(rows)
+
+    def to_arrow(self) -> Any:
+        """The valid rows as a `pyarrow.Table`, with paths followed and nulls kept.
+
+        >>> DataSet.open({"x": [[1, 2], [3]], "y": ["a", "b"]}).select([1]).to_arrow().to_pylist()
+        [{'x': [3], 'y': 'b'}]
+        """
+        return arrow_table(self)
 
     def collate(
         self,
@@ -436,6 +469,32 @@ class IndexedDataSet(DataSet):
     @length_key.setter
     def length_key(self, key: LengthKey) -> None:
         self._length_key = key
+
+    @property
+    def columns(self) -> dict[str, ColumnType]:
+        """For each column, its `kind` ("numbers", "text" or "objects"), `dtype` and `shape`.
+
+        The shape is that of one row, with None for an axis whose length varies.
+
+        >>> DataSet.open({"x": [[1, 2], [3]]}).columns
+        {'x': ColumnType(kind='numbers', dtype=dtype('int64'), shape=(None,))}
+        """
+        return column_types(table_of(self))
+
+    def __repr__(self) -> str:
+        try:
+            content = summary(table_of(self))
+        except Exception:  # a set with a bad column must still print, as in a debugger
+            return super().__repr__()
+        label = "" if self.data_type is None else f"{self.data_type!r}, "
+        return f"{type(self).__name__}({label}{self.num_examples:,} rows; {content})"
+
+    if not TYPE_CHECKING:  # or a type checker would allow any attribute
+
+        def __getattr__(self, name):
+            if name in _INSTEAD:
+                raise AttributeError(f"a DataSet has no {name}; {_INSTEAD[name]}")
+            return object.__getattribute__(self, name)
 
     def __len__(self) -> int:
         return self.num_examples

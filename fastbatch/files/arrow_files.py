@@ -61,7 +61,7 @@ def read_parquet(file: InputFile, options: ReadOptions, span: Span | None) -> It
         for number in range(span.start, span.stop) if span else range(table.num_row_groups):
             group = table.metadata.row_group(number)
             rows = options.chunk_bytes * group.num_rows // max(group.total_byte_size, 1)
-            rows = min(max(rows, 1), _MAX_BATCH_ROWS)
+            rows = min(max(rows, 1), options.batch_rows or _MAX_BATCH_ROWS)
             for batch in table.iter_batches(rows, [number], names, use_threads=False):
                 position = file.size * (done + len(batch)) // max(table.metadata.num_rows, 1)
                 yield from _as_chunks(batch, paths, options, done, position)

@@ -71,8 +71,8 @@ def read(file: InputFile, options: ReadOptions, span: Span | None) -> Iterator[C
                 dicts = [Record(line, dict(zip(columns, row)), size) for line, row, size in rows]
                 yield Chunk(body.line, stream.position, records=dicts, bad=bad)
             else:
-                cells = zip(*(row.value for row in rows))
-                yield Chunk(body.line, stream.position, dict(zip(columns, cells)), bad=bad)
+                cells = dict(zip(columns, zip(*(row.value for row in rows))))
+                yield Chunk(body.line, stream.position, cells, bad=bad, delimiter=header.delimiter)
 
 
 def _reader(lines: Iterable[str], delimiter: str, quotes: bool, **dialect: bool) -> Any:
@@ -105,7 +105,26 @@ def _find_header(head: list[str], options: ReadOptions, delimiters: str) -> _Row
     # No name is known by which to tell the header from a title, so it is the first row.
     if not candidates:
         raise ReadError(0, "a table needs a header row")
-    return min(candidates, key=lambda row: (row.line, -len(row.cells)))
+    candidates.sort(key=lambda row: (row.line, -len(row.cells)))
+    if options.skips_titles:
+        headers = (row for row in candidates if _heads_a_table(row, tables, head[row.line - 1]))
+        return next(headers, candidates[0])
+    return candidates[0]
+
+
+def _heads_a_table(header: _Row, tables: list[list[_Row]], line: str) -> bool:
+    """Whether `header` has several names, and the next rows have as many cells.
+
+    A single column of sentences with a comma in each is none: those commas have a space after them.
+    """
+    table = next(table for table in tables if table[0].delimiter == header.delimiter)
+    below = [row.cells for row in table if row.line > header.line and any(row.cells)][:2]
+    width = len(header.cells)
+    if width < 2 or not below or (header.line > 1 and _has_spaces(header, line)):
+        return False
+    has_numbers = any(re.fullmatch(r"[-\d.,]+", cell) for cell in header.cells)
+    fits = all(len(cells) >= width and not any(cells[width:]) for cells in below)
+    return fits and not (has_numbers and header.line > 1)
 
 
 def _parse_head(head: list[str], delimiter: str, quotes: bool) -> list[_Row]:

@@ -27,6 +27,8 @@ class ReadOptions(NamedTuple):
     quotes: bool = True
     delimiter: str | None = None
     chunk_bytes: int = 256 << 10
+    batch_rows: int | None = None  # the most in a chunk of Parquet, if memory need not be bounded
+    skips_titles: bool = False  # whether a CSV file may have a title though no field is named
 
 
 class Span(NamedTuple):
@@ -60,6 +62,7 @@ class Chunk(NamedTuple):
     columns: Mapping[str, Any] = {}  # an Arrow array or a Python sequence for each field
     records: Sequence[Record] = ()
     bad: Sequence[BadLine] = ()
+    delimiter: str = ""  # between the cells of CSV
 
     @property
     def rows(self) -> int:

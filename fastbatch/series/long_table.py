@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,15 +25,22 @@ from fastbatch.series.index import WindowIndex
 from fastbatch.series.times import zone_of
 from fastbatch.system.extras import require
 from fastbatch.system.terminal import first_few
-from fastbatch.tables.arrow import decimals_as_floats, decode_dictionary, without_views
-from fastbatch.tables.grouping import RowGroups, group_rows
-from fastbatch.tables.reading import open_table
+from fastbatch.tables.arrow import decimals_as_floats, is_text, plain_values
+from fastbatch.tables.grouping import (
+    comparable,
+    first_values,
+    group_rows,
+    missing_in,
+    read_times,
+    without_missing,
+)
+from fastbatch.tables.reading import is_one_name, names_in, open_table
 
 pa = require("pyarrow", "corpus")
 pc = require("pyarrow.compute", "corpus")
 
-# Columns are interleaved a tile at a time, so that the rows being written stay in the cache.
-_TILE_BYTES = 1 << 19
+# Columns are converted this much at a time, which bounds the memory and is enough for the threads.
+_TILE_BYTES = 16 << 20
 # The name in a batch of each role that has a value for each step.
 _PART_NAMES = {"features": "x", "targets": "y", "future": "future"}
 
@@ -59,22 +65,24 @@ class LongTable:
     ) -> None:
         check_choice(missing, "missing", ("drop", "mask"))
         self._roles, self._missing, self._categories = roles, missing, categories
-        self._table = open_table(source, "table")
         self._names = {role: self._listed_names(role) for role in roles}
-        self._columns = self._table.read([name for each in self._names.values() for name in each])
+        wanted = [name for each in self._names.values() for name in each]
+        self._table = open_table(source, "table", wanted=wanted)
+        self._check_names()
+        self._columns = self._table.read(wanted)
         self._row_count = len(next(iter(self._columns.values())))
-        self._text_categories: set[Any] = set()  # the columns that came as dictionaries of text
         self._bad_rows: dict[str, Array] = {}  # by role, the rows with a missing value
         self._missing_counts: dict[Any, int] = {}  # by column
         self._present: dict[str, Ragged] = {}  # see `Part`
 
-        keys = {name: self._read_without_nulls(name, "by") for name in self._names["by"]}
+        by = self._names["by"]
+        keys = {name: without_missing(self._columns[name].to_arrow(), name, "by") for name in by}
         self._time_column, times = self._read_times()
-        groups = group_rows(keys, times, self._row_count)
-        self._offsets, self._destinations = groups.offsets, _inverse(groups.order)
-        self._keys, self._series_names = self._name_series(keys, groups)
-        self._times = None if times is None else self._sorted(times)
-        self._refuse_repeated_times(groups)
+        self._groups = group_rows(keys, times, self._row_count)
+        del times  # which may be a copy
+        self._offsets, self._times = self._groups.offsets, self._groups.times
+        self._keys, self._series_names = self._name_series(keys)
+        self._refuse_repeated_times()
         self._is_past = self._find_past_rows()  # in sorted order
 
     def series_data(
@@ -119,42 +127,28 @@ class LongTable:
         )
 
     def _listed_names(self, role: str) -> list[Any]:
-        """The columns of a role, which the table must have."""
         names = self._roles[role]
         if names is None and role != "features":
             return []
-        listed = [names] if role in ("time", "valid") else _as_list_of_names(names, role)
-        for name in listed:
-            if not self._table.has(name):
-                known = first_few(self._table.names, 20, repr)
-                raise ValueError(f"{role} names column {name!r}, but the table has only {known}")
-        return listed
+        return [names] if role in ("time", "valid") else names_in(names, role)
+
+    def _check_names(self) -> None:
+        for role, names in self._names.items():
+            for name in names:
+                if not self._table.has(name):
+                    known = first_few(self._table.names, 20, repr)
+                    raise ValueError(
+                        f"{role} names column {name!r}, but the table has only {known}"
+                    )
 
     def _read(self, name: Any) -> Any:
         """A column as a chunked Arrow array of plain values."""
-        column = self._columns[name].to_arrow()
-        if not pa.types.is_dictionary(column.type):
-            return column.cast(without_views(column.type))
-        column = decode_dictionary(column)
-        if _is_text(column.type):
-            self._text_categories.add(name)
-        return column
-
-    def _read_without_nulls(self, name: Any, role: str) -> Any:
-        """A column that says where a row belongs, so that none of it may be missing."""
-        column = self._read(name)
-        missing = _missing_in(column)
-        if missing is not None:
-            raise ValueError(
-                f"{role} column {name!r} is missing in row {missing.argmax()} "
-                f"({np.count_nonzero(missing)} rows in all); fill or remove those rows"
-            )
-        return column
+        return plain_values(self._columns[name].to_arrow())
 
     def _read_numbers(self, name: Any, role: str) -> _NumericColumn:
         """A column of numbers. In the roles that allow it, text becomes codes."""
         column = decimals_as_floats(self._read(name))
-        if _is_text(column.type) and role in ("future", "static", "labels"):
+        if is_text(column.type) and role in ("future", "static", "labels"):
             found, declared = column.unique().drop_null(), self._columns[name].categories
             texts = choose_categories(self._categories, name, found.to_pylist(), declared)
             column = pc.index_in(column, pa.array(texts, column.type)).cast(pa.int64())
@@ -165,7 +159,7 @@ class LongTable:
             raise TypeError(
                 f"{role} column {name!r} must hold numbers, not {column.type}; convert it first"
             )
-        missing = _missing_in(column)
+        missing = missing_in(column)
         if missing is not None and not is_float:
             column = column.fill_null(pa.scalar(0).cast(column.type))
         return _NumericColumn(column.to_numpy(), missing)
@@ -173,41 +167,33 @@ class LongTable:
     def _read_times(self) -> tuple[Any, Array | None]:
         """The time column in Arrow and in NumPy."""
         name = self._roles["time"]
-        if name is None:
-            return None, None
-        column = self._read_without_nulls(name, "time")
-        times = column.to_numpy() if len(column) else np.empty(0, np.int64)
-        if times.dtype.kind not in "iufMm":
-            raise TypeError(
-                f"time column {name!r} must hold numbers or datetimes, not {column.type}; "
-                "parse it first"
-            )
-        return column, times
+        return (None, None) if name is None else read_times(self._columns[name].to_arrow(), name)
 
-    def _name_series(self, keys: dict[Any, Any], groups: RowGroups) -> tuple[Any, Any]:
+    def _name_series(self, keys: dict[Any, Any]) -> tuple[Any, Any]:
         """The `keys` and the `names` of a `TableInfo`."""
-        first_rows, arrays, values = groups.stored_rows(groups.offsets[:-1]), {}, []
+        arrays, values = {}, []
         for name, key in keys.items():
-            array = key.take(first_rows)
+            array = pa.chunked_array([first_values(key, self._groups)])
             values.append(_as_python(array))
-            if name in self._text_categories:  # Polars joins no text to categories
-                array = array.dictionary_encode()
+            if pa.types.is_dictionary(key.type) and is_text(array.type):
+                array = array.dictionary_encode()  # Polars joins no text to categories
             arrays[self._table.spelling(name)] = array
         if not values:
             return arrays, None
         return arrays, values[0] if len(values) == 1 else list(zip(*values))
 
-    def _refuse_repeated_times(self, groups: RowGroups) -> None:
+    def _refuse_repeated_times(self) -> None:
         if self._times is None:
             return
-        is_repeated = self._times[1:] == self._times[:-1]
+        groups, times = self._groups, comparable(self._times)
+        is_repeated = times[1:] == times[:-1]
         is_repeated[groups.offsets[1:-1] - 1] = False  # the next row begins another series
         if count := np.count_nonzero(is_repeated):
             at = int(is_repeated.argmax())
             series = name_series(self._series_names, [row_holding(groups.offsets[:-1], at)])
             raise ValueError(
                 f"{series} has {self._roles['time']!r} {self._times[at]} twice, in rows "
-                f"{groups.stored_rows(at)} and {groups.stored_rows(at + 1)} ({count} repeats in "
+                f"{groups.stored_row(at)} and {groups.stored_row(at + 1)} ({count} repeats in "
                 "all); merge or remove them, or add a column to by"
             )
 
@@ -222,13 +208,13 @@ class LongTable:
         is_observed = None
         for name in self._names["features"] + self._names["targets"]:
             if self._table.spelling(name) not in ahead:
-                missing = _missing_in(self._read(name))
+                missing = missing_in(self._read(name))
                 if missing is None:
                     return None
                 is_observed = ~missing if is_observed is None else is_observed | ~missing
         if is_observed is None:
             return None
-        seen = _true_before(self._sorted(is_observed))
+        seen = _true_before(self._groups.arrange(is_observed))
         is_past: Array = seen[:-1] < np.repeat(seen[self._offsets[1:]], np.diff(self._offsets))
         return is_past
 
@@ -237,7 +223,7 @@ class LongTable:
 
         For `future`, `dtype` is the features'.
         """
-        names, has_axis = self._names[role], not _is_one_name(self._roles[role])
+        names, has_axis = self._names[role], not is_one_name(self._roles[role])
         if not names:
             return None
         columns = [self._read_numbers(name, role) for name in names]
@@ -247,15 +233,14 @@ class LongTable:
         for start in range(0, len(steps), height):
             rows = slice(start, start + height)
             tile = [_cast(column, rows, dtype, name) for name, column in zip(names, columns)]
-            to = rows if self._destinations is None else self._destinations[rows]
-            steps[to] = np.array(tile).T
+            self._groups.scatter(tile, start, steps)
         if self._missing == "drop":
             self._record_missing(dict(zip(names, columns)), role)
         elif dtype.kind != "f" and any(column.missing is not None for column in columns):
             present = np.ones(steps.shape, bool)
             for number, column in enumerate(columns):
                 if column.missing is not None:
-                    present[:, number] = ~self._sorted(column.missing)
+                    present[:, number] = ~self._groups.arrange(column.missing)
             present = present if has_axis else present[:, 0]
             self._present[_PART_NAMES[role]] = self._as_series(present, role)
         return self._as_series(steps if has_axis else steps[:, 0], role)
@@ -271,7 +256,7 @@ class LongTable:
         columns = [self._value_of_each_series(name, role) for name in names]
         dtype = _dtype_of(columns, dtype, role == "static")
         columns = [self._cast_entries(c, dtype, name) for name, c in zip(names, columns)]
-        return columns[0] if _is_one_name(self._roles[role]) else np.stack(columns, axis=1)
+        return columns[0] if is_one_name(self._roles[role]) else np.stack(columns, axis=1)
 
     def _cast_entries(self, entries: Array, dtype: np.dtype[Any], name: Any) -> Array:
         names = self._series_names
@@ -279,9 +264,9 @@ class LongTable:
 
     def _value_of_each_series(self, name: Any, role: str) -> Array:
         values, missing = self._read_numbers(name, role)
-        values, offsets = self._sorted(values), self._offsets
+        values, offsets = self._groups.arrange(values), self._offsets
         if missing is not None:
-            is_given = ~self._sorted(missing)
+            is_given = ~self._groups.arrange(missing)
             values, offsets = values[is_given], _true_before(is_given)[offsets]
         counts = np.diff(offsets)
         if not counts.all():
@@ -303,19 +288,19 @@ class LongTable:
         """True on the steps where the column of `valid` is, and where no feature is missing."""
         name, bad = self._roles["valid"], self._bad_rows.get("features")
         if name is None:
-            return None if bad is None else self._as_series(self._sorted(~bad), "valid")
+            return None if bad is None else self._as_series(self._groups.arrange(~bad), "valid")
         column = self._read_numbers(name, "valid")
         if column.values.dtype != bool:
             raise TypeError(f"valid column {name!r} must hold bools, not {column.values.dtype}")
         if self._missing == "drop":
             self._record_missing({name: column}, "valid")
         flags = column.values if bad is None else column.values & ~bad
-        return self._as_series(self._sorted(flags), "valid")
+        return self._as_series(self._groups.arrange(flags), "valid")
 
     def _record_missing(self, columns: dict[Any, _NumericColumn], role: str) -> None:
         is_past = None if role == "future" else self._is_past
-        if is_past is not None and self._destinations is not None:
-            is_past = is_past[self._destinations]
+        if is_past is not None and self._groups.destinations is not None:
+            is_past = is_past[self._groups.destinations]
         for name, (_, missing) in columns.items():
             if missing is not None and is_past is not None:
                 missing = missing & is_past
@@ -324,7 +309,7 @@ class LongTable:
                 self._bad_rows[role] = self._bad_rows.get(role, False) | missing
         # A missing feature makes its step not valid. The others matter only where they are read.
         if role in self._bad_rows and role in ("targets", "future"):
-            present = self._sorted(~self._bad_rows[role])
+            present = self._groups.arrange(~self._bad_rows[role])
             self._present[_PART_NAMES[role]] = self._as_series(present, role)
 
     def _info(self) -> TableInfo:
@@ -334,13 +319,6 @@ class LongTable:
         time_type, zone = getattr(column, "type", None), zone_of(column)
         return TableInfo(self._series_names, self._keys, time, time_type, zone, self._present)
 
-    def _sorted(self, column: Array) -> Array:
-        if self._destinations is None:
-            return column
-        steps = np.empty_like(column)
-        steps[self._destinations] = column
-        return steps
-
     def _as_series(self, steps: Array, role: str) -> Ragged:
         """Sorted `steps` as series. Only `future` and the times run past a series' end."""
         if self._is_past is None or role in ("future", "time"):
@@ -348,47 +326,10 @@ class LongTable:
         return Ragged(steps[self._is_past], _true_before(self._is_past)[self._offsets])
 
 
-def _is_one_name(names: Any) -> bool:
-    return isinstance(names, (str, bytes)) or not np.iterable(names)
-
-
-def _as_list_of_names(names: Any, role: str) -> list[Any]:
-    if isinstance(names, (set, frozenset)):
-        raise TypeError(f"{role} must be a list of columns; a set has no order")
-    listed = [names] if _is_one_name(names) else list(names)
-    if not listed:
-        raise ValueError(f"{role} must name at least one column")
-    if not all(isinstance(name, Hashable) for name in listed):
-        raise TypeError(f"{role} must name columns of the table, not hold values")
-    return listed
-
-
-def _is_text(kind: Any) -> bool:
-    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
-
-
-def _missing_in(column: Any) -> Array | None:
-    """Where a column is null or NaN, or None if it nowhere is."""
-    is_float = pa.types.is_floating(column.type)
-    if not (column.null_count or is_float):
-        return None
-    missing: Array = np.isnan(column.to_numpy()) if is_float else column.is_null().to_numpy()
-    return missing if missing.any() else None
-
-
 def _as_python(column: Any) -> list[Any]:
     """Arrow alone would give pandas' periods and intervals as the numbers that store them."""
     is_from_pandas = getattr(column.type, "extension_name", "").startswith("pandas.")
     return list(column.to_pandas() if is_from_pandas else column.to_pylist())
-
-
-def _inverse(order: Int64Array | None) -> Int64Array | None:
-    """The position in `order` of each row."""
-    if order is None:
-        return None
-    positions = np.empty_like(order)
-    positions[order] = np.arange(len(order))
-    return positions
 
 
 def _true_before(flags: Array) -> Int64Array:

@@ -31,7 +31,12 @@ class ArrowColumn(Objects):
     def to_arrow(self) -> Any:
         if self._order is None:
             return self._array
-        return _with_wide_offsets(self._array).take(self._order)
+        return with_wide_offsets(self._array).take(self._order)
+
+    def take_arrow(self, rows: Int64Array) -> Any:
+        """Those rows as one Arrow array, nulls included."""
+        array = self._array.cast(without_views(self._array.type))
+        return take_from_chunks(array, self._stored(rows))
 
     def for_batches(self) -> Column:
         array, order = self._array, self._order
@@ -173,8 +178,21 @@ def decode_dictionary(array: Any) -> Any:
     return pa.chunked_array(chunks, plain)
 
 
+def plain_values(array: Any) -> Any:
+    """A chunked array in a type that all of Arrow's functions take: no dictionary, and no views."""
+    if pa.types.is_dictionary(array.type):
+        return decode_dictionary(array)
+    return array.cast(without_views(array.type))
+
+
+def is_text(arrow_type: Any) -> bool:
+    return bool(pa.types.is_string(arrow_type) or pa.types.is_large_string(arrow_type))
+
+
 def without_views(arrow_type: Any) -> Any:
     """Polars gives text as views, which few of Arrow's functions take."""
+    if pa.types.is_large_list(arrow_type):
+        return pa.large_list(arrow_type.value_field.with_type(without_views(arrow_type.value_type)))
     plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
     return plain.get(arrow_type, arrow_type)
 
@@ -189,7 +207,7 @@ def decimals_as_floats(array: Any) -> Any:
     return array if is_too_large.any() else floats
 
 
-def _with_wide_offsets(array: Any) -> Any:
+def with_wide_offsets(array: Any) -> Any:
     """`take` joins the chunks of an array, which together may pass 32-bit offsets."""
     if array.get_total_buffer_size() < 2**31:
         return array

@@ -1,4 +1,4 @@
-"""`read_table`: the columns of a corpus, a data frame or Python objects.
+"""`read_table`: the columns of a corpus, files, a data frame or Python objects.
 
 This is the one place that knows the containers of tables. Each has a `TableReader`.
 """
@@ -10,6 +10,8 @@ import os
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence, Sized
 from typing import Any
+
+import numpy as np
 
 from fastbatch.arrays.ragged.arrow import is_arrow, stored_rows
 from fastbatch.files.records import matching_names
@@ -37,15 +39,23 @@ def read_table(
 
     Ask each for the form that you need: `for_batches()` or `to_arrow()`.
     """
-    return open_table(source, check_tokenizers=check_tokenizers).read(names)
+    return open_table(source, wanted=names, check_tokenizers=check_tokenizers).read(names)
 
 
 def open_table(
-    source: Any, argument: str = "source", *, check_tokenizers: bool = True
+    source: Any,
+    argument: str = "source",
+    *,
+    wanted: Collection[Any] | None = None,
+    check_tokenizers: bool = True,
 ) -> TableReader:
-    """`read_table` in steps, to look at the names first. Errors call the source `argument`."""
-    if _is_corpus(source):
-        return _Corpora([source], argument, check_tokenizers)
+    """`read_table` in steps, to look at the names first. Errors call the source `argument`.
+
+    Files are read at once, and of them only the columns `wanted`, if that is given.
+    """
+    stored = source if isinstance(source, (list, tuple)) else [source]
+    if stored and all(map(_is_stored, stored)):
+        return _open_stored(stored, argument, wanted, check_tokenizers)
     if _has_splits(source):
         splits = ", ".join(map(str, source))
         raise TypeError(f"{argument} has the splits {splits}; give one, as in {argument}[name]")
@@ -58,8 +68,6 @@ def open_table(
     if _is_arrow_table(source):
         return _open_arrow(source, argument)
     if isinstance(source, (list, tuple)):
-        if source and all(map(_is_corpus, source)):
-            return _Corpora(source, argument, check_tokenizers)
         return _Records(source, argument)
     raise _no_table_error(source, argument)
 
@@ -252,7 +260,7 @@ class _Records(TableReader):
         for row, record in enumerate(records):
             if not isinstance(record, (dict, Mapping)):
                 raise TypeError(
-                    f"a list as {argument} must hold only dicts, or only corpora and their paths, "
+                    f"a list as {argument} must hold only dicts, or only corpora and paths, "
                     f"but item {row} is of type {type(record).__name__}"
                 )
             if record.keys() != records[0].keys():
@@ -300,6 +308,41 @@ def _check_one_length(columns: Mapping[Any, Sized]) -> None:
             )
 
 
+def _open_stored(
+    sources: Sequence[Any], argument: str, wanted: Collection[Any] | None, check_tokenizers: bool
+) -> TableReader:
+    from fastbatch.tables.paths import leads_to_corpus  # which loads the store
+
+    files = [s for s in sources if isinstance(s, (str, os.PathLike)) and not leads_to_corpus(s)]
+    if not files:
+        return _Corpora(sources, argument, check_tokenizers)
+    if len(files) < len(sources):
+        raise ValueError(
+            f"{argument} must list only files that exist, or only corpora; open the two kinds "
+            "apart, and join the sets with +"
+        )
+    from fastbatch.tables.from_files import read_files  # which loads pyarrow
+
+    columns = read_files(files, None if wanted is None else list(dict.fromkeys(wanted)))
+    return _Dict(columns, list(columns), argument)
+
+
+def names_in(names: Any, argument: str) -> list[Any]:
+    """An argument that is one column's name or a list of them, as a list."""
+    if isinstance(names, (set, frozenset)):
+        raise TypeError(f"{argument} must be a list of columns; a set has no order")
+    listed = [names] if is_one_name(names) else list(names)
+    if not listed:
+        raise ValueError(f"{argument} must name at least one column")
+    if not all(isinstance(name, Hashable) for name in listed):
+        raise TypeError(f"{argument} must name columns of the table, not hold values")
+    return listed
+
+
+def is_one_name(names: Any) -> bool:
+    return isinstance(names, (str, bytes)) or not np.iterable(names)
+
+
 def _open_arrow(source: Any, argument: str) -> TableReader:
     pa = require("pyarrow", "corpus")
     if is_instance(source, "polars", "DataFrame"):
@@ -332,14 +375,14 @@ def _has_splits(value: Any) -> bool:
     return any(is_instance(value, "datasets", n) for n in ("DatasetDict", "IterableDatasetDict"))
 
 
-def _is_corpus(value: object) -> bool:
+def _is_stored(value: object) -> bool:
     is_path = isinstance(value, (str, os.PathLike))
     return is_path or is_instance(value, "fastbatch.store.corpus", "Corpus")
 
 
 def _no_table_error(source: Any, argument: str) -> TypeError:
     return TypeError(
-        f"{argument} must be a corpus or its path, a list of those, a pandas, Polars or Arrow "
+        f"{argument} must be a corpus or a path, a list of those, a pandas, Polars or Arrow "
         "table, a datasets.Dataset, a list of dicts or a dict of columns, not "
         f"{type(source).__name__}"
     )

@@ -1,0 +1,98 @@
+"""The cells of a CSV column, which are all text, as numbers where that changes no meaning."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fastbatch.system.extras import require
+from fastbatch.system.notices import notify
+
+pa = require("pyarrow", "corpus")
+pc = require("pyarrow.compute", "corpus")
+
+# Among numbers these are nulls. Among words they are words: NA is also Namibia.
+_NULLS = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", r"\N"])
+# No number has a zero before its first digit, or a plus before many: those are codes and phones.
+_CODE = r"[-+]?0\d+|\+\d{8,}"
+_INTEGER = r"[-+]?\d+"
+_EXACT_IN_FLOATS = 2**53
+_LIKE_A_NUMBER = r"[-+−(]?[$€£]? ?\d([\d.,'’\x{a0}\x{202f}]| \d\d\d)* ?[%$€£]?[-)]?"
+_SAMPLED_CELLS = 1000
+
+
+def typed_cells(cells: Any, name: str, where: str, has_semicolons: bool) -> Any:
+    """A chunked array of text as bools, integers or floats if all its cells are such; else itself.
+
+    Semicolons separate the cells where the comma may be the decimal mark. `where` names the files.
+    """
+    # Most columns of text show it at once, and need no pass over all their cells.
+    sample = _without_nulls(cells[:_SAMPLED_CELLS]).drop_null()
+    if len(sample) and not _matches(sample, r"(?i).{0,3}\d.{0,400}|[-+]?inf.*|true|false").sum():
+        return cells
+    values = _without_nulls(cells)
+    given = values.drop_null()
+    if not len(given) or _matches(given, _CODE).any():
+        return cells
+    if _matches(given, "(?i)true|false").all():
+        return pc.equal(pc.utf8_lower(values), "true")
+    if _matches(given, _INTEGER).all():
+        return _as_integers(values, cells)
+    marks = [(".", ","), (",", ".")] if has_semicolons else [(".", "")]
+    fitting = [pair for pair in marks if _matches(given, _number_pattern(*pair)).all()]
+    readings = [_as_floats(values, *pair) for pair in fitting]
+    if len(readings) == 2 and not readings[0].equals(readings[1]):
+        row = pc.index(pc.not_equal(*readings), True).as_py()
+        raise ValueError(
+            f"{where}, row {row + 1}: {cells[row].as_py()!r} in column {name!r} is either "
+            f"{readings[0][row]} or {readings[1][row]}; leave the column out with columns=, or "
+            "read the file with pandas' decimal= and pass the table"
+        )
+    if readings:
+        return readings[0] if _keeps_values(readings[0], values) else cells
+    if _matches(given, _LIKE_A_NUMBER).mean() > 0.5:
+        is_number = pc.match_substring_regex(values, f"^({_number_pattern('.', '')})$")
+        row = pc.index(is_number, False).as_py()
+        notify(
+            f"{where}, row {row + 1}: column {name!r} stays text, since {cells[row].as_py()!r:.60} "
+            "is no plain number; if it holds numbers, write them as in 1234.5"
+        )
+    return cells
+
+
+def _without_nulls(cells: Any) -> Any:
+    """The cells without outer spaces, and with a null for each that stands for one."""
+    values = pc.utf8_trim_whitespace(cells)
+    return pc.if_else(pc.is_in(values, _NULLS.cast(values.type)), None, values)
+
+
+def _matches(values: Any, pattern: str) -> Any:
+    return pc.match_substring_regex(values, f"^(?:{pattern})$").to_numpy()
+
+
+def _number_pattern(decimal: str, thousands: str) -> str:
+    whole = r"\d+" + (rf"|[1-9]\d?\d?([{thousands}]\d\d\d)+" if thousands else "")
+    digits = rf"({whole})([{decimal}]\d*)?|[{decimal}]\d+"
+    return rf"[-+]?(({digits})([eE][-+]?\d+)?|(?i:inf|infinity))"
+
+
+def _as_integers(values: Any, cells: Any) -> Any:
+    """Integers of 64 bits; or else the `cells`, since floats would merge ids that are longer."""
+    for integer_type in (pa.int64(), pa.uint64()):
+        try:
+            return pc.utf8_ltrim(values, "+").cast(integer_type)
+        except pa.ArrowInvalid:
+            continue
+    return cells
+
+
+def _as_floats(values: Any, decimal: str, thousands: str) -> Any:
+    if thousands:
+        values = pc.replace_substring(pc.replace_substring(values, thousands, ""), decimal, ".")
+    return values.cast(pa.float64())
+
+
+def _keeps_values(floats: Any, values: Any) -> bool:
+    """Whether no integer was rounded, and nothing became infinite, as the hash 12e4567 would."""
+    is_large = pc.greater_equal(pc.abs(floats), float(_EXACT_IN_FLOATS))
+    overflowed = _matches(values.filter(pc.is_inf(floats)), r".*\d")
+    return not (overflowed.any() or _matches(values.filter(is_large), _INTEGER).any())

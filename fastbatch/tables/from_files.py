@@ -1,0 +1,204 @@
+"""Files of Parquet, Arrow, CSV and JSON, read into memory as the columns of one table."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from fastbatch.files.finding import find_files
+from fastbatch.files.reading import describe_error, read_file
+from fastbatch.files.records import Chunk, ReadError, ReadOptions, missing_field
+from fastbatch.files.stores import InputFile
+from fastbatch.store.manifest import MANIFEST
+from fastbatch.system.extras import require
+from fastbatch.system.terminal import first_few
+from fastbatch.tables.arrow import plain_values
+from fastbatch.tables.cells import typed_cells
+from fastbatch.tables.columns import arrow_from_values
+from fastbatch.tables.paths import leads_to_corpus
+
+pa = require("pyarrow", "corpus")
+
+_PANDAS_INDEX = "__index_level_0__"  # what pandas stores for an index without a name
+_STORED_CHUNK_BYTES, _STORED_CHUNK_ROWS = 64 << 20, 1 << 20
+
+
+def read_files(entries: Sequence[Any], names: Sequence[Any] | None) -> dict[str, Any]:
+    """The columns `names`, or all, of the files at those paths, globs or URLs, end to end.
+
+    A column is a chunked Arrow array, or from JSON a list. Types are found from all the files.
+    """
+    for name in names or ():
+        if not isinstance(name, str):
+            raise TypeError(f"the name of a file's column must be a string, not {name!r:.60}")
+    files = find_files(entries)
+    for file in files:
+        _check_is_table(file)
+    options = ReadOptions(tuple(names or ()), all_fields=names is None, skips_titles=True)
+    parts = {}
+    for read, run in itertools.groupby(files, lambda file: _READERS[file.format]):
+        run_files = list(run)
+        if columns := read(run_files, options):
+            parts[run_files[0].path] = columns
+    if not parts:
+        raise ValueError(f"there are no rows in {_listed(files)}")
+    return next(iter(parts.values())) if len(parts) == 1 else _joined(parts)
+
+
+def _check_is_table(file: InputFile) -> None:
+    if file.path.endswith(MANIFEST) and leads_to_corpus(file.path):
+        raise ValueError(f"{file.path} is part of a corpus; give corpora as a list of their paths")
+    if file.format not in _READERS:
+        raise ValueError(
+            f"{file.path} is plain text, which has no columns; prepare makes a corpus of it. If it "
+            "is a table, end its name in .csv or .tsv"
+        )
+
+
+def _listed(files: Sequence[InputFile]) -> str:
+    return first_few([file.path for file in files])
+
+
+def _chunks(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
+    """Those that have rows. The first bad record is an error."""
+    try:
+        for chunk in read_file(file, options):
+            if chunk.bad:
+                raise ReadError(*chunk.bad[0])
+            if chunk.rows:
+                yield chunk
+    except ReadError as error:
+        # Advice names the options of `prepare`, which a table does not have.
+        has_option = "(--" in error.reason
+        advice = "; that is an option of prepare, so here save the file anew or pass a data frame"
+        reason = error.reason + advice * has_option
+        raise ValueError(describe_error(file, error.line, reason)) from None
+
+
+def _read_stored(files: Sequence[InputFile], options: ReadOptions) -> dict[str, Any]:
+    """Parquet and Arrow, which have types of their own."""
+    options = options._replace(chunk_bytes=_STORED_CHUNK_BYTES, batch_rows=_STORED_CHUNK_ROWS)
+    parts = {}
+    for file in files:
+        if batches := [pa.record_batch(dict(chunk.columns)) for chunk in _chunks(file, options)]:
+            table = pa.Table.from_batches(batches)
+            try:
+                table.validate(full=True)
+            except pa.ArrowException as error:
+                raise ValueError(f"{file.path} is damaged ({error})") from None
+            parts[file.path] = dict(zip(table.column_names, table.columns))
+            if options.all_fields:
+                parts[file.path].pop(_PANDAS_INDEX, None)
+    return _joined(parts)
+
+
+def _read_cells(files: Sequence[InputFile], options: ReadOptions) -> dict[str, Any]:
+    """CSV and TSV."""
+    parts, has_semicolons = {}, False
+    for file in files:
+        pieces: dict[str, list[Any]] = {}
+        for chunk in _chunks(file, options):
+            has_semicolons |= chunk.delimiter == ";"
+            for name, cells in chunk.columns.items():
+                pieces.setdefault(name, []).append(pa.array(cells, pa.large_string()))
+        if options.all_fields:
+            pieces = dict(zip(_header(file, list(pieces)), pieces.values()))
+        if pieces:
+            parts[file.path] = {name: pa.chunked_array(own) for name, own in pieces.items()}
+    columns, where = _joined(parts), _listed(files)
+    return {name: typed_cells(own, name, where, has_semicolons) for name, own in columns.items()}
+
+
+def _header(file: InputFile, cells: list[str]) -> list[str]:
+    """The names of a CSV file's columns. A file without a header would lose its first row."""
+    names = [cell.strip() for cell in cells]
+    is_counting = names == list(map(str, range(len(names))))  # as pandas names columns
+    if not is_counting and all(name.lstrip("-").replace(".", "").isdigit() for name in names):
+        raise ValueError(
+            f"{file.path}: the first row holds only numbers, but a table needs a header row; add "
+            "one, or if these are the names, list them in columns="
+        )
+    return names if len(set(names)) == len(names) else cells
+
+
+def _read_records(files: Sequence[InputFile], options: ReadOptions) -> dict[str, Any]:
+    """JSON and JSON Lines. A field that a record lacks is a null."""
+    columns: dict[str, list[Any]] = {name: [] for name in options.fields}
+    seen: dict[str, None] = {}
+    row_count = 0
+    for file in files:
+        rows_before = row_count
+        for chunk in _chunks(file, options):
+            for line, value, _ in chunk.records:
+                if not isinstance(value, dict):
+                    raise ValueError(describe_error(file, line, "the record is not a JSON object"))
+            records = [record.value for record in chunk.records]
+            seen.update(dict.fromkeys(itertools.chain.from_iterable(records)))
+            if options.all_fields:
+                columns |= {name: [None] * row_count for name in seen if name not in columns}
+            for name, values in columns.items():
+                values += _field_of_each(records, name)
+            row_count += len(records)
+        if file.format == "json" and row_count == rows_before + 1:
+            _check_is_one_row(file, records[0])
+    for name, values in columns.items():
+        if row_count and name not in seen and values.count(None) == row_count:
+            raise ValueError(f"{_listed(files)}: {missing_field(name, seen)}")
+    return columns if row_count else {}
+
+
+def _field_of_each(records: list[Any], name: str) -> list[Any]:
+    """A name with dots is a path through objects, unless a record has that very name."""
+    values = records
+    for step in name.split("."):
+        values = [value.get(step) if isinstance(value, dict) else None for value in values]
+    return [r.get(name, value) for r, value in zip(records, values)] if "." in name else values
+
+
+def _check_is_one_row(file: InputFile, record: dict[str, Any]) -> None:
+    """A file of one object often holds a whole table, as a dict of columns or under "data"."""
+    nested = [value for value in record.values() if isinstance(value, (dict, list))]
+    has_rows = any(isinstance(v, list) and v and isinstance(v[0], (dict, list)) for v in nested)
+    if has_rows or len(nested) == len(record):
+        raise ValueError(
+            f"{file.path} holds one JSON object, which may be one row or a whole table; save the "
+            "rows as an array of objects or as JSON Lines (.jsonl), or load it and pass its rows"
+        )
+
+
+def _joined(parts: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """The columns of several files, by their paths, end to end."""
+    first_path, first = next(iter(parts.items()), ("", {}))
+    for path, columns in parts.items():
+        if columns.keys() != first.keys():
+            raise ValueError(
+                f"{path} has the columns {list(columns)}, but {first_path} has {list(first)}; "
+                "name those that all files have in columns="
+            )
+    return {
+        name: _joined_column(name, {p: own[name] for p, own in parts.items()}) for name in first
+    }
+
+
+def _joined_column(name: str, parts: dict[str, Any]) -> Any:
+    arrays = [arrow_from_values(name, p) if isinstance(p, list) else p for p in parts.values()]
+    paths_by_type = dict(zip((array.type for array in arrays), parts))
+    if len(paths_by_type) > 1:
+        arrays = list(map(plain_values, arrays))
+    try:
+        tables = [pa.table({name: array}) for array in arrays]
+        return pa.concat_tables(tables, promote_options="permissive").column(0)
+    except pa.ArrowException:
+        found = first_few([f"{kind} in {path}" for kind, path in paths_by_type.items()])
+        raise TypeError(f"column {name!r} holds {found}; give it one type in all files") from None
+
+
+_READERS = {
+    "parquet": _read_stored,
+    "arrow": _read_stored,
+    "csv": _read_cells,
+    "tsv": _read_cells,
+    "json": _read_records,
+    "jsonl": _read_records,
+}
