@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from fastbatch.system.extras import require
 from fastbatch.system.notices import notify
 
@@ -17,7 +19,8 @@ _CODE = r"[-+]?0\d+|\+\d{8,}"
 _INTEGER = r"[-+]?\d+"
 _EXACT_IN_FLOATS = 2**53
 _LIKE_A_NUMBER = r"[-+−(]?[$€£]? ?\d([\d.,'’\x{a0}\x{202f}]| \d\d\d)* ?[%$€£]?[-)]?"
-_SAMPLED_CELLS = 1000
+_DOTTED = r"\d+(\.\d+){2,}"  # a date, a version or an address
+_SAMPLED_CELLS = 1000  # of a column, to see at once that it is text
 
 
 def typed_cells(cells: Any, name: str, where: str, has_semicolons: bool) -> Any:
@@ -37,7 +40,10 @@ def typed_cells(cells: Any, name: str, where: str, has_semicolons: bool) -> Any:
         return pc.equal(pc.utf8_lower(values), "true")
     if _matches(given, _INTEGER).all():
         return _as_integers(values, cells)
-    marks = [(".", ","), (",", ".")] if has_semicolons else [(".", "")]
+    marks = [(".", ","), (",", ".")]  # the decimal mark, and the one between thousands
+    if not has_semicolons:
+        # Without a decimal point to show otherwise, 1,200 may be a list of two labels.
+        marks = [(".", "," if _matches(given, r".*,\d\d\d\.\d+").any() else "")]
     fitting = [pair for pair in marks if _matches(given, _number_pattern(*pair)).all()]
     readings = [_as_floats(values, *pair) for pair in fitting]
     if len(readings) == 2 and not readings[0].equals(readings[1]):
@@ -49,7 +55,7 @@ def typed_cells(cells: Any, name: str, where: str, has_semicolons: bool) -> Any:
         )
     if readings:
         return readings[0] if _keeps_values(readings[0], values) else cells
-    if _matches(given, _LIKE_A_NUMBER).mean() > 0.5:
+    if np.mean(_matches(given, _LIKE_A_NUMBER) & ~_matches(given, _DOTTED)) > 0.5:
         is_number = pc.match_substring_regex(values, f"^({_number_pattern('.', '')})$")
         row = pc.index(is_number, False).as_py()
         notify(

@@ -107,6 +107,7 @@ def test_corpora_still_open_as_corpora(tmp_path):
         (["1", "", "NA"], [1, None, None]),
         (["TRUE", "false"], [True, False]),
         ([str(2**63), "1"], [2**63, 1]),
+        (['"1,234.5"', '"1,200"'], [1234.5, 1200.0]),
         (["007", "1"], None),
         (["+4915112345678"], None),
         (["NA", "DE", ""], None),

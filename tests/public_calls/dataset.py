@@ -91,6 +91,7 @@ ACCEPTED = {
         "source": v.TEXT,  # `prepare` may have written it
         "check_tokenizers": v.FLAG,
         "aligned": v.EMPTY | {"{}", "np.empty((0, 0), int)"},
+        "static": v.NONE | {"[]"},
     },
     "DataSet.select": POSITIONS,
     "DataSet.take": POSITIONS,
