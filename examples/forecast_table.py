@@ -23,7 +23,7 @@ def forecast(table):
     ahead = {"targets": "temp", "lead": 1, "horizon": 24}
     windows, errors = fb.Windows.from_table(table, 168, features=FEATURES, **steps, **ahead), []
     for train, test in windows.backtest(3):
-        past = train.covered.values
+        past = train.covered.values.astype("float64")  # long sums drift in float32
         model = Ridge(np.nanmean(past, axis=0), np.nanstd(past, axis=0)).fit(train.loader(1024))
         batch = test.take(range(len(test)))
         scored = batch["y_mask"] & batch["x_mask"][:, -24:, 0]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -186,21 +185,24 @@ def paragraph_lengths(data: Any, shared: Any, rows: Sequence[Any]) -> Int64Array
     return np.concatenate([longest_sentences(column, shared) for column in columns])
 
 
-def warn_of_labels(data: Any) -> None:
-    """Warns of each pandas column in which `column[i]` is not the row at position `i`."""
+def refuse_mixed_labels(data: Any) -> None:
+    """Refuses a pandas column, which is read by label, if that would give another row's value."""
     pandas = sys.modules.get("pandas")
-    if pandas is None or not isinstance(data, dict):  # another mapping may load what is read
+    if pandas is None or not isinstance(data, (dict, Mapping)):
         return
     for key, column in data.items():
         if type(column) is list or not isinstance(column, pandas.Series):
             continue
-        if not column.index.equals(pandas.RangeIndex(len(column))):
-            warnings.warn(
-                f"column {key!r} is a pandas Series whose index is not 0, 1, 2, ..., so it is read "
-                "by label and other columns by position, which can mix up rows; use "
-                "DataSet.open(frame), or call reset_index(drop=True) first",
-                stacklevel=3,
-            )
+        labels = column.index
+        if labels.equals(pandas.RangeIndex(len(column))):
+            continue
+        others = (getattr(other, "index", None) for other in data.values())
+        if labels.is_unique and all(map(labels.equals, others)):
+            return  # the columns of one frame, in which a label is the same row of each
+        raise ValueError(
+            f"column {key!r} is a pandas Series whose index is not 0, 1, 2, ..., so reading it by "
+            "label would mix up rows; use DataSet.open(frame), or call reset_index(drop=True) first"
+        )
 
 
 def _is_whole(rows: Rows, column: Any) -> bool:

@@ -18,7 +18,7 @@ from fastbatch.classic.contents import (
     is_overridden,
     overridable,
     paragraph_lengths,
-    warn_of_labels,
+    refuse_mixed_labels,
 )
 from fastbatch.classic.data import Data
 from fastbatch.classic.joining import join_columns, shift_rows
@@ -62,7 +62,7 @@ class ClassicDataSet(Generic[Derived]):
                 )
             self.length_key = length_key
         size = self.get_data_size()
-        warn_of_labels(data)
+        refuse_mixed_labels(data)
         self.valid_idxs = range(size) if valid_idxs is None else valid_idxs
         try:
             self.num_examples = len(self.valid_idxs)
@@ -87,6 +87,7 @@ class ClassicDataSet(Generic[Derived]):
 
     def set_data(self, data: Mapping[str, Any] | Data) -> None:
         """Replaces the data, and makes all its rows valid."""
+        refuse_mixed_labels(data)
         before, self.data = self.data, data
         try:
             self.valid_idxs = range(self.get_data_size())
@@ -94,7 +95,6 @@ class ClassicDataSet(Generic[Derived]):
             self.data = before
             raise
         self.num_examples = len(self.valid_idxs)
-        warn_of_labels(data)
 
     @overridable
     def get_by_idxs(self, idxs: Iterable[Any]) -> dict[str, Any]:
@@ -154,6 +154,7 @@ class ClassicDataSet(Generic[Derived]):
         >>> [batch.data["x"] for _, batch in ds.get_batches(None, max_tokens=4)]
         [['b', 'd'], ['aaa'], ['cccc']]
         """
+        refuse_mixed_labels(self.data)  # a column may have been added since
         contents, read_batch = partial(clustered_contents, self), self._read_batch
         for idxs in batch_rows(
             self, contents, batch_size, num_batches, shuffle, cluster, seed, epoch, max_tokens
@@ -180,6 +181,7 @@ class ClassicDataSet(Generic[Derived]):
         >>> [(idxs, batch.data["x"]) for idxs, batch in step]
         [((0, 1, 2), ['a', 'b', 'c']), ((3,), ['d']), ((), [])]
         """
+        refuse_mixed_labels(self.data)
         size = as_int(batch_size, "batch_size", 1)
         parts = as_int(num_batches_per_step, "num_batches_per_step", 1, _MOST_PARTS)
         total = as_int(size * parts, "batch_size * num_batches_per_step")

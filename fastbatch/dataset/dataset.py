@@ -149,16 +149,30 @@ class DataSet(ClassicDataSet["DataSet"]):
         """
         return _view(self, ValidRows(self).chosen(positions))
 
-    def split(self, *fractions: float, seed: int | None = None) -> tuple[IndexedDataSet, ...]:
+    def split(
+        self,
+        *fractions: float,
+        seed: int | None = None,
+        by: str | list[str] | None = None,
+        stratify: str | list[str] | None = None,
+    ) -> tuple[IndexedDataSet, ...]:
         """Views that share no row, one for each of `fractions`, which sum to 1.
 
         Without a seed, each part is the next run of rows. With one, its rows are drawn at random,
         and keep their order. A row that `valid_idxs` repeats goes to one part with all its repeats.
+        With a seed, a corpus's rows stay in their parts when it is appended to.
+
+        Args:
+            by: Columns of numbers, text or ids. Rows with one key go to one part, which depends
+                only on the key and the seed (None counts as 0). The fractions are then those of
+                the keys, on average.
+            stratify: Columns of classes, each of which is divided by the fractions.
 
         >>> [len(part) for part in DataSet.open({"y": range(10)}).split(0.8, 0.2, seed=0)]
         [8, 2]
         """
-        parts = split_rows(ValidRows(self).all(), self.get_data_size(), fractions, seed)
+        valid, size = ValidRows(self).all(), self.get_data_size()
+        parts = split_rows(contents_of(self), valid, size, fractions, seed, by, stratify)
         return tuple(_view(self, rows) for rows in parts)
 
     def encode(

@@ -199,6 +199,19 @@ def as_categories(categories: Any) -> Categories:
     return checked
 
 
+def check_category_names(given: Any, categories: Categories, names: list[Any]) -> None:
+    """Refuses `given` categories if some text has none, while an entry fits none of `names`.
+
+    That entry was probably meant for the text, whose codes would then not be the model's.
+    """
+    lacking = [name for name in categories if name not in (given or categories)]
+    if lacking and (unused := [name for name in given if name not in names]):
+        raise ValueError(
+            f"categories has no entry for {lacking[0]!r}, and one for {unused[0]!r}, which is not "
+            "used; rename that entry, or remove it"
+        )
+
+
 def choose_categories(
     categories: Categories, name: Any, found: list[str], declared: Any
 ) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastbatch._core import WindowLayout, WindowPart
+from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.ragged.casting import cast, fill_item
 from fastbatch.arrays.types import Array
 from fastbatch.series.data import Part, SeriesData
@@ -32,6 +33,17 @@ def window_layout(
         checked_cast=_checked_cast,
         is_named=is_named or is_masked or not parts.keys() <= {"x", "y"},
     )
+
+
+def layout_with_series(index: WindowIndex, name: str) -> WindowLayout:
+    """The layout of a batch that also has the number of each window's series, under `name`."""
+    if not isinstance(name, str):
+        raise TypeError(f'index must be a name, such as "series", not {type(name).__name__}')
+    if name in ("x", "y", "future", "static", "x_mask", "y_mask"):
+        raise ValueError(f"index={name!r} is the name of another array; choose another")
+    numbers = np.arange(len(index.start) + 1, dtype=np.int64)
+    series = Part(Ragged(numbers[:-1], numbers), numbers.dtype, is_per_series=True, present=None)
+    return window_layout(index, index.parts | {name: series})
 
 
 def _window_part(index: WindowIndex, name: str, part: Part, is_masked: bool) -> WindowPart:

@@ -89,6 +89,7 @@ class SeriesData(NamedTuple):
         valid: Any,
         times: Any,
         step: Any,
+        ties: str,
         missing: str,
         fill: Any,
         categories: Categories,
@@ -97,6 +98,7 @@ class SeriesData(NamedTuple):
         table: TableInfo | None = None,
     ) -> SeriesData:
         check_choice(missing, "missing", ("drop", "mask"))
+        check_choice(ties, "ties", ("error", "keep"))
         if targets is not None and labels is not None:
             raise ValueError("give targets, for each step, or labels, for each series, not both")
         if times is None and step is not None:
@@ -133,7 +135,9 @@ class SeriesData(NamedTuple):
 
         future_lengths = lengths if future is None else rows["future"].lengths
         zone = table.zone if table else None
-        timeline = Timeline(lengths, future_lengths, times, step, masks, zone, names)
+        timeline = Timeline(
+            lengths, future_lengths, times, step, masks, zone, names, ties == "keep"
+        )
         valid_steps = _valid_steps(valid, timeline, lengths, future_lengths)
         known = _known_steps(parts, timeline, valid_steps, masks)
         return SeriesData(parts, timeline, valid_steps, known, masks, fill, categories, table)

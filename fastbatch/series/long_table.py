@@ -43,6 +43,8 @@ pc = require("pyarrow.compute", "corpus")
 _TILE_BYTES = 16 << 20
 # The name in a batch of each role that has a value for each step.
 _PART_NAMES = {"features": "x", "targets": "y", "future": "future"}
+# In these roles, text becomes codes.
+_TEXT_ROLES = ("future", "static", "labels")
 
 
 class _NumericColumn(NamedTuple):
@@ -61,10 +63,11 @@ class LongTable:
     """
 
     def __init__(
-        self, source: Any, roles: dict[str, Any], missing: str, categories: Categories
+        self, source: Any, roles: dict[str, Any], missing: str, categories: Categories, ties: str
     ) -> None:
         check_choice(missing, "missing", ("drop", "mask"))
         self._roles, self._missing, self._categories = roles, missing, categories
+        self._ties = ties
         self._names = {role: self._listed_names(role) for role in roles}
         wanted = [name for each in self._names.values() for name in each]
         self._table = open_table(source, "table", wanted=wanted)
@@ -103,11 +106,22 @@ class LongTable:
             valid=self._read_valid(),  # after the features, whose nulls it includes
             times=None if self._times is None else self._as_series(self._times, "time"),
             step=step,
+            ties=self._ties,
             missing=self._missing,
             fill=fill,
             categories=self._categories,
             table=self._info(),
         )
+
+    def parts_with_a_target(self) -> list[str]:
+        """The parts of a batch that are read from a column of `targets` or `labels`."""
+        own = {role: set(map(self._table.spelling, names)) for role, names in self._names.items()}
+        targets = own["targets"] | own["labels"]
+        roles = [role for role in ("features", "future", "static") if own[role] & targets]
+        return [_PART_NAMES.get(role, role) for role in roles]
+
+    def names_that_may_hold_text(self) -> list[Any]:
+        return [name for role in _TEXT_ROLES for name in self._names[role]]
 
     def warn_of_missing_values(self, index: WindowIndex) -> None:
         """Counts the nulls in a warning, unless `index` has all that it would have without them."""
@@ -148,7 +162,7 @@ class LongTable:
     def _read_numbers(self, name: Any, role: str) -> _NumericColumn:
         """A column of numbers. In the roles that allow it, text becomes codes."""
         column = decimals_as_floats(self._read(name))
-        if is_text(column.type) and role in ("future", "static", "labels"):
+        if is_text(column.type) and role in _TEXT_ROLES:
             found, declared = column.unique().drop_null(), self._columns[name].categories
             texts = choose_categories(self._categories, name, found.to_pylist(), declared)
             column = pc.index_in(column, pa.array(texts, column.type)).cast(pa.int64())
@@ -183,7 +197,7 @@ class LongTable:
         return arrays, values[0] if len(values) == 1 else list(zip(*values))
 
     def _refuse_repeated_times(self) -> None:
-        if self._times is None:
+        if self._times is None or self._ties == "keep":
             return
         groups, times = self._groups, comparable(self._times)
         is_repeated = times[1:] == times[:-1]
@@ -194,7 +208,7 @@ class LongTable:
             raise ValueError(
                 f"{series} has {self._roles['time']!r} {self._times[at]} twice, in rows "
                 f"{groups.stored_row(at)} and {groups.stored_row(at + 1)} ({count} repeats in "
-                "all); merge or remove them, or add a column to by"
+                'all); merge or remove them, or add a column to by, or pass ties="keep"'
             )
 
     def _find_past_rows(self) -> Array | None:

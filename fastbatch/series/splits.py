@@ -15,6 +15,7 @@ from fastbatch.arrays.types import Int64Array
 from fastbatch.series.arguments import name_series
 from fastbatch.series.index import WindowIndex, fitting_first_steps, possible_first_steps
 from fastbatch.series.runs import Runs, intersection
+from fastbatch.series.times import in_periods
 
 
 def split_windows(
@@ -50,7 +51,32 @@ def split_windows(
             why = _why_empty(index, part, by, context, is_first=not parts)
             raise ValueError(f"part {len(parts)} would have no window: {why}")
         parts.append(part)
+    if last is not None:
+        _check_tests_each_series(index, parts[1], last, context)
     return parts
+
+
+def _check_tests_each_series(
+    whole: WindowIndex, test: WindowIndex, last: int, context: bool
+) -> None:
+    """Refuses a split by `last` in which the length of a series decides whether it is tested."""
+    geometry = whole.geometry
+    needed = whole.span - (min(geometry.target_offset, whole.span - 1) if context else 0)
+    if last < needed:
+        what = "a target takes" if context else "a window takes, without context=True,"
+        raise ValueError(
+            f"last={last} would test only the series that are too short to be cut, since {what} "
+            f"{needed} steps; pass last={needed} or more"
+        )
+    if geometry.stride > 1 and geometry.align == "start":
+        dense = whole._replace(geometry=geometry._replace(stride=1))
+        possible = dense.between(test.start, test.stop, context)
+        if len(lacking := np.setdiff1d(possible.runs.series, test.runs.series)):
+            raise ValueError(
+                f"{name_series(whole.data.names, lacking)} would not be tested, since "
+                f'stride={geometry.stride} skips the last {last} steps; pass align="end" to the '
+                "windows, or raise last"
+            )
 
 
 def _cuts_between_series(
@@ -74,7 +100,8 @@ def _cuts_at(index: WindowIndex, at: Any) -> list[Int64Array]:
             "times=np.arange(n)"
         )
     instants = list(at) if np.iterable(at) and not isinstance(at, str) else [at]
-    cuts = [timeline.steps_before(instant) for instant in instants]
+    time_type = index.data.table and index.data.table.time_type
+    cuts = [timeline.steps_before(in_periods(instant, time_type)) for instant in instants]
     if not cuts or any((a > b).any() for a, b in itertools.pairwise(cuts)):
         raise ValueError("at must be one time, or a list of rising times")
     return [np.clip(cut, index.start, index.stop) for cut in cuts]

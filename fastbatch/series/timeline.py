@@ -22,6 +22,7 @@ from fastbatch.system.extras import require
 _MAX_STEPS = 2**62
 # The share of a step by which a float time may miss the grid, beside its rounding error.
 _FLOAT_SLACK = 1e-3
+_SHORTEST_MONTH = 28
 
 
 class _OffGridError(ValueError):
@@ -59,6 +60,7 @@ class Timeline:
         needs_grid: bool,
         zone: Zone,
         names: list[Any] | None,
+        keeps_ties: bool,
     ) -> None:
         self.times: Ragged | None = None
         self.zones, self._step = [zone], step
@@ -73,12 +75,18 @@ class Timeline:
             )
             return
         if step is not None and (needs_grid or _is_frequency(step)):
+            if keeps_ties:
+                raise ValueError(
+                    'a frequency, or a step with missing="mask", makes a grid with one row for '
+                    'each time; leave out step, or merge equal times in place of ties="keep"'
+                )
             try:
                 self._grid, runs, first_steps = _place_on_grid(self.times, self.zones, step)
             except _OffGridError as error:
                 raise self._off_grid(error, names) from None
         else:
-            runs = unbroken_runs(self.times, None if step is None else as_step(step, self.times))
+            longest = None if step is None else as_step(step, self.times)
+            runs = _runs_without_gaps(self.times, longest, keeps_ties)
             if future_lengths is rows:  # there is no `future`, so nothing is left to do
                 self.unbroken = self._rows = runs
                 return
@@ -177,6 +185,25 @@ class Timeline:
         return True
 
 
+def _runs_without_gaps(times: Ragged, step: float | None, keeps_ties: bool) -> Runs:
+    """The rows between intervals longer than `step`."""
+    if not keeps_ties:
+        try:
+            return unbroken_runs(times, step)
+        except ValueError as error:
+            raise ValueError(f'{error}, or allow those with ties="keep"') from None
+    # Finds the runs of the distinct times, and widens each to the rows that have them.
+    values, offsets = times.values, offsets_from_lengths(times.lengths)
+    is_first = np.ones(len(values) + 1, bool)
+    is_first[1:-1] = values[1:] != values[:-1]
+    is_first[offsets] = True
+    firsts = np.flatnonzero(is_first)
+    bounds = firsts.searchsorted(offsets)
+    series, start, stop = unbroken_runs(Ragged(values[firsts[:-1]], bounds), step)
+    start, stop = (firsts[bounds[series] + end] - offsets[series] for end in (start, stop))
+    return Runs(series, start, stop)
+
+
 def _is_frequency(step: Any) -> bool:
     """Whether `step` is text such as "B", or one of pandas' offsets."""
     return isinstance(step, str) or hasattr(step, "rollforward")
@@ -260,6 +287,7 @@ class _CalendarGrid(NamedTuple):
     """Step k of series s is on date `first[s] + k * offset.n` of a calendar, at `clock[s]`.
 
     The calendar is the dates of `offset.base` from `start` on, as clocks in `zone` show them.
+    With `days` those dates begin months, and the step is on day `days[s]`, or the month's last.
     """
 
     offset: Any
@@ -268,6 +296,7 @@ class _CalendarGrid(NamedTuple):
     first: Int64Array
     clock: Array
     dtype: np.dtype[Any]
+    days: Array | None
 
     def times_at(self, series: Int64Array, steps: Int64Array) -> Array:
         pd = require("pandas", "calendar")
@@ -275,6 +304,9 @@ class _CalendarGrid(NamedTuple):
         periods = int(places.max(initial=0)) + 1
         calendar = pd.date_range(self.start, periods=periods, freq=self.offset.base)
         times = calendar[places] + self.clock[series]
+        if self.days is not None:
+            days = np.minimum(self.days[series], calendar.days_in_month.to_numpy()[places])
+            times += (days - 1).astype("m8[D]")
         if self.zone is not None:
             is_earlier = np.ones(len(times), bool)  # of two times that clocks show alike
             times = times.tz_localize(self.zone, ambiguous=is_earlier, nonexistent="shift_forward")
@@ -283,23 +315,62 @@ class _CalendarGrid(NamedTuple):
         return instants
 
 
+def _on_clocks(instants: Any, zone: Zone) -> Any:
+    """What clocks in `zone` show at these instants in UTC."""
+    return (
+        instants if zone is None else instants.tz_localize("UTC").tz_convert(zone).tz_localize(None)
+    )
+
+
+def _months_in(offset: Any) -> int:
+    """The months of a `DateOffset` that has only months and years; else 0."""
+    units = offset.kwds
+    if not units.keys() <= {"months", "years"}:
+        return 0
+    return max(int(offset.n * (units.get("months", 0) + 12 * units.get("years", 0))), 0)
+
+
+def _days_of_month(dates: Any, series: Int64Array, starts: Int64Array) -> tuple[Array, Array]:
+    """The day of the month that each series keeps, and whether each date is on another.
+
+    Short months cut a day past the 28th, and `pd.date_range` stays on the cut day. So all such days
+    fit, and a series keeps the highest since its last date that did not end a month.
+    """
+    days, rows = dates.day.to_numpy(), np.arange(len(dates))
+    since, kept = starts.copy(), np.zeros(len(starts), np.int64)
+    np.maximum.at(since, series, np.where(dates.is_month_end, 0, rows))
+    np.maximum.at(kept, series, np.where(rows >= since[series], days, 0))
+    days = np.minimum(days, _SHORTEST_MONTH)
+    return kept, days != days[starts[series]]
+
+
 def _place_on_calendar(times: Ragged, zone: Zone, offset: Any) -> _TimesOnGrid:
     pd = require("pandas", "calendar")
     lengths, values = times.lengths, times.values
     unbroken_runs(times, None)  # which checks that the times rise
-    local = pd.DatetimeIndex(values.astype(np.promote_types(values.dtype, "M8[s]")))
-    if zone is not None:
-        local = local.tz_localize("UTC").tz_convert(zone).tz_localize(None)
+    instants = pd.DatetimeIndex(values.astype(np.promote_types(values.dtype, "M8[s]")))
+    local = _on_clocks(instants, zone)
     dates = local if isinstance(offset, pd.offsets.BusinessHour) else local.normalize()
-    calendar = pd.date_range(dates.min(), dates.max(), freq=offset.base)
-    places, clocks = calendar.get_indexer(dates), (local - dates).to_numpy()
-
+    clocks = (local - dates).to_numpy()
     offsets = offsets_from_lengths(lengths)
     starts = np.minimum(offsets[:-1], len(values) - 1)  # an empty series has no first row
-    grid = _CalendarGrid(offset, zone, dates.min(), places[starts], clocks[starts], times.dtype)
     series = np.repeat(np.arange(len(lengths)), lengths)
+
+    days, is_off = None, np.zeros(len(values), bool)
+    if months := _months_in(offset):
+        # Adding month after month would never get back to the 30th after February.
+        days, is_off = _days_of_month(dates, series, starts)
+        dates -= (dates.day.to_numpy() - 1).astype("m8[D]")
+        offset = pd.offsets.MonthBegin(months)
+    places = pd.date_range(dates.min(), dates.max(), freq=offset.base).get_indexer(dates)
+
+    # A series that begins just as clocks skip ahead shows its time of day only in its second row.
+    second = pd.Timedelta(seconds=1)
+    is_after_skip = local[starts] - _on_clocks(instants[starts] - second, zone) > second
+    clock = clocks[starts + (is_after_skip & (lengths > 1))]
+    grid = _CalendarGrid(offset, zone, dates.min(), places[starts], clock, times.dtype, days)
     steps, rest = np.divmod(places - grid.first[series], offset.n)
-    is_off = (places < 0) | (rest != 0)
+    is_off |= (places < 0) | (rest != 0)
     is_off[1:] |= (steps[1:] <= steps[:-1]) & (series[1:] == series[:-1])
     if not is_off.any():
         # On the day that clocks skip a series' time of day, the next time that they show will do.

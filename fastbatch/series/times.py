@@ -6,6 +6,7 @@ Times are held in UTC, and their zone says what a time without one means.
 import datetime
 import math
 import numbers
+import re
 from typing import Any
 
 import numpy as np
@@ -159,11 +160,28 @@ def as_step(step: Any, times: Ragged, *, is_exact: bool = False) -> float:
     return min(numerator // denominator, 2**64 - 1)
 
 
+def in_periods(instant: Any, time_type: Any) -> Any:
+    """For a column of pandas' periods, the number of the first that does not begin earlier."""
+    is_period = getattr(time_type, "extension_name", None) == "pandas.period"
+    if not is_period or isinstance(instant, numbers.Real):
+        return instant
+    pd = require("pandas", "calendar")
+    try:
+        instant = pd.Period(instant) if isinstance(instant, str) else instant
+        moment = pd.Timestamp(getattr(instant, "start_time", instant))
+        period = moment.to_period(time_type.freq)
+    except (ValueError, TypeError):
+        raise ValueError(f'at must be a period such as "2020-07", not {instant!r}') from None
+    return period.ordinal + (period.start_time < moment)
+
+
 def count_before(times: Ragged, zones: list[Zone], instant: Any) -> Int64Array:
     """How many times of each series come before `instant`, which by default is in their zone."""
     if times.dtype.kind == "M" and isinstance(instant, str):
         try:
-            instant = datetime.datetime.fromisoformat(instant.replace("Z", "+00:00"))
+            is_year_or_month = re.fullmatch(r"\d{4}(-\d\d)?", instant)
+            text = f"{instant}-01-01"[:10] if is_year_or_month else instant.replace("Z", "+00:00")
+            instant = datetime.datetime.fromisoformat(text)
         except ValueError:
             raise ValueError(f'at must be a date such as "2013-10-01", not {instant!r}') from None
     counts = _count_before(times, instant)

@@ -22,10 +22,11 @@ from fastbatch.arrays.plan.sharding import TAILS, Tail
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.ragged.views import as_choice
 from fastbatch.arrays.types import DTypeLike, Int64Array, Integers
-from fastbatch.series.arguments import as_categories
-from fastbatch.series.batches import window_layout
+from fastbatch.series.arguments import as_categories, check_category_names
+from fastbatch.series.batches import layout_with_series, window_layout
 from fastbatch.series.data import SeriesData
 from fastbatch.series.index import Geometry, WindowIndex
+from fastbatch.series.leaks import refuse_target_among_inputs
 from fastbatch.series.splits import backtests, last_windows, split_windows
 
 if TYPE_CHECKING:
@@ -62,7 +63,8 @@ class Windows:
     `future`, `static`, and the bools `x_mask` and `y_mask`, each where it applies.
 
     Args:
-        lead: May be negative, back to the window's first step.
+        lead: May be negative, back to the window's first step. The default is 0, but a target that
+            is among the inputs is an error unless you give 0 or less yourself.
         horizon: None gives one step without the horizon axis, as a dense layer predicts it.
         step: A number or a duration, or a frequency as pandas writes it, such as "1h", "B" or "MS".
             A frequency, or `missing="mask"`, lays times on a grid, whose gaps count as steps.
@@ -78,6 +80,7 @@ class Windows:
         dtype: That of `x`, and of covariates that are floats. Each batch is converted.
         target_dtype: That of `y`.
         categories: Those of the windows that a model was trained on, so that text keeps its codes.
+        ties: "keep" allows equal times in a series, as in an event log. They stay in their order.
 
     >>> w = Windows([[1, 2, 3], [10, 20]], 2)
     >>> w.take([0, 1, 2]).tolist()
@@ -100,7 +103,7 @@ class Windows:
         size: int,
         *,
         targets: Any = None,
-        lead: int = 0,
+        lead: int | None = None,
         horizon: int | None = 1,
         stride: int = 1,
         dilation: int = 1,
@@ -117,6 +120,7 @@ class Windows:
         dtype: DTypeLike | None = None,
         target_dtype: DTypeLike | None = None,
         categories: Any = None,
+        ties: Literal["error", "keep"] = "error",
     ) -> None:
         geometry = Geometry.from_arguments(size, stride, dilation, lead, horizon, min_size, align)
         data = SeriesData.from_arguments(
@@ -128,14 +132,22 @@ class Windows:
             valid=valid,
             times=times,
             step=step,
+            ties=ties,
             missing=missing,
             fill=fill,
             categories=as_categories(categories),
             dtype=dtype,
             target_dtype=target_dtype,
         )
+        target = labels if targets is None else targets
+        inputs = {"x": series, "future": future, "static": static}
+        refuse_target_among_inputs(data, lead, [name for name in inputs if inputs[name] is target])
+        coded = {"static": static, "labels": labels}
+        check_category_names(
+            categories, data.categories, [n for n in coded if coded[n] is not None]
+        )
         self.__setstate__({"_index": WindowIndex.whole(geometry, data)})
-        self._warn_of_likely_mistakes(categories)
+        self._warn_if_empty()
 
     @staticmethod
     def _of(attributes: dict[str, Any]) -> Windows:
@@ -147,12 +159,7 @@ class Windows:
     def _with(self, index: WindowIndex) -> Windows:
         return Windows._of(vars(self) | {"_index": index})
 
-    def _warn_of_likely_mistakes(self, given_categories: Any) -> None:
-        if given_categories and (new := [n for n in self.categories if n not in given_categories]):
-            warnings.warn(
-                f"categories has no entry for {new[0]!r}, so its codes follow this data alone",
-                stacklevel=3,
-            )
+    def _warn_if_empty(self) -> None:
         if not len(self):
             warnings.warn(f"there are no windows: {self._index.why_no_window()}", stacklevel=3)
 
@@ -167,7 +174,7 @@ class Windows:
         time: Any = None,
         step: Any = None,
         valid: Any = None,
-        lead: int = 0,
+        lead: int | None = None,
         horizon: int | None = 1,
         stride: int = 1,
         dilation: int = 1,
@@ -181,6 +188,7 @@ class Windows:
         fill: Any = 0,
         align: Literal["start", "end"] = "start",
         categories: Any = None,
+        ties: Literal["error", "keep"] = "error",
     ) -> Windows:
         """The windows of a copy of a long table, in any form that `DataSet.open` takes.
 
@@ -207,11 +215,14 @@ class Windows:
         geometry = Geometry.from_arguments(size, stride, dilation, lead, horizon, min_size, align)
         roles = {"by": by, "time": time, "features": features, "targets": targets, "valid": valid}
         roles |= {"labels": labels, "future": future, "static": static}
-        long_table = LongTable(table, roles, missing, as_categories(categories))
-        index = WindowIndex.whole(geometry, long_table.series_data(step, fill, dtype, target_dtype))
+        long_table = LongTable(table, roles, missing, as_categories(categories), ties)
+        data = long_table.series_data(step, fill, dtype, target_dtype)
+        refuse_target_among_inputs(data, lead, long_table.parts_with_a_target())
+        check_category_names(categories, data.categories, long_table.names_that_may_hold_text())
+        index = WindowIndex.whole(geometry, data)
         long_table.warn_of_missing_values(index)
         windows = Windows._of({"_index": index})
-        windows._warn_of_likely_mistakes(categories)
+        windows._warn_if_empty()
         return windows
 
     def __getstate__(self) -> dict[str, Any]:
@@ -342,6 +353,7 @@ class Windows:
         batch_size: int,
         *,
         weights: Any = None,
+        index: str | None = None,
         num_batches: int | None = None,
         seed: int | None = None,
         rank: int | None = None,
@@ -355,7 +367,9 @@ class Windows:
         each rank, by default about as many windows as there are. Each is drawn by `seed` (None
         counts as 0): a series by its weight, then any of its windows. `weights` is "series" for
         equal ones, a list with one for each series, or a dict or pandas Series by their `names`.
-        The other options are `BatchSampler`'s and `Loader`'s.
+
+        `index` names an added array of each window's series, as a position in `names`. A batch is
+        then a dict. The other options are `BatchSampler`'s and `Loader`'s.
 
         >>> [x.tolist() for x in Windows([1, 2, 3, 4], 2).loader(2)]
         [[[1, 2], [2, 3]], [[3, 4]]]
@@ -371,12 +385,13 @@ class Windows:
             tail = "drop" if is_endless else "repeat"  # neither splits a batch
             options["weights"] = run_weights(self._index, weights)
             options |= {"counts": self._index.counts, "is_endless": is_endless}
+        layout = self._layout if index is None else layout_with_series(self._index, index)
         source = WindowsSource(self._index)
         order = PlannedOrder(
             planner, len(self), seed=seed, tail=tail, options=options, source=source
         )
         return make_loader(
-            Gather([self._layout], self._layout.names, is_named=self._layout.is_named),
+            Gather([layout], layout.names, is_named=layout.is_named),
             order,
             rank=rank,
             world_size=world_size,

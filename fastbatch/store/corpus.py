@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbatch.arrays.arguments import as_flag, as_position, check_choice
+from fastbatch.arrays.arguments import as_flag, as_int64, as_position, check_choice
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.ragged.views import underlying
 from fastbatch.arrays.types import Array, Int64Array, Integers
@@ -247,6 +247,28 @@ def stored_columns(rows: Ragged) -> list[StoredColumn]:
     """The columns of corpora that `rows` is, or is a view of. A copy of rows has none."""
     stored = (part for part in underlying(rows) if isinstance(part, _CorpusRows))
     return list(dict.fromkeys(StoredColumn(part._files, part._column) for part in stored))
+
+
+def row_origins(rows: Ragged) -> Int64Array | None:
+    """A line for each row: the number of its corpus, and that of the append that added it, or 0.
+
+    It is None if no corpus behind `rows` was appended to.
+    """
+    corpora = [files for files, _ in stored_columns(rows) if isinstance(files, CorpusFolder)]
+    if not any(files.manifest.appends for files in corpora):
+        return None
+
+    def origins_of(part: Any) -> Int64Array:
+        if (view := part._table.view) is not None:
+            return np.concatenate(list(map(origins_of, view.parts)))[as_int64(view.rows, "rows")]
+        origins = np.zeros((len(part._table), 2), np.int64)
+        if isinstance(part, StoredRows) and isinstance(part._files, CorpusFolder):
+            origins[:, 0] = corpora.index(part._files)
+            origins[list(part._files.manifest.appends), 1] = 1
+            origins[:, 1] = origins[:, 1].cumsum()
+        return origins
+
+    return origins_of(rows)
 
 
 def check_vocabularies(named: Mapping[str, Ragged]) -> None:

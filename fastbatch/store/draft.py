@@ -114,8 +114,11 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
             for record in skipped:
                 lines.append(record)
             listed = lines.commit(workspace.shards, "skipped")
+        appends, old_rows = (base.appends, sum(s.rows for s in base.shards)) if base else ((), 0)
+        if old_rows and any(part.shard.rows for part in parts):
+            appends += (old_rows,)
         data = encode_manifest(
-            Manifest(columns, tuple(shards), {**(options or {})}, listed, left_out)
+            Manifest(columns, tuple(shards), {**(options or {})}, listed, left_out, appends=appends)
         )
         if sidecars:
             self.store_sidecars(sidecars, decode_manifest(data))

@@ -1,5 +1,6 @@
 """`manifest.json`: what a corpus holds, and in which files."""
 
+import itertools
 import json
 import math
 import re
@@ -17,8 +18,9 @@ UNFINISHED = ".unfinished"
 DEFAULT_COLUMN = "tokens"
 
 FORMAT = "fastbatch-corpus"
-# Version 2 adds a column's "holds", and "left_out". A corpus that needs neither is written as 1.
-VERSIONS = (1, 2)
+# Version 2 adds a column's "holds", and "left_out"; 3 adds "appends". A corpus is written in the
+# lowest version that holds it.
+VERSIONS = (1, 2, 3)
 HOLDS = ("rows", "number", "text")
 MAX_BYTES = 256 << 20
 MAX_STEP_AXES = 8
@@ -62,6 +64,7 @@ class Manifest(NamedTuple):
     skipped: StoredFile | None = None
     left_out: int = 0  # by the `transform` of `prepare`
     checksum: str = ""  # of the file that it was read from
+    appends: tuple[int, ...] = ()  # the first row of each
 
     def file_names(self) -> set[str]:
         names = {stored.file for shard in self.shards for stored in shard.values + shard.offsets}
@@ -74,14 +77,16 @@ def encode_manifest(manifest: Manifest, indent: int | None = 1) -> bytes:
     for column in columns:
         if column["holds"] == "rows":
             del column["holds"]
+    version = 2 if manifest.left_out or any("holds" in column for column in columns) else 1
     content = {
         "format": FORMAT,
-        "version": 2 if manifest.left_out or any("holds" in column for column in columns) else 1,
+        "version": 3 if manifest.appends else version,
         "rows": sum(shard.rows for shard in manifest.shards),
         "columns": columns,
         "options": manifest.options,
         "skipped": manifest.skipped and manifest.skipped._asdict(),
         **({"left_out": manifest.left_out} if manifest.left_out else {}),
+        **({"appends": list(manifest.appends)} if manifest.appends else {}),
         "shards": [
             {
                 "rows": shard.rows,
@@ -141,7 +146,11 @@ def decode_manifest(data: bytes) -> Manifest:
             raise _damaged(f"column {column.name!r} does not have one number for each row")
     left_out = _count(content, "left_out") if "left_out" in content else 0
     options = _field(content, "options", dict)
-    return Manifest(columns, shards, options, skipped, left_out, content[SHA256.key])
+    appends = tuple(_field(content, "appends", list)) if "appends" in content else ()
+    bounds = 0, *appends, content["rows"]
+    if appends and not all(type(b) is int and a < b for a, b in itertools.pairwise(bounds)):
+        raise _damaged('"appends" must list rising numbers of rows')
+    return Manifest(columns, shards, options, skipped, left_out, content[SHA256.key], appends)
 
 
 def _damaged(why: str) -> ValueError:

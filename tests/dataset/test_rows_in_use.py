@@ -1,6 +1,8 @@
 """Every way to read a set agrees on which rows it has."""
 
 import warnings
+from collections import ChainMap, UserDict
+from types import MappingProxyType
 
 import numpy as np
 import pytest
@@ -29,21 +31,33 @@ def frame():
     return pytest.importorskip("pandas").DataFrame({"a": [3, 1, 2], "b": [30, 10, 20]})
 
 
-def test_a_pandas_column_is_read_by_label_with_a_warning(frame):
+@pytest.mark.parametrize("mapping", [dict, UserDict, ChainMap, MappingProxyType])
+def test_a_reordered_series_beside_a_column_of_positions_is_refused(frame, mapping):
     frame = frame.sort_values("a")
-    with pytest.warns(UserWarning, match="column 'a' .* by label") as caught:
-        ds = fb.DataSet({"a": frame.a, "b": frame.b.to_numpy()}, "train")
-    assert [warning.filename for warning in caught] == [__file__]
-    assert ds.get_one(0) == {"a": 3, "b": 10}
+    for other in (frame.b.to_numpy(), list(frame.b), frame.b.reset_index(drop=True)):
+        with pytest.raises(ValueError, match=r"column 'a' .* by label"):
+            fb.DataSet(mapping({"b": other, "a": frame.a}), "train")
+
+
+def test_the_columns_of_one_reordered_frame_are_read_by_label(frame):
+    ds = fb.DataSet(dict(frame.sort_values("a").items()), "train", valid_idxs=[0, 1])
+    for each in (ds, ds + ds.get_empty()):
+        assert next(each.get_batches(2))[1].data == {"a": [3, 1], "b": [30, 10]}
+    assert ds.collate()["b"].tolist() == [30, 10]
 
 
 @pytest.mark.parametrize(
-    "change", [lambda f: f[f.a < 3], lambda f: f.iloc[[0, 0, 1]], lambda f: f.set_index("b")]
+    "change", [lambda f: f[f.a < 3], lambda f: f.iloc[[0, 0]], lambda f: f[:2].set_index("b")]
 )
-def test_any_other_index_warns_and_so_does_set_data(frame, change):
-    ds = fb.DataSet({"a": [1]}, "train")
-    with pytest.warns(UserWarning, match="reset_index"):
-        ds.set_data({"a": change(frame).a})
+def test_any_other_index_is_refused_also_when_it_comes_later(frame, change):
+    ds = fb.DataSet({"n": [1, 2]}, "train")
+    with pytest.raises(ValueError, match="reset_index"):
+        ds.set_data({"a": change(frame).a, "n": [3, 4]})
+    assert ds.data == {"n": [1, 2]}
+    ds.data["a"] = change(frame).a
+    for batches in (ds.get_batches(1), ds.get_multi_batches(1, 1)):
+        with pytest.raises(ValueError, match="reset_index"):
+            next(batches)
 
 
 def test_an_index_that_counts_the_rows_does_not_warn(frame):

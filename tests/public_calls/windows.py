@@ -31,7 +31,7 @@ def good_arguments():
 
 
 GEOMETRY = {
-    "lead": v.COUNT | v.NEGATIVE,
+    "lead": v.COUNT | v.NEGATIVE | v.NONE,
     "horizon": v.POSITIVE | v.NONE,
     "stride": v.POSITIVE,
     "dilation": v.POSITIVE,

@@ -345,12 +345,16 @@ def test_given_or_declared_categories_keep_their_codes(frame, categories):
     assert (w[0][1], w.categories) == (2, {"labels": TOWNS})
 
 
-def test_text_that_the_given_categories_leave_out_is_a_warning():
-    with pytest.warns(UserWarning, match="no entry for 'town'") as caught:
+def test_categories_under_another_name_than_the_text_are_refused():
+    with pytest.raises(ValueError, match="no entry for 'town', and one for 'Town'"):
         from_table(SHOPS, 1, by="shop", features="day", static="town", categories={"Town": TOWNS})
-    assert caught[0].filename == __file__
-    with pytest.warns(UserWarning, match="no entry for 'static'"):
+    with pytest.raises(ValueError, match="no entry for 'static'"):
         fb.Windows([1], 1, static=["Ely"], categories={"town": TOWNS})
+
+
+def test_categories_may_be_given_for_only_some_text():
+    w = fb.Windows([1], 1, static=["Ely"], labels=["b"], categories={"labels": ["a", "b"]})
+    assert w.categories == {"labels": ["a", "b"], "static": ["Ely"]}
 
 
 def test_new_data_takes_the_codes_of_the_old_and_leaves_them_as_they_are():
