@@ -90,7 +90,7 @@ def window_starts(setting: Setting):
 
 def wide_windows(lengths):
     series, targets = (list(numbered(lengths, WIDE, width)) for width in (FEATURES, LABELS))
-    windows = fb.Windows(series, WIDE, targets=targets)
+    windows = fb.Windows(series, WIDE, targets=targets, lead=0)
     described = (
         f"{len(windows):,} windows of {WIDE} × {FEATURES} → {LABELS} float32 from "
         f"{len(lengths)} synthetic series, shuffled batches of {WIDE_BATCH}"
@@ -228,7 +228,7 @@ def full_size_lengths(setting: Setting):
 def checked_epoch(series, targets, after_batch=lambda: None):
     """The seconds and the windows of a shuffled epoch, in which each must come once, labelled."""
     start = time.perf_counter()
-    windows = fb.Windows(series, WIDE, targets=targets)
+    windows = fb.Windows(series, WIDE, targets=targets, lead=0)
     seen, count, labelled = np.zeros(len(windows), bool), 0, True
     for x, y in windows.batches(WIDE_BATCH, seed=0):
         numbers = x[:, 0, 0]

@@ -29,7 +29,7 @@ def adapter(request, adapters):
 
 @pytest.fixture
 def windows():
-    return fb.Windows([STEPS[:20], STEPS[20:]], 3, targets=[STEPS[:20], STEPS[20:]])
+    return fb.Windows([STEPS[:20], STEPS[20:]], 3, targets=[STEPS[:20], STEPS[20:]], lead=0)
 
 
 def labels(batches):
@@ -67,7 +67,7 @@ def run_in_new_keras(function, backend, folder):
 def check_torch_backend():
     from fastbatch.integrations.keras import py_dataset, tf_dataset
 
-    w = fb.Windows(STEPS, 3, targets=STEPS)
+    w = fb.Windows(STEPS, 3, targets=STEPS, lead=0)
     for adapter in (py_dataset, tf_dataset):
         seen = labels_seen_by_fit(adapter(w, 8, seed=5), 2)
         assert seen == [labels(w.batches(8, seed=5, epoch=epoch)) for epoch in (0, 1)]
@@ -107,7 +107,7 @@ def check_strategies():
 
     from fastbatch.integrations.keras import py_dataset, tf_dataset
 
-    seen, w = [], fb.Windows(STEPS, 3, targets=STEPS)
+    seen, w = [], fb.Windows(STEPS, 3, targets=STEPS, lead=0)
 
     def loss(y, output):
         with tf.control_dependencies([tf.numpy_function(lambda y: seen[-1].append(y), [y], [])]):
@@ -271,7 +271,7 @@ def test_a_target_that_would_broadcast_is_refused(adapter, labels, head, is_refu
     inputs = [keras.Input((3, 1))] * has_input
     model = keras.Sequential([*inputs, *layers, keras.layers.Reshape(head)])
     model.compile("sgd", "mae")
-    dataset = adapter(fb.Windows(STEPS, 3, targets=STEPS.repeat(labels, 1)), 8)
+    dataset = adapter(fb.Windows(STEPS, 3, targets=STEPS.repeat(labels, 1), lead=0), 8)
     if is_refused:
         with pytest.raises(Exception, match="horizon=None"):  # tf.data wraps the ValueError
             model.fit(dataset, verbose=0)

@@ -10,13 +10,13 @@ def table():
 
 
 OWNERS = {
-    "Windows": lambda: fb.Windows([[1] * 9, [2] * 9], 2, targets=[[1] * 9, [2] * 9]),
+    "Windows": lambda: fb.Windows([[1] * 9, [2] * 9], 2, targets=[[3] * 9, [4] * 9]),
 }
 
 
 def good_arguments():
     return {
-        "Windows": {"series": ROWS, "size": 2, "targets": ROWS},
+        "Windows": {"series": ROWS, "size": 2, "targets": ROWS, "lead": 0},
         "Windows.backtest": {"folds": 2},
         "Windows.batches": {"batch_size": 2, "seed": 0},
         "Windows.from_table": {"table": table(), "size": 2, "by": "id", "features": ["x"]},

@@ -113,7 +113,7 @@ def test_a_series_with_no_real_label_is_left_out_of_masked_windows():
 
 def test_a_dtype_converts_each_batch_and_copies_no_series():
     x, y = np.array([1, 2, 3], "i2"), np.array([1.0, 2.0, 3.0])
-    w = fb.Windows(x, 2, targets=y, dtype="f4", target_dtype="i8")
+    w = fb.Windows(x, 2, targets=y, lead=0, dtype="f4", target_dtype="i8")
     x[0], y[2] = 9, 0.5
     out = np.empty((1, 2), "f4"), np.empty((1, 1), "i8")
     assert all(a is b for a, b in zip(w.take([0], out), out))
@@ -202,7 +202,13 @@ def test_a_data_set_passes_every_option_on(make):
 
 def test_no_option_costs_memory_for_each_window():
     def job(values, times):
-        options = {"targets": values, "future": values, "static": [1], "lead": 1, "horizon": 5}
+        options = {
+            "targets": values,
+            "future": times.view("i8"),
+            "static": [1],
+            "lead": 1,
+            "horizon": 5,
+        }
         w = fb.Windows(values, 9, times=times, step="1s", missing="mask", min_size=1, **options)
         train, _ = w.split(last=20, context=True)
         train, _ = next(train.select(slice(5, None)).backtest(2))
@@ -469,7 +475,7 @@ def forecast(**options):
         (lambda: forecast(targets=None, labels=[1]), "lead and horizon need targets"),
         (lambda: forecast(static=[1, 2]), "1 series, but static for 2"),
         (lambda: forecast(future=STEPS[1:]), "series 0 has 10 steps, but future for 9"),
-        (lambda: forecast(future=np.arange(11)).last(), "series 0 cannot give the future"),
+        (lambda: forecast(future=-np.arange(11)).last(), "series 0 cannot give the future"),
         (lambda: forecast(static=["b"], categories={"static": ["a"]}), "text 'b', which is not in"),
         (lambda: forecast(categories={"static": ["a", "a"]}), "each text once"),
         (lambda: forecast(min_size=4), "min_size must be at most 3"),

@@ -150,3 +150,15 @@ def test_a_loader_gives_the_series_of_each_window(options):
     assert batch["series"].dtype == np.int64
     with pytest.raises(ValueError, match="another array"):
         w.loader(2, index="x")
+
+
+def test_a_generator_may_refill_one_buffer():
+    def rows(buffer):
+        for number in range(1, 4):
+            buffer[:] = number
+            yield buffer[:number]
+
+    buffer, wanted = np.zeros(3), [[1], [2, 2], [3, 3, 3]]
+    assert fb.Ragged.from_rows(rows(buffer)).tolist() == wanted
+    assert fb.Windows(rows(buffer), 1).series.tolist() == wanted
+    assert fb.pad(rows(buffer), [0, 1]).tolist() == [[1, 0], [2, 2]]

@@ -135,7 +135,7 @@ def test_columns_may_be_numbered_and_a_column_may_say_what_is_valid():
 
 def test_features_and_targets_have_their_own_dtypes():
     table = TABLE | {"price": [decimal.Decimal("1.5")] * 4}
-    w = from_table(table, 2, by="id", features=["x", "price"], targets="x", dtype="f4")
+    w = from_table(table, 2, by="id", features=["x", "price"], targets="x", lead=0, dtype="f4")
     assert (w.series.dtype, w.targets.dtype) == (np.float32, np.int64)
     assert w[0][0].tolist() == [[2, 1.5], [1, 1.5]]
 

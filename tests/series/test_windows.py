@@ -150,7 +150,7 @@ def test_the_warning_blames_bad_steps_and_the_stride():
 @pytest.mark.parametrize("empty", [[], [[]], np.empty((0, 3)), fb.Ragged([], [0])])
 def test_empty_input_gives_no_windows(empty):
     with pytest.warns(UserWarning, match="no windows"):
-        assert len(fb.Windows(empty, 2, targets=empty)) == 0
+        assert len(fb.Windows(empty, 2, targets=empty, lead=0)) == 0
 
 
 def test_windows_never_cross_series():
@@ -367,7 +367,7 @@ def test_repr_counts_short_series_and_bad_steps():
 
 def test_a_part_pickles():
     values = np.arange(20)
-    part = fb.Windows(values, 2, targets=values, stride=3, times=values).split(0.5, 0.5)[1]
+    part = fb.Windows(values, 2, targets=values, lead=0, stride=3, times=values).split(0.5, 0.5)[1]
     copy = pickle.loads(pickle.dumps(part))
     assert copy.take(range(len(copy)))[0].tolist() == [[12, 13], [15, 16], [18, 19]]
     assert repr(copy) == repr(part)

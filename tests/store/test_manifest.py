@@ -85,7 +85,7 @@ def test_a_manifest_cannot_point_outside_its_folder(open_with, prefix):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (changed(("version",), 3), "has format version 3.*upgrade"),
+        (changed(("version",), 4), "has format version 4.*upgrade"),
         (b'{"name": "a web app"}', "is not the manifest of a corpus"),
         (b"[" * 100_000, "is damaged"),
         (b"9" * 100_000, "is damaged|is not the manifest"),

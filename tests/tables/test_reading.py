@@ -138,7 +138,7 @@ def test_a_column_that_is_not_named_may_be_anything(tmp_path):
 
 
 def test_an_iterator_is_read_once_and_a_set_is_refused():
-    assert series_of({"x": iter([1, 2])}, features="x", targets="X") == [[1, 2]]
+    assert series_of({"x": iter([1, 2])}, features="x", targets="X", lead=0) == [[1, 2]]
     with pytest.raises(TypeError, match="column 'x' must be a sequence"):
         series_of({"x": {1, 2}}, features="x")
 

@@ -86,9 +86,18 @@ def read_rows(
     if isinstance(rows, (str, bytes, Mapping, Set)) or not np.iterable(sequence):
         raise TypeError(f"{name} must be a sequence of rows, not {type(rows).__name__}")
     indexable = hasattr(sequence, "__getitem__") and hasattr(sequence, "__len__")
-    return Walk(
-        sequence if indices is None or indexable else list(sequence), indices, nested, label
-    )
+    return Walk(sequence if indexable else listed_rows(sequence), indices, nested, label)
+
+
+def listed_rows(rows: Any) -> list[Any]:
+    """`rows` as a list. An iterator may refill one buffer, so its arrays are copied at once."""
+    return list(rows if hasattr(rows, "__len__") else map(_kept, rows))
+
+
+def _kept(row: Any) -> Any:
+    if isinstance(row, np.ndarray):
+        return row if isinstance(row, np.memmap) else row.copy()
+    return row.clone() if hasattr(row, "clone") else row  # a tensor
 
 
 def table_of(
