@@ -71,6 +71,7 @@ class DataSet(ClassicDataSet["DataSet"]):
     """
 
     _aligned: Aligned = None
+    _is_chunked = False  # whether rows of one `origin` are pieces of one row
     _table_cache: TableCache | None = None
 
     @staticmethod
@@ -160,7 +161,8 @@ class DataSet(ClassicDataSet["DataSet"]):
 
         Without a seed, each part is the next run of rows. With one, its rows are drawn at random,
         and keep their order. A row that `valid_idxs` repeats goes to one part with all its repeats.
-        With a seed, a corpus's rows stay in their parts when it is appended to.
+        With a seed, a corpus's rows stay in their parts when it is appended to. The pieces
+        that `chunk` made of one row go to one part.
 
         Args:
             by: Columns of numbers, text or ids. Rows with one key go to one part, which depends
@@ -172,7 +174,9 @@ class DataSet(ClassicDataSet["DataSet"]):
         [8, 2]
         """
         valid, size = ValidRows(self).all(), self.get_data_size()
-        parts = split_rows(contents_of(self), valid, size, fractions, seed, by, stratify)
+        parts = split_rows(
+            contents_of(self), valid, size, fractions, seed, by, stratify, self._is_chunked
+        )
         return tuple(_view(self, rows) for rows in parts)
 
     def encode(
@@ -240,7 +244,7 @@ class DataSet(ClassicDataSet["DataSet"]):
         """
         data, key, aligned = with_fresh_table(self, chunk_columns, self, size, overlap)
         ds = IndexedDataSet(data, self.data_type, self.shared, length_key=key)
-        ds._aligned = aligned
+        ds._aligned, ds._is_chunked = aligned, True
         return ds
 
     def column(self, key: str) -> Any:
@@ -395,6 +399,7 @@ class DataSet(ClassicDataSet["DataSet"]):
         ds = IndexedDataSet(joined.data, self.data_type, self.shared, joined.valid_idxs)
         ds._length_key = self._length_key if isinstance(self._length_key, str) else None
         ds._aligned, ds._chooses_key = self._aligned, self._chooses_key
+        ds._is_chunked = self._is_chunked
         return ds
 
     def lengths(self, key: LengthKey = None) -> Int64Array:
@@ -547,6 +552,7 @@ def _with_same_rows(ds: DataSet, data: Any, shared: Any, valid: RowNumbers) -> I
     """A set whose rows have the numbers that they have in `ds`, so that any `length_key` holds."""
     other = IndexedDataSet(data, ds.data_type, shared, valid, length_key=chosen_key(ds))
     other._aligned, other._chooses_key = ds._aligned, getattr(ds, "_chooses_key", False)
+    other._is_chunked = ds._is_chunked
     return other
 
 

@@ -33,6 +33,7 @@ def split_rows(
     seed: int | None,
     by: Any,
     stratify: Any,
+    is_chunked: bool,
 ) -> list[RowNumbers]:
     """`rows`, of a set of `size` rows, in parts that share none. Each part keeps their order."""
     seed_key(seed, 0)
@@ -42,7 +43,7 @@ def split_rows(
         )
     sizes = _rounded_sizes(fractions, len(rows))
     is_run = isinstance(rows, range) and not (rows and (rows[0] < 0) != (rows[-1] < 0))
-    if is_run and seed is None and by is None and stratify is None:
+    if is_run and not is_chunked and seed is None and by is None and stratify is None:
         bounds = offsets_from_lengths(sizes).tolist()
         parts = [rows[start:stop] for start, stop in itertools.pairwise(bounds)]
     else:
@@ -52,8 +53,9 @@ def split_rows(
             ends = _rounded_sizes(fractions, 2**_HASH_BITS).cumsum()
             owners = ends.searchsorted(hashes.view(np.int64), "right")
         else:
-            distinct, places = (numbers, slice(None)) if is_run else _distinct(numbers, size)
-            owners = _deal(contents, distinct, fractions, seed, stratify)[places]
+            own = counted_from_start(numbers, size)
+            firsts, places = _distinct(contents.read("origin", own) if is_chunked else own)
+            owners = _deal(contents, own[firsts], fractions, seed, stratify)[places]
         parts = [numbers[owners == part] for part in range(len(fractions))]
     for number, part in enumerate(parts):
         if not len(part):
@@ -66,13 +68,12 @@ def split_rows(
     return parts
 
 
-def _distinct(rows: Int64Array, size: int) -> tuple[Int64Array, Any]:
-    """The distinct rows by first appearance, and the index that gives `rows` from them."""
-    rows = counted_from_start(rows, size)
-    if (rows[1:] > rows[:-1]).all():
-        return rows, slice(None)
-    _, firsts, inverse = np.unique(rows, return_index=True, return_inverse=True)
-    return rows[np.sort(firsts)], firsts.argsort().argsort()[inverse]
+def _distinct(keys: Int64Array) -> tuple[Any, Any]:
+    """An index of where each key first appears, and the index that gives `keys` from those."""
+    if (keys[1:] > keys[:-1]).all():
+        return slice(None), slice(None)
+    _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return np.sort(firsts), firsts.argsort().argsort()[inverse]
 
 
 def _deal(

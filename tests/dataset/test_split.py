@@ -158,3 +158,12 @@ def test_each_class_keeps_its_share(seed):
 def test_keys_that_cannot_split_are_refused(keys, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         fb.DataSet({"k": keys}, "train").split(0.5, 0.5, **options)
+
+
+@pytest.mark.parametrize("seed", [None, 0])
+def test_the_chunks_of_one_row_stay_in_one_part(seed):
+    ds = fb.DataSet.open({"x": [[n] * (n + 1) for n in range(20)]})
+    wanted = [set(part.valid_idxs) for part in ds.split(0.6, 0.4, seed=seed)]
+    chunks = ds.chunk(3, overlap=1)
+    for view in (chunks, chunks[:].truncate(2)):
+        assert [set(part.column("origin")) for part in view.split(0.6, 0.4, seed=seed)] == wanted

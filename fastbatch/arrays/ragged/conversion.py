@@ -90,8 +90,8 @@ def read_rows(
 
 
 def listed_rows(rows: Any) -> list[Any]:
-    """`rows` as a list. An iterator may refill one buffer, so its arrays are copied at once."""
-    return list(rows if hasattr(rows, "__len__") else map(_kept, rows))
+    """`rows` as a list. A generator may refill one buffer, so its arrays are copied at once."""
+    return list(rows if operator.length_hint(rows) else map(_kept, rows))
 
 
 def _kept(row: Any) -> Any:
