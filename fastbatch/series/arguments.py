@@ -9,7 +9,12 @@ import numpy as np
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.ragged.arrow import is_arrow
 from fastbatch.arrays.ragged.casting import as_dtype, native
-from fastbatch.arrays.ragged.conversion import as_array, listed_rows, table_from_rows, unwrap_corpus
+from fastbatch.arrays.ragged.conversion import (
+    as_array,
+    lasting_rows,
+    table_from_rows,
+    unwrap_corpus,
+)
 from fastbatch.arrays.types import Array, DTypeLike, Int64Array
 from fastbatch.system.terminal import first_few
 from fastbatch.tables.unconverted import declared_categories
@@ -36,7 +41,7 @@ def list_series(value: Any, name: str, *, scalar_steps: bool = False) -> Ragged 
         if array.ndim > 1 and not scalar_steps:
             raise TypeError(f"{name} must hold numbers alone, not objects; leave out text columns")
         value = array
-    items = listed_rows(value)
+    items = list(lasting_rows(value))
     is_flat = items and (isinstance(items[0], (str, bytes)) or not np.iterable(items[0]))
     return [items] if is_flat else items
 

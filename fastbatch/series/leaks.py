@@ -21,18 +21,23 @@ _STEPS_AT_ONCE = 128
 _MOST_STEPS = 1 << 15
 
 
-def refuse_target_among_inputs(
-    data: SeriesData, lead: int | None, same_parts: Collection[str]
-) -> None:
+class _Default(int):
+    """A number that can be told from an equal one that the user passed."""
+
+
+DEFAULT_LEAD = _Default(0)
+
+
+def refuse_target_among_inputs(data: SeriesData, lead: int, same_parts: Collection[str]) -> None:
     """`same_parts` are the parts that the arguments alone show to hold the target.
 
     A `lead` of 0 or less is the user's word that the target may be read, as by an autoencoder.
     """
     target = data.parts.get("y")
-    if target is None or (lead is not None and lead <= 0):
+    if target is None or (lead is not DEFAULT_LEAD and lead <= 0):
         return
     for name, part in data.parts.items():
-        is_past = name == "x" and lead is not None and not target.is_per_series
+        is_past = name == "x" and lead > 0 and not target.is_per_series
         if name == "y" or is_past:
             continue
         has_steps = not (part.is_per_series or target.is_per_series)

@@ -26,7 +26,7 @@ from fastbatch.series.arguments import as_categories, check_category_names
 from fastbatch.series.batches import layout_with_series, window_layout
 from fastbatch.series.data import SeriesData
 from fastbatch.series.index import Geometry, WindowIndex
-from fastbatch.series.leaks import refuse_target_among_inputs
+from fastbatch.series.leaks import DEFAULT_LEAD, refuse_target_among_inputs
 from fastbatch.series.splits import backtests, last_windows, split_windows
 
 if TYPE_CHECKING:
@@ -63,8 +63,8 @@ class Windows:
     `future`, `static`, and the bools `x_mask` and `y_mask`, each where it applies.
 
     Args:
-        lead: May be negative, back to the window's first step. The default is 0, but a target that
-            is among the inputs is an error unless you give 0 or less yourself.
+        lead: May be negative, back to the window's first step. A target that is among the
+            inputs is an error, unless you pass 0 or less yourself.
         horizon: None gives one step without the horizon axis, as a dense layer predicts it.
         step: A number or a duration, or a frequency as pandas writes it, such as "1h", "B" or "MS".
             A frequency, or `missing="mask"`, lays times on a grid, whose gaps count as steps.
@@ -103,7 +103,7 @@ class Windows:
         size: int,
         *,
         targets: Any = None,
-        lead: int | None = None,
+        lead: int = DEFAULT_LEAD,
         horizon: int | None = 1,
         stride: int = 1,
         dilation: int = 1,
@@ -174,7 +174,7 @@ class Windows:
         time: Any = None,
         step: Any = None,
         valid: Any = None,
-        lead: int | None = None,
+        lead: int = DEFAULT_LEAD,
         horizon: int | None = 1,
         stride: int = 1,
         dilation: int = 1,

@@ -31,7 +31,7 @@ def good_arguments():
 
 
 GEOMETRY = {
-    "lead": v.COUNT | v.NEGATIVE | v.NONE,
+    "lead": v.COUNT | v.NEGATIVE,
     "horizon": v.POSITIVE | v.NONE,
     "stride": v.POSITIVE,
     "dilation": v.POSITIVE,
@@ -49,7 +49,7 @@ ACCEPTED = {
         "target_dtype": v.ANYTHING,  # without targets, it is never read
     },
     "Windows.last": {"skip": v.FLAG},
-    "Windows.loader": {"num_batches": v.POSITIVE},
+    "Windows.loader": {"num_batches": v.POSITIVE, "index": v.STRINGS},
     "Windows.locate": {"i": v.COUNT | v.NEGATIVE | v.EMPTY | v.NEGATIVE_ITEMS},
     "Windows.split": {"context": v.FLAG},
     "window_starts": GEOMETRY,

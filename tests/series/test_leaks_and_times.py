@@ -35,11 +35,11 @@ def test_a_target_among_the_inputs_is_refused_unless_lead_insists(make):
     assert len(make(lead=0))
 
 
-@pytest.mark.parametrize("lead", [None, 1])
+@pytest.mark.parametrize("lead", [{}, {"lead": 1}])
 @pytest.mark.parametrize("future", ["v", ["w", "copy"]])
 def test_a_target_is_not_known_ahead(lead, future):
     with pytest.raises(ValueError, match="leave it out of future"):
-        from_table(features="w", targets="v", future=future, lead=lead)
+        from_table(features="w", targets="v", future=future, **lead)
 
 
 def test_a_target_that_only_resembles_a_feature_is_taken():

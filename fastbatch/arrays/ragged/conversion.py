@@ -86,12 +86,15 @@ def read_rows(
     if isinstance(rows, (str, bytes, Mapping, Set)) or not np.iterable(sequence):
         raise TypeError(f"{name} must be a sequence of rows, not {type(rows).__name__}")
     indexable = hasattr(sequence, "__getitem__") and hasattr(sequence, "__len__")
-    return Walk(sequence if indexable else listed_rows(sequence), indices, nested, label)
+    sequence = sequence if indexable else lasting_rows(sequence)
+    return Walk(
+        sequence if indices is None or indexable else list(sequence), indices, nested, label
+    )
 
 
-def listed_rows(rows: Any) -> list[Any]:
-    """`rows` as a list. A generator may refill one buffer, so its arrays are copied at once."""
-    return list(rows if operator.length_hint(rows) else map(_kept, rows))
+def lasting_rows(rows: Any) -> Any:
+    """`rows`, but a generator's arrays are copied as they come, since it may refill one buffer."""
+    return rows if operator.length_hint(rows) else map(_kept, rows)
 
 
 def _kept(row: Any) -> Any:
