@@ -126,9 +126,12 @@ def run_show(options: Namespace) -> None:
     if row >= len(corpus):
         raise ValueError(f"there is no row {row:,}: the corpus has {counted(len(corpus), 'row')}")
     columns, kept = dict(corpus.columns), corpus.options.get("keep", ())
-    mask = None
-    if "input_ids" in columns and "loss_mask" in columns:
-        mask = columns.pop("loss_mask")[row] != 0
+    prefixes = [name.removesuffix("input_ids") for name in columns if name.endswith("input_ids")]
+    masks = {
+        f"{prefix}input_ids": columns.pop(f"{prefix}loss_mask")[row] != 0
+        for prefix in prefixes
+        if f"{prefix}loss_mask" in columns
+    }
     decode = None
     for name, column in columns.items():
         value = column[row]
@@ -138,8 +141,8 @@ def run_show(options: Namespace) -> None:
             continue
         decode = decode or _decoder(corpus, options.tokenizer)
         heading = printable(f"{name}: {counted(len(value), 'token')}")
-        if name == "input_ids" and mask is not None:
-            _print_masked(heading, value.tolist(), mask, decode)
+        if name in masks:
+            _print_masked(heading, value.tolist(), masks[name], decode)
         else:
             _print(f"{heading}\n{_lines(decode(value.tolist()))}")
 

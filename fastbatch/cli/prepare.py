@@ -94,9 +94,19 @@ def declare(parser: ArgumentParser) -> None:
     )
 
     add = parser.add_argument_group("chats, in place of --field").add_argument
-    add("--chat", metavar="F", help="a field of messages, to store as input_ids and loss_mask")
+    add(
+        "--chat",
+        action="append",
+        metavar="F",
+        help="a field of messages to tokenize and mask; repeat it for a preference pair",
+    )
     add("--prompt", metavar="F", help="a field of text or messages, which is not trained on")
-    add("--completion", metavar="F", help="the field that follows the prompt, and is trained on")
+    add(
+        "--completion",
+        action="append",
+        metavar="F",
+        help="the field after the prompt, which is trained on; repeat it for a preference pair",
+    )
     add("--chat-template", metavar="FILE", help="a Jinja template (default: the tokenizer's own)")
     add(
         "--train-on",
@@ -142,7 +152,11 @@ def run(options: Namespace) -> None:
 
     If it is stopped, the same command goes on where it was.
     """
-    corpus = prepare(**{name: value for name, value in vars(options).items() if name != "run"})
+    arguments = {name: value for name, value in vars(options).items() if name != "run"}
+    for name in ("chat", "completion"):
+        if len(arguments.get(name, ())) == 1:  # only the columns of several get a prefix
+            (arguments[name],) = arguments[name]
+    corpus = prepare(**arguments)
     columns = "; ".join(
         f"{name}: {counted(int(rows.lengths.sum()), 'token')}, {rows.dtype}"
         if isinstance(rows, Ragged)

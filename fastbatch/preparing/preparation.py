@@ -36,9 +36,9 @@ def prepare(
     add_special_tokens: bool = True,
     shard_bytes: int | None = None,
     progress: bool | None = None,
-    chat: str | None = None,
+    chat: str | Sequence[str] | None = None,
     prompt: str | None = None,
-    completion: str | None = None,
+    completion: str | Sequence[str] | None = None,
     chat_template: PathLike | None = None,
     train_on: str = "assistant",
     keep: str | Sequence[str] = (),
@@ -84,7 +84,9 @@ def prepare(
             `apply_chat_template` gives them, and `loss_mask`. It needs the `[chat]` extra.
         prompt: With `completion`, two fields of text or of messages, which are tokenized joined,
             into those same two columns.
-        completion: The field that follows `prompt`, and is trained on.
+        completion: The field that follows `prompt`, and is trained on. With a list of fields here
+            or in `chat`, such as `["chosen", "rejected"]`, each gives `NAME_input_ids` and
+            `NAME_loss_mask`.
         chat_template: Jinja text or a file, in place of the tokenizer's own template. It needs no
             `{% generation %}`.
         train_on: What `loss_mask` marks: each turn of the `"assistant"`, its `"last"`, or `"all"`
@@ -121,7 +123,7 @@ def prepare(
     kept = _as_names(keep, "keep")
     mask_options = chats.as_mask_options(chat, prompt, completion, chat_template, train_on)
     if mask_options:
-        chats.check_other_columns(fields, kept)
+        chats.check_other_columns(mask_options.sides, fields, kept)
         fields = []
     elif not fields:
         raise ValueError("field must give one or more names")

@@ -98,7 +98,8 @@ def vocabulary_from_history(history: History, options: dict[str, Any]) -> Vocabu
 def tokenized_columns(history: History, options: dict[str, Any]) -> list[str]:
     """The columns that `prepare` tokenized, as opposed to those that it stored as they were."""
     if "train_on" in options:  # chats, or prompts and their completions
-        return ["input_ids"]
+        names = options.get("chat", options.get("completion"))
+        return [f"{name}_input_ids" for name in names] if isinstance(names, list) else ["input_ids"]
     return [name for name in options.get("fields", ()) if history.kinds.get(name) == "text"]
 
 

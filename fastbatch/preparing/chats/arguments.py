@@ -12,7 +12,7 @@ from fastbatch.preparing.chats.conversations import DEFAULT, TOOL_USE, ChatKind
 from fastbatch.preparing.chats.pairs import PairKind
 from fastbatch.preparing.chats.template import variables_of
 from fastbatch.preparing.readers.fields import describe
-from fastbatch.preparing.readers.masks import IDS, MASK, RecordKind
+from fastbatch.preparing.readers.masks import IDS, MASK, RecordKind, Sides
 from fastbatch.preparing.tokenizers.base import Tokenizer
 from fastbatch.preparing.tokenizers.eos import Eos, resolve_eos
 from fastbatch.preparing.tokenizers.huggingface import HuggingFaceTokenizer
@@ -22,7 +22,8 @@ TRAIN_ON = ("assistant", "last", "all")
 
 
 class MaskOptions(NamedTuple):
-    fields: tuple[str, ...]  # a chat's, or a prompt's and a completion's
+    named: dict[str, str | list[str]]  # `chat`, or `prompt` and `completion`, as they were given
+    sides: Sides
     template: str | None
     train_on: str
 
@@ -38,30 +39,43 @@ def as_mask_options(
 ) -> MaskOptions | None:
     """None if the call asks for no mask."""
     check_choice(train_on, "train_on", TRAIN_ON)
-    fields = []
-    for argument, name in (("chat", chat), ("prompt", prompt), ("completion", completion)):
-        if isinstance(name, str):
-            fields.append(name)
-        elif name is not None:
-            raise TypeError(f"{argument} must be a field's name, not {type(name).__name__}")
-    if chat is not None and len(fields) > 1:
+    if not (prompt is None or isinstance(prompt, str)):
+        raise TypeError(f"prompt must be a field's name, not {type(prompt).__name__}")
+    if chat is not None and not (prompt is None and completion is None):
         raise ValueError("pass chat, or prompt and completion, but not both")
-    if (prompt is None) != (completion is None) or (prompt is not None and prompt == completion):
+    argument, given = ("completion", completion) if chat is None else ("chat", chat)
+    names = {} if given is None else _names_by_prefix(given, argument)
+    if (prompt is None) != (completion is None) or prompt in names.values():
         raise ValueError("prompt and completion go together, and name two different fields")
-    if fields:
-        return MaskOptions(tuple(fields), _as_template(template), train_on)
+    if names:
+        named: dict[str, str | list[str]] = {} if prompt is None else {"prompt": prompt}
+        named[argument] = given if isinstance(given, str) else list(names.values())
+        before = () if prompt is None else (prompt,)
+        sides = {prefix: (*before, name) for prefix, name in names.items()}
+        return MaskOptions(named, sides, _as_template(template), train_on)
     if template is not None or train_on != "assistant":
         raise ValueError("chat_template and train_on need chat, or prompt and completion")
     return None
 
 
-def check_other_columns(fields: list[str], kept: list[str]) -> None:
+def _names_by_prefix(value: object, argument: str) -> dict[str, str]:
+    """Each name of a list gives its own columns, as the two sides of a preference pair do."""
+    if isinstance(value, str):
+        return {"": value}
+    if not (isinstance(value, (list, tuple)) and all(isinstance(name, str) for name in value)):
+        raise TypeError(f"{argument} must be a field's name or a list of names, not {value!r:.50}")
+    if not value or len(set(value)) < len(value):
+        raise ValueError(f"{argument} must give one or more different names, not {value}")
+    return {f"{name}_": name for name in value}
+
+
+def check_other_columns(sides: Sides, fields: list[str], kept: list[str]) -> None:
     if fields != ["text"]:  # the default
         raise ValueError(
             "field does not go with chat, prompt and completion, which name the fields to "
             "tokenize; store others with keep="
         )
-    for name in {IDS, MASK}.intersection(kept):
+    for name in {side + column for side in sides for column in (IDS, MASK)}.intersection(kept):
         raise ValueError(
             f"keep names {name!r}, a column that this call makes itself; copy the field to "
             "another name with transform="
@@ -89,12 +103,11 @@ def load(
     inputs: Sequence[InputFile],
 ) -> Loaded:
     """Loads the tokenizer for chats or for plain pairs. `sample` gives a kind the first records."""
-    fields, template, train_on = mask_options
-    is_chat = len(fields) == 1 or _holds_messages(mask_options, sample)
+    named, sides, template, train_on = mask_options
+    is_chat = "chat" in named or _holds_messages(mask_options, sample)
     loaded = load_tokenizer(as_transformers=is_chat)
-    named = ("chat",) if len(fields) == 1 else ("prompt", "completion")
-    options: dict[str, Any] = dict(zip(named, fields), train_on=train_on)
-    make_kind: Callable[[Eos | None], RecordKind] = partial(PairKind, fields, train_on)
+    options: dict[str, Any] = {**named, "train_on": train_on}
+    make_kind: Callable[[Eos | None], RecordKind] = partial(PairKind, sides, train_on)
     needs_end = True
     if is_chat:
         given = loaded.origin.loaded if isinstance(loaded, HuggingFaceTokenizer) else None
@@ -104,7 +117,7 @@ def load(
         options["chat_template"] = checksum_of([sources, special_tokens])[:16]
         make_chats = partial(
             ChatKind,
-            fields,
+            sides,
             train_on,
             sources=sources,
             special_tokens=special_tokens,
@@ -135,7 +148,7 @@ def _check_tokens(sources: dict[str, str], special_tokens: dict[str, Any], token
 
 
 def _holds_messages(mask_options: MaskOptions, sample: Callable[[RecordKind], object]) -> bool:
-    first = _PromptProbe(mask_options.fields)
+    first = _PromptProbe(mask_options.sides)
     sample(first)
     if mask_options.template is not None and first.is_text:
         raise ValueError(
@@ -151,8 +164,8 @@ class _PromptProbe(PairKind):
     optional = ChatKind.optional  # records from memory are read only once, for both kinds
     is_text: bool | None = None
 
-    def __init__(self, fields: tuple[str, ...]) -> None:
-        super().__init__(fields, "all", None)
+    def __init__(self, sides: Sides) -> None:
+        super().__init__(sides, "all", None)
 
     def fault(self, record: dict[str, Any]) -> str | None:
         prompt = record[self.fields[0]]

@@ -27,7 +27,7 @@ from fastbatch.preparing.chats.messages import (
 from fastbatch.preparing.chats.outlines import outline
 from fastbatch.preparing.chats.template import ANY_TOOLS, Rendering, Template, TemplateTraits
 from fastbatch.preparing.chats.turns import Positions, Turns
-from fastbatch.preparing.readers.masks import BadRecord, Example, RecordKind
+from fastbatch.preparing.readers.masks import BadRecord, Example, Fields, RecordKind, Sides
 from fastbatch.preparing.tokenizers.base import Tokenizer
 from fastbatch.preparing.tokenizers.eos import Eos, end_rows, eos_id
 from fastbatch.preparing.tokenizers.special import SpecialTokens
@@ -53,14 +53,14 @@ class ChatKind(RecordKind):
 
     def __init__(
         self,
-        fields: tuple[str, ...],
+        sides: Sides,
         train_on: str,
         eos: Eos | None,
         sources: dict[str, str],
         special_tokens: dict[str, Any],
         from_tables: bool,
     ) -> None:
-        super().__init__(fields, train_on, eos)
+        super().__init__(sides, train_on, eos)
         self._sources, self._special_tokens = sources, special_tokens
         self._usual, self._now = json.dumps(special_tokens), datetime.now()
         self._from_tables = from_tables
@@ -81,7 +81,7 @@ class ChatKind(RecordKind):
             write_whole(scratch / _START_TIME, datetime.now().isoformat().encode(), scratch)
         self._now = datetime.fromisoformat((scratch / _START_TIME).read_text())
 
-    def example(self, record: dict[str, Any]) -> Example:
+    def example(self, record: dict[str, Any], fields: Fields) -> Example:
         if self._from_tables:
             record = {name: table_value(value) for name, value in record.items()}
         # Most records have nothing beside their messages.
@@ -89,13 +89,13 @@ class ChatKind(RecordKind):
         tools = read_tools(record) if has_more else None
         variables = read_variables(record["chat_template_kwargs"]) if has_more else None
         messages: list[Message] = []
-        for field in self.fields:
+        for field in fields:
             last = read_messages(record[field], field)
             messages += last
         if has_more:
             messages = with_system(record, messages)
         roles = tuple(map(_ROLE, messages))
-        trained = self._trained(messages, roles, len(messages) - len(last))
+        trained = self._trained(messages, roles, len(messages) - len(last), fields[-1])
         try:
             name = TOOL_USE if tools and TOOL_USE in self._sources else DEFAULT
             traits = self._traits(name, variables)
@@ -116,10 +116,12 @@ class ChatKind(RecordKind):
             return Example(text, [(0, len(text))], True, said)
         return Example(text, spans, trained[-1] == len(messages) - 1, said)
 
-    def _with_aliases(self, record: dict[str, Any], text: str, special: SpecialTokens) -> str:
+    def _with_aliases(
+        self, record: dict[str, Any], fields: Fields, text: str, special: SpecialTokens
+    ) -> str:
         """The template's own markers are those that remain when the record's are hidden."""
         with collecting():  # the chat was counted already
-            hidden = self.example(special.hide(without_arrays(record)))
+            hidden = self.example(special.hide(without_arrays(record)), fields)
         aliased = special.with_aliases(text, hidden.text)
         if aliased is None or special.pattern.search(hidden.said):
             raise BadRecord(
@@ -128,8 +130,10 @@ class ChatKind(RecordKind):
             )
         return aliased
 
-    def _trained(self, messages: list[Message], roles: tuple[str, ...], first: int) -> Positions:
-        """The positions of the answers to train on. The last field starts at message `first`."""
+    def _trained(
+        self, messages: list[Message], roles: tuple[str, ...], first: int, field: str
+    ) -> Positions:
+        """The positions of the answers to train on. `field` starts at message `first`."""
         # Removing the weight lets a message take the fast path for plain ones.
         weights = [message.pop("weight", 1) for message in messages]
         if self._train_on == "all":
@@ -139,9 +143,7 @@ class ChatKind(RecordKind):
         if trained := tuple(filter(weights.__getitem__, chosen)):
             return trained
         lack = "weight 0 on each answer to train on" if answers else "no message of the assistant"
-        raise BadRecord(
-            f"the field {self.fields[-1]!r} has {lack}, so there is nothing to train on"
-        )
+        raise BadRecord(f"the field {field!r} has {lack}, so there is nothing to train on")
 
     def _render(
         self, traits: TemplateTraits, messages: list[Message], tools: Tools, trained: Positions

@@ -5,22 +5,20 @@ from typing import Any
 import numpy as np
 
 from fastbatch.preparing.readers.fields import describe
-from fastbatch.preparing.readers.masks import BadRecord, Example, Masked, RecordKind
+from fastbatch.preparing.readers.masks import BadRecord, Example, Fields, Masked, RecordKind
 from fastbatch.preparing.tokenizers.base import Tokenizer
 
 
 class PairKind(RecordKind):
     """A prompt and its completion, both of them text."""
 
-    def example(self, record: dict[str, Any]) -> Example:
-        for field in self.fields:
+    def example(self, record: dict[str, Any], fields: Fields) -> Example:
+        for field in fields:
             if not isinstance(record[field], str):
                 raise BadRecord(f"the field {field!r} is {describe(record[field])}, not text")
-        prompt, completion = (record[field] for field in self.fields)
+        prompt, completion = (record[field] for field in fields)
         if not completion and self._train_on != "all":
-            raise BadRecord(
-                f"the field {self.fields[1]!r} is empty, so there is nothing to train on"
-            )
+            raise BadRecord(f"the field {fields[1]!r} is empty, so there is nothing to train on")
         text = prompt + completion
         return Example(
             text, [(0 if self._train_on == "all" else len(prompt), len(text))], True, text

@@ -19,6 +19,9 @@ from fastbatch.preparing.tokenizers.texts import RowSpans, as_texts
 
 IDS, MASK = "input_ids", "loss_mask"
 
+Fields = tuple[str, ...]  # those that make one text: a chat's, or a prompt's and a completion's
+# The fields of each text of a record, by the prefix of its columns, such as "chosen_" or "".
+Sides = dict[str, Fields]
 CharRange = tuple[int, int]  # of characters: a start and a stop
 
 
@@ -43,7 +46,7 @@ class Masked(NamedTuple):
 
 
 class RecordKind(ABC):
-    """Makes one text of each record, tokenizes it whole, and marks the tokens to train on.
+    """Makes a text of each side of a record, tokenizes it whole, and marks the tokens to train on.
 
     A record that lacks one of `fields` is bad. This is sent to the workers, which call it from
     several threads at once.
@@ -51,62 +54,75 @@ class RecordKind(ABC):
 
     optional: tuple[str, ...] = ()  # more fields, which are None in a record that lacks them
 
-    def __init__(self, fields: tuple[str, ...], train_on: str, eos: Eos | None) -> None:
-        self.fields, self._train_on, self._eos = fields, train_on, eos
+    def __init__(self, sides: Sides, train_on: str, eos: Eos | None) -> None:
+        self._sides, self._train_on, self._eos = sides, train_on, eos
+        self.fields = tuple(dict.fromkeys(itertools.chain(*sides.values())))
 
     def begin(self, scratch: Path) -> None:  # noqa: B027
         """Called before any task, with a folder that a later attempt at the job finds again."""
 
     @abstractmethod
-    def example(self, record: dict[str, Any]) -> Example:
-        """The record's text and the spans to train on. Raises `BadRecord` if it has none."""
+    def example(self, record: dict[str, Any], fields: Fields) -> Example:
+        """The text of these fields and the spans to train on. Raises `BadRecord` if it has none."""
 
-    def _with_aliases(self, record: dict[str, Any], text: str, special: SpecialTokens) -> str:
+    def _with_aliases(
+        self, record: dict[str, Any], fields: Fields, text: str, special: SpecialTokens
+    ) -> str:
         """The record's text, with an alias for each special token that is not the user's."""
         return text
 
     def fault(self, record: dict[str, Any]) -> str | None:
         """Why `columns` would refuse a record, as far as that shows without a tokenizer."""
         try:
-            self.example(record)
+            for fields in self._sides.values():
+                self.example(record, fields)
         except BadRecord as error:
             return str(error)
         return None
 
     def dtypes(self, tokenizer: Tokenizer) -> dict[str, Any]:
-        return {IDS: TEXT.dtype(tokenizer, self._eos), MASK: bool}
+        dtypes = {IDS: TEXT.dtype(tokenizer, self._eos), MASK: bool}
+        return {side + name: dtype for side in self._sides for name, dtype in dtypes.items()}
 
     def columns(
         self, records: Sequence[Record], tokenizer: Tokenizer
     ) -> tuple[dict[str, Ragged], dict[int, BadLine]]:
         """A row for each good record, and the bad records by their positions."""
-        examples, bad, special = {}, {}, tokenizer.special
-        is_checked = bool(special.ids) and special.choice != "keep"
+        examples: list[Example] = []
+        good, bad = [], {}
         for position, record in enumerate(records):
             try:
-                example = self.example(record.value)
-                if not is_encodable(example.text):
-                    raise BadRecord("its text is not valid Unicode: it has a lone surrogate")
-                if is_checked and special.pattern.search(example.said):
-                    if special.choice == "error":
-                        raise special.error(example.said, record.line)
-                    text = self._with_aliases(record.value, example.text, special)
-                    example = example._replace(text=text, has_aliases=True)
-                examples[position] = example
+                examples += self._checked_examples(record, tokenizer.special)
+                good.append(position)
             except BadRecord as error:
                 bad[position] = BadLine(record.line, str(error))
-        if not examples:
+        if not good:
             return {}, bad
-        ids, mask = self._tokenize(list(examples.values()), tokenizer)
-        trained_before = np.concatenate([[0], np.cumsum(mask)])[ids.offsets]
-        is_trained = np.diff(trained_before) > 0
-        for position in itertools.compress(examples, ~is_trained):
+        masked, count = self._tokenize(examples, tokenizer), len(self._sides)
+        trained_before = np.concatenate([[0], np.cumsum(masked.mask)])[masked.ids.offsets]
+        is_trained = (np.diff(trained_before) > 0).reshape(-1, count).all(axis=1)
+        for position in np.array(good)[~is_trained].tolist():
             bad[position] = BadLine(records[position].line, "it has no token to train on")
-        columns = {IDS: ids, MASK: Ragged(mask, ids.offsets)}
-        if not is_trained.all():
-            trained = np.flatnonzero(is_trained)
-            columns = {name: rows.take(trained) for name, rows in columns.items()}
+        columns, first_rows = {}, np.flatnonzero(is_trained) * count
+        is_whole = len(first_rows) == len(examples)
+        for number, side in enumerate(self._sides):
+            for name, rows in ((IDS, masked.ids), (MASK, masked.mask_rows())):
+                columns[side + name] = rows if is_whole else rows.take(first_rows + number)
         return columns, bad
+
+    def _checked_examples(self, record: Record, special: SpecialTokens) -> list[Example]:
+        examples = []
+        for fields in self._sides.values():
+            example = self.example(record.value, fields)
+            if not is_encodable(example.text):
+                raise BadRecord("its text is not valid Unicode: it has a lone surrogate")
+            if special.choice != "keep" and special.pattern.search(example.said):
+                if special.choice == "error":
+                    raise special.error(example.said, record.line)
+                text = self._with_aliases(record.value, fields, example.text, special)
+                example = example._replace(text=text, has_aliases=True)
+            examples.append(example)
+        return examples
 
     def _tokenize(self, examples: list[Example], tokenizer: Tokenizer) -> Masked:
         masked = _encode(examples, tokenizer)
