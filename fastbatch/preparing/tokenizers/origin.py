@@ -53,7 +53,13 @@ class Origin(NamedTuple):
             return Path(cached) if isinstance(cached, str) else None
         try:
             return _download(self.name, name, self.commit)
-        except errors.LocalEntryNotFoundError:  # the Hub did not answer
+        except errors.LocalEntryNotFoundError as error:
+            # A mirror answers with a bare 404, which the client takes for a failure and does not
+            # remember. So offline, the older file that most models lack counts as absent too.
+            response = getattr(error.__cause__, "response", None)
+            is_older_offline = name == SPECIAL_TOKENS and hub.constants.HF_HUB_OFFLINE
+            if getattr(response, "status_code", None) == 404 or is_older_offline:
+                return None
             raise
         except errors.EntryNotFoundError:
             return None

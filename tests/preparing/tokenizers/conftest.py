@@ -47,7 +47,9 @@ class Hub(http.server.BaseHTTPRequestHandler):
             return self.answer(403, {})
         if model == "org/flaky" and name != "tokenizer.json":
             return self.answer(403, {})
-        if model not in ("org/tiny", "org/slow", "org/flaky"):
+        if model == "org/mirrored" and name != "tokenizer.json":
+            return self.answer(404, {})
+        if model not in ("org/tiny", "org/slow", "org/flaky", "org/mirrored"):
             return self.answer(401, {"X-Error-Code": "RepoNotFound"})
         if commit not in FILES:
             return self.answer(404, {"X-Error-Code": "RevisionNotFound"})

@@ -123,6 +123,10 @@ def test_settings_that_cannot_be_read_are_an_error(tmp_path, rows_of, hub):
             rows_of("b", tokenizer=tokenizer, eos=True)
 
 
+def test_a_file_that_a_mirror_lacks_is_no_error(rows_of, hub):
+    assert rows_of("b", tokenizer="org/mirrored") == [[B]]
+
+
 def test_a_folder_that_is_named_like_a_model(tmp_path, rows_of, hub, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert rows_of("b", tokenizer="org/tiny") == [[B]]
