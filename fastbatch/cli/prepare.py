@@ -35,7 +35,7 @@ def declare(parser: ArgumentParser) -> None:
     )
     add(
         "--unit",
-        choices=("line", "paragraph", "file"),
+        choices=("line", "every_line", "paragraph", "file"),
         help="what makes a document in plain text (default: line)",
     )
     add(

@@ -16,7 +16,6 @@ from fastbatch.files import records
 from fastbatch.files.records import Chunk, ReadError, ReadOptions, Record, Span, find_column
 from fastbatch.files.stores import InputFile
 from fastbatch.system.extras import require
-from fastbatch.system.notices import notify
 
 pa = require("pyarrow", "corpus")
 pc = require("pyarrow.compute", "corpus")
@@ -31,7 +30,10 @@ LIST_TYPES = (
 # Parquet's metadata tells only the encoded size, which a dictionary makes tiny.
 _MAX_BATCH_ROWS = 1024
 _STREAM_START, _STREAM_END = b"\xff\xff\xff\xff", b"\xff\xff\xff\xff\0\0\0\0"
-_NO_END = "the Arrow stream has no end marker, so it may be cut short; compare the count of rows"
+_NO_END = (
+    "the Arrow stream has no end marker, so it may be cut short; fetch it again, or if it is "
+    "whole, give pyarrow.ipc.open_stream(path) as inputs"
+)
 
 
 def split_parquet(file: InputFile, options: ReadOptions, size: int) -> list[Span] | None:
@@ -83,7 +85,7 @@ def read_arrow(file: InputFile, options: ReadOptions, span: Span | None) -> Iter
                 reason = "the file goes on after its Arrow stream; give each stream as a file"
                 raise ReadError(0, reason)
             if stored.read_at(8, stored.size() - 8) != _STREAM_END:
-                notify(f"{file.path}: {_NO_END}")
+                raise ReadError(0, _NO_END)
 
 
 def read_batches(schema: Any, batches: Iterable[Any], options: ReadOptions) -> Iterator[Chunk]:

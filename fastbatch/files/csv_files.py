@@ -102,14 +102,12 @@ def _find_header(head: list[str], options: ReadOptions, delimiters: str) -> _Row
         _check_cells(len(head), _count_cells(head[-1], delimiters[0], options.quotes))
         if not options.all_fields:
             raise
-    # No name is known by which to tell the header from a title, so it is the first row.
+    # No name is known by which to tell the header from a title, so only their shapes can.
     if not candidates:
         raise ReadError(0, "a table needs a header row")
     candidates.sort(key=lambda row: (row.line, -len(row.cells)))
-    if options.skips_titles:
-        headers = (row for row in candidates if _heads_a_table(row, tables, head[row.line - 1]))
-        return next(headers, candidates[0])
-    return candidates[0]
+    headers = (row for row in candidates if _heads_a_table(row, tables, head[row.line - 1]))
+    return next(headers, candidates[0])
 
 
 def _heads_a_table(header: _Row, tables: list[list[_Row]], line: str) -> bool:
@@ -232,10 +230,6 @@ class _Body:
         self._after_mark = False  # whether it began with a byte-order mark, as a joined file does
         dialect = {"strict": True, "skipinitialspace": spaced}
         self._reader = _reader(self._measure(lines), header.delimiter, options.quotes, **dialect)
-        # Whether the fields asked for are all the columns of a table that has several.
-        names = header.cells
-        found = all(find_column(field, names) is not None for field in options.fields)
-        self._reads_every_column = found and 1 < len(options.fields) == len(names)
 
     def take(self, size: int) -> tuple[list[Record], list[BadLine]] | None:
         """The good and the bad records in about `size` more characters; None at the end."""
@@ -285,10 +279,9 @@ class _Body:
         """The fields of a record, none for a blank row, or the reason why it is bad."""
         delimiter, names = self._header.delimiter, self._header.cells
         width, lines = len(names), self._lines
-        # A spreadsheet saves a blank row as bare delimiters. Those are a record of empty texts
-        # only where no other column could tell the two apart.
+        # A spreadsheet saves a blank row as bare delimiters. Empty texts in quotes are a record.
         blank = delimiter + ("\r\n" if width == 1 else " \r\n")
-        if not lines[0].strip(blank) and not (self._reads_every_column and len(cells) == width):
+        if not lines[0].strip(blank):
             return []
         if len(cells) < width or any(map(str.strip, cells[width:])):
             reason = f"the header has {width} fields and this record {len(cells)}, at {delimiter!r}"

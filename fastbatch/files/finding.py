@@ -5,28 +5,26 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from fastbatch.files.formats import COMPRESSED_SUFFIXES, binary_format, format_by_name, text_format
+from fastbatch.files import conventions
+from fastbatch.files.formats import (
+    after_extension,
+    binary_format,
+    format_by_name,
+    name_stem,
+    text_format,
+    without_compression,
+)
 from fastbatch.files.records import ReadError
 from fastbatch.files.stores import InputFile, Store, is_hidden, open_store
 from fastbatch.files.streams import TextStream
 from fastbatch.system.notices import collecting, notify
 from fastbatch.system.terminal import first_few
 
-# What Hadoop, Spark, Hive, Dask and Delta Lake leave beside a table's files.
-_LEFTOVER = re.compile(
-    r"_temporary|_SUCCESS|_(common_|spark_)?metadata|_(started|committed)_\w+|_tmp\..+"
-    r"|_delta_log|_change_data|_symlink_format_manifest|.*_\$folder\$"
-)
-# What Hugging Face's datasets writes beside the data.
-_DATASETS_METADATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
-_DATASETS_CACHE = re.compile(r"cache-\w+\.arrow")
-# How the Hub and TensorFlow Datasets name a table's files: train-00002-of-00041.parquet.
-_NUMBERED = re.compile(r"(?P<stem>.+)[-.](?P<number>[0-9]+)-of-(?P<count>[0-9]+)[-.].*")
-_SPLITS = ("train", "validation", "test")
+_INSIST = "to read them all the same, give a list of the files"
 
 
 def find_files(
@@ -43,13 +41,23 @@ def find_files(
     warnings: list[str] = []
     for entry in entries:
         store = open_store(entry, storage_options or {})
-        for path in _data_files(_Listing(store, out), format is not None, warnings):
+        listing = _Listing(store, out)
+        for path in _data_files(listing, format, warnings):
             file, identity = store.file(path), store.identity(path)
+            if not file.size and path not in listing.matched and _numbered(path):
+                raise ValueError(
+                    f"{file.path} is empty, as after a failed download; fetch it again, or to "
+                    "read the files as they are, give them by name or glob"
+                )
             if identity in files:
                 raise ValueError(f"{file.path} is among the inputs twice, so its rows would be too")
             found = format or format_by_name(file.path) or _format_by_content(file, encoding)
             files[identity] = file.replace(format=found)
-    warnings.extend(_check_copies([file.path for file in files.values()]))
+    # A shell turns a glob into a list, so for such plain copies not even a list insists.
+    paths = [file.path for file in files.values()]
+    way = "or rename one if they differ (Corpus.open opens a corpus that was made of both)"
+    _check_copies(paths, without_compression, way)
+    _check_caches(paths)
     for warning in warnings:
         notify(warning)
     return list(files.values())
@@ -136,19 +144,21 @@ class _Listing:
                 self.walked.add(path)
 
 
-def _data_files(listing: _Listing, any_name: bool, warnings: list[str]) -> list[str]:
+def _data_files(listing: _Listing, format: str | None, warnings: list[str]) -> list[str]:
     """Those of a listing's files that are data, in order. It adds to `warnings`."""
     store = listing.store
     if store.pattern in listing.matched:
         return [store.pattern]
-    files = _without_leftovers(listing, warnings)
+    files = _without_leftovers(listing)
     saved = _SavedDatasets(listing, files)
     files -= saved.leftovers
     paths = {
         path
         for path in files - saved.unlisted
-        if path in listing.matched or any_name or _is_named_as_data(path)
+        if path in listing.matched or format or _is_named_as_data(path)
     }
+    if format != "text":
+        paths -= _notes(paths, listing.matched)
     # A glob that matches nothing but leftovers asks for them.
     paths = paths or listing.matched
     # A glob reaches a file once for each link to its folder: only the first path is kept.
@@ -163,87 +173,134 @@ def _data_files(listing: _Listing, any_name: bool, warnings: list[str]) -> list[
         )
         if not paths:
             raise ValueError(message)
+        _check_left_out(store, [path for path in others if path not in saved.unlisted], paths)
         warnings.append(message)
     if not paths:
         raise FileNotFoundError(f"there are no files in {store.display(store.pattern)}")
-    warnings.extend(saved.check_splits())
-    warnings.extend(_check_numbered(store, paths - listing.matched))
-    return sorted(found.values(), key=saved.sort_key)
+    ordered = sorted(found.values(), key=saved.sort_key)
+    _check_table_logs(store, ordered)
+    saved.check_splits()
+    _check_splits(store, ordered)
+    _check_numbered(store, paths - listing.matched)
+    _check_copies([*map(store.display, ordered)], name_stem, f"or {_INSIST}")
+    return ordered
 
 
 def _is_named_as_data(path: str) -> bool:
-    return bool(format_by_name(path)) and posixpath.basename(path) not in _DATASETS_METADATA
+    is_metadata = posixpath.basename(path) in conventions.DATASETS_METADATA
+    return bool(format_by_name(path)) and not is_metadata
 
 
-def _without_leftovers(listing: _Listing, warnings: list[str]) -> set[str]:
+def _numbered(path: str) -> re.Match[str] | None:
+    return conventions.NUMBERED.fullmatch(posixpath.basename(path))
+
+
+def _notes(paths: set[str], matched: set[str]) -> set[str]:
+    """The READMEs and the like beside data. A glob that gives only plain text asks for them."""
+    notes = {path for path in paths if conventions.NOTES.fullmatch(posixpath.basename(path))}
+    if not notes or notes == paths:
+        return set()
+    only_text = all(format_by_name(path) in ("text", None) for path in paths - notes)
+    return notes - matched if only_text else notes
+
+
+def _without_leftovers(listing: _Listing) -> set[str]:
     """The listing's files, but for leftovers that the pattern does not spell out."""
-    files, named, delta_tables = set(), set(_parts(listing.store.pattern)), set()
-    for path in listing.matched | listing.walked:
-        leftovers = [
-            name for name in _parts(path) if name not in named and _LEFTOVER.fullmatch(name)
-        ]
-        if not leftovers:
-            files.add(path)
-        elif "_delta_log" in leftovers:
-            delta_tables.add(path.partition("_delta_log")[0] or os.curdir)
-    if delta_tables:
-        warnings.append(
-            f"{first_few(sorted(delta_tables), show=listing.store.display)} is a Delta table, "
-            "whose files may hold deleted rows and older versions too; give the files of its "
-            "current version"
-        )
-    return files
+    named = set(_parts(listing.store.pattern))
+    return {
+        path
+        for path in listing.matched | listing.walked
+        if not any(map(conventions.LEFTOVER.fullmatch, set(_parts(path)) - named))
+    }
 
 
-def _check_copies(paths: list[str]) -> Iterator[str]:
-    """A warning, if by their names some of the files hold the rows of others."""
+def _check_left_out(store: Store, others: list[str], paths: set[str]) -> None:
+    """Refuses to leave out what is named as more of the data: a rotated log, or half a download."""
+    for path in others:
+        rest = after_extension(posixpath.basename(path))
+        is_unpacked = rest == ".zip" and path[: -len(rest)] in paths
+        if rest and not is_unpacked and not conventions.COMPANION.fullmatch(rest):
+            raise ValueError(
+                f"{store.display(path)} may hold rows too, but its name does not end as that of a "
+                "data file; give a glob that takes it in or leaves it out"
+            )
+
+
+def _check_copies(paths: list[str], key: Callable[[str], str], way: str) -> None:
+    """Refuses two files that have the same `key`, since one is probably a copy of the other."""
     first: dict[str, str] = {}
-    pairs = []
     for path in paths:
-        stem, suffix = os.path.splitext(path)
-        plain = stem if suffix.lower() in COMPRESSED_SUFFIXES else path
-        if first.setdefault(plain, path) != path:
-            pairs.append(f"{first[plain]} and {path}")
-    caches = {path for path in paths if _DATASETS_CACHE.fullmatch(os.path.basename(path))}
+        if (other := first.setdefault(key(path), path)) != path:
+            raise ValueError(
+                f"by their names, {other} and {path} hold the same rows, which would come twice; "
+                f"give only one, by name or glob, {way}"
+            )
+
+
+def _check_caches(paths: list[str]) -> None:
+    caches = {p for p in paths if conventions.DATASETS_CACHE.fullmatch(os.path.basename(p))}
     tables = {os.path.dirname(p): p for p in paths if p.endswith(".arrow") and p not in caches}
     for path in sorted(caches):
         if table := tables.get(os.path.dirname(path)):
-            pairs.append(f"{table} and {path}")
-    if pairs:
-        yield (
-            f"reading both {first_few(pairs)}; if one is a copy of the other, its rows come twice: "
-            "give only one, by name or glob"
-        )
+            raise ValueError(
+                f"{path} is a cache of the rows in {table}, which would come twice; give their "
+                "folder (Corpus.open opens a corpus that was made of both)"
+            )
 
 
-def _check_numbered(store: Store, paths: set[str]) -> Iterator[str]:
-    """Warnings for a folder whose numbered files are of several splits, or are not all there."""
+def _check_table_logs(store: Store, paths: list[str]) -> None:
+    """Refuses the files of a table that keeps those of its older versions too."""
+    folders = set()
+    for folder in {posixpath.dirname(p) for p in paths if format_by_name(p) == "parquet"}:
+        while folder not in folders:
+            folders.add(folder)
+            is_inside = len(folder) > len(store.root)
+            if is_inside or conventions.PARTITION.fullmatch(posixpath.basename(folder)):
+                folder = posixpath.dirname(folder)
+    for folder in sorted(folder for folder in folders if "=" not in posixpath.basename(folder)):
+        for kind, (log, ending) in conventions.TABLE_LOGS.items():
+            if any(name.endswith(ending) for name in store.names_in(posixpath.join(folder, log))):
+                raise ValueError(
+                    f"{store.display(folder)} is a table of {kind}, whose files may hold deleted "
+                    "rows and older versions too; give a list of the files of its current version"
+                )
+
+
+def _check_splits(store: Store, paths: list[str]) -> None:
+    """Refuses files whose paths are alike up to the names of different splits."""
+    splits: dict[str, dict[str | None, str]] = defaultdict(dict)  # by what comes before the name
+    for path in paths:
+        lower = path.lower()
+        for match in conventions.SPLIT.finditer(lower, len(store.root)):
+            before = re.sub("[0-9]+", "", lower[: match.start()])
+            splits[before].setdefault(match.lastgroup, path)
+    for examples in splits.values():
+        if len(examples) > 1:
+            raise _merged_splits(store, examples.values())
+
+
+def _merged_splits(store: Store, examples: Collection[str]) -> ValueError:
+    return ValueError(
+        f"{store.display(store.pattern)} holds several splits, whose rows would be merged: "
+        f"{first_few(list(examples), show=store.display)}; give the file, folder or glob of one "
+        f"split, or {_INSIST}"
+    )
+
+
+def _check_numbered(store: Store, paths: set[str]) -> None:
+    """Refuses a folder whose numbered files are not all there."""
     series: dict[tuple[str, str, int], set[int]] = defaultdict(set)
     for path in paths:
-        folder, name = posixpath.split(path)
-        if match := _NUMBERED.fullmatch(name):
-            series[folder, match["stem"], int(match["count"])].add(int(match["number"]))
-    splits: dict[str, list[str]] = defaultdict(list)
+        if match := _numbered(path):
+            key = posixpath.dirname(path), match["stem"], int(match["count"])
+            series[key].add(int(match["number"]))
     for (folder, stem, count), numbers in sorted(series.items()):
-        if stem in _SPLITS and stem not in splits[folder]:
-            splits[folder].append(stem)
         if len(numbers) < count:
             glob = store.display(posixpath.join(folder, f"{stem}*"))
-            yield (
+            raise FileNotFoundError(
                 f"only {len(numbers):,} of the {count:,} files {glob} are there, by their names; "
                 "fetch the others, or to read just these, give them by name or glob"
             )
-    for folder, names in splits.items():
-        if len(names) > 1:
-            yield _merged_splits(store, folder, names, "a glob", f"{names[-1]}-*")
-
-
-def _merged_splits(store: Store, folder: str, splits: list[str], way: str, example: str) -> str:
-    example = store.display(posixpath.join(folder, example))
-    return (
-        f"{store.display(folder or os.curdir)} holds the splits {', '.join(splits)}, whose rows "
-        f"are merged; to read one, give {way}, as in {example}"
-    )
 
 
 class _SavedDatasets:
@@ -272,11 +329,11 @@ class _SavedDatasets:
         last = ("", self._positions[path]) if path in self._positions else (name, 0)
         return [*((folder, 0) for folder in folders), last]
 
-    def check_splits(self) -> Iterator[str]:
-        """A warning for each `DatasetDict` of which several splits are read."""
+    def check_splits(self) -> None:
+        """Refuses several splits of a `DatasetDict`, whatever they are called."""
         for parent, splits in self._splits.items():
             if len(splits) > 1 and self._listing.read_json(parent, "dataset_dict.json") is not None:
-                yield _merged_splits(self._listing.store, parent, splits, "its folder", splits[-1])
+                raise _merged_splits(self._listing.store, splits)
 
     def _add(self, folder: str, paths: dict[str, str]) -> None:
         listed = self._listed(folder)
@@ -285,7 +342,9 @@ class _SavedDatasets:
         for name, path in paths.items():
             if listed and name in listed:
                 self._positions[path] = listed[name]
-            elif name in _DATASETS_METADATA or _DATASETS_CACHE.fullmatch(name):
+            elif name in conventions.DATASETS_METADATA or conventions.DATASETS_CACHE.fullmatch(
+                name
+            ):
                 self.leftovers.add(path)
             elif listed is not None and path not in self._listing.matched:
                 self.unlisted.add(path)
@@ -297,8 +356,7 @@ class _SavedDatasets:
                 f"{self._listing.store.display(folder)} lacks {first_few(missing)}, which its "
                 "state.json lists; copy or save the dataset again"
             )
-        parent, split = posixpath.split(folder)
-        self._splits[parent].append(split)
+        self._splits[posixpath.dirname(folder)].append(folder)
 
     def _listed(self, folder: str) -> dict[str, int] | None:
         """The position of each file that the folder's `state.json` lists, if it is a dataset's."""

@@ -39,10 +39,27 @@ _BYTE_ORDER_MARKS = {
 
 def format_by_name(path: str) -> str | None:
     """The format that a file's extension names, also under that of a compression."""
-    stem, extension = os.path.splitext(path.lower())
-    if extension in COMPRESSED_SUFFIXES:
-        extension = os.path.splitext(stem)[1]
+    extension = os.path.splitext(without_compression(path))[1].lower()
     return next((name for name, known in _EXTENSIONS.items() if extension in known), None)
+
+
+def name_stem(path: str) -> str:
+    """`path` without the extensions of a format and a compression, which copies of it share."""
+    stem = without_compression(path)
+    return os.path.splitext(stem)[0] if format_by_name(stem) else stem
+
+
+def without_compression(path: str) -> str:
+    stem, extension = os.path.splitext(path)
+    return stem if extension.lower() in COMPRESSED_SUFFIXES else path
+
+
+def after_extension(name: str) -> str | None:
+    """What follows the extension of a format in a name such as `a.jsonl.1`."""
+    known = "|".join(re.escape(suffix) for group in _EXTENSIONS.values() for suffix in group)
+    packed = "|".join(map(re.escape, COMPRESSED_SUFFIXES))
+    match = re.fullmatch(rf".+(?:{known})(?:{packed})?([-._~].*)", name.lower())
+    return match[1] if match else None
 
 
 def binary_format(head: bytes) -> str | None:

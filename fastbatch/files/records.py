@@ -23,12 +23,12 @@ class ReadOptions(NamedTuple):
     # The Arrow type of each of `fields`, if known. JSON Lines is then decoded much faster.
     types: tuple[Any, ...] = ()
     unit: str = "line"  # what makes a record in plain text
+    format: str | None = None  # if the user named it; "text" makes even an error page text
     encoding: str | None = None
     quotes: bool = True
     delimiter: str | None = None
     chunk_bytes: int = 256 << 10
     batch_rows: int | None = None  # the most in a chunk of Parquet, if memory need not be bounded
-    skips_titles: bool = False  # whether a CSV file may have a title though no field is named
 
 
 class Span(NamedTuple):
@@ -63,6 +63,7 @@ class Chunk(NamedTuple):
     records: Sequence[Record] = ()
     bad: Sequence[BadLine] = ()
     delimiter: str = ""  # between the cells of CSV
+    left_out: int = 0  # the blank lines of plain text
 
     @property
     def rows(self) -> int:

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import glob
+import hashlib
 import io
 import os
 import re
 import stat
-from collections.abc import Iterator, Mapping
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
-from urllib.parse import unquote
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import parse_qsl, unquote
 
+from fastbatch.files.conventions import FILE_KEYS
 from fastbatch.files.formats import COMPRESSED_SUFFIXES
 from fastbatch.files.records import Span
 from fastbatch.system.extras import require
-from fastbatch.system.files import as_path, is_url
+from fastbatch.system.files import as_path, expand_home, is_url
 from fastbatch.system.stamped import checksum_of
 
 _BUFFER_BYTES = 64 << 10
@@ -29,9 +34,17 @@ _SMALLEST_REQUEST, _LARGEST_REQUEST = 64 << 10, 8 << 20
 _LARGEST_DOWNLOAD = 64 << 20
 # A password may hold a slash, and a path an @: a port's digits tell the second from the first.
 _USER = re.compile(r"(?<=://)(?:[^/@:\s]*:(?!\d+/)[^@\s]*@)?(?:[^/?#\s]*@)?")
-_QUERY = re.compile(r"(\w://[^?\s]*)\?[^\s'\"]*")
+# In a message a space ends a URL, but in a URL as the user gave it, it may be part of a password.
+_USER_WITH_SPACES = re.compile(_USER.pattern.replace(r"\s", ""))
+_QUERY = re.compile(r"(\w://[^?#\s]*)[?#][^\s'\"]*")
 # A shorter value is found by chance in any message.
 _SHORTEST_SECRET = 4
+_RETRY_SECONDS: tuple[float, ...] = (0.1, 1, 4)  # the pause before each further try of a request
+# A remote file's `modified` has its version in this many bits, and above them a checksum of the
+# part of the query that chooses the file, since its `path` must not show the query.
+VERSION_BITS = 64
+
+_T = TypeVar("_T")
 
 
 class InputFile(NamedTuple):
@@ -83,9 +96,21 @@ class InputFile(NamedTuple):
 
     def check_unchanged(self) -> None:
         if self.stat() != self:
-            raise ValueError(
-                f"{self.path} changed during the run; make the call again once nothing writes to it"
-            )
+            raise _changed(self)
+
+
+def _changed(file: InputFile) -> ValueError:
+    return ValueError(
+        f"{file.path} changed during the run; make the call again once nothing writes to it"
+    )
+
+
+def check_all_unchanged(files: Sequence[InputFile]) -> None:
+    """Asks the stores afresh, but for each listing only once."""
+    for store in {file.store for file in files if isinstance(file, _RemoteFile)}:
+        store.refresh()
+    for file in files:
+        file.check_unchanged()
 
 
 def real_path(path: str) -> str:
@@ -94,7 +119,7 @@ def real_path(path: str) -> str:
     Two links to the file itself stay two files, as in a cache that stores equal content once.
     """
     folder, name = os.path.split(path)
-    return path if is_url(path) else os.path.join(os.path.realpath(folder), name)
+    return _clean_url(path) if is_url(path) else os.path.join(os.path.realpath(folder), name)
 
 
 def is_hidden(name: str) -> bool:
@@ -109,7 +134,18 @@ class Store:
 
     def __init__(self, entry: Any) -> None:
         self.pattern = as_path(entry, "an input").as_posix()
-        self._entry = os.fsdecode(entry)  # the working folder's own name is no glob
+        self._entry = expand_home(os.fsdecode(entry))  # the working folder's own name is no glob
+
+    @property
+    def root(self) -> str:
+        """The part of `pattern` above its first wildcard."""
+        fixed, *rest = re.split(r"[*?[]", self.pattern, maxsplit=1)
+        return fixed.rpartition("/")[0] if rest else fixed
+
+    def names_in(self, folder: str) -> list[str]:
+        """What a folder holds, which is nothing if there is no such folder."""
+        with self.connect(folder) as system:
+            return list(system.ls(folder, detail=False)) if system.isdir(folder) else []
 
     def connect(self, path: str) -> AbstractContextManager[Any]:
         """fsspec's file system, for work on `path`."""
@@ -150,29 +186,55 @@ class _RemoteStore(Store):
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self._url, self._options = url, dict(options)
         self._is_web = url.lower().startswith(("http://", "https://"))
-        if self._is_web:  # sizes and ranges must count the file's own bytes
-            self._options["headers"] = {"Accept-Encoding": "identity", **options.get("headers", {})}
+        self._archive: Any = None  # a file system that fsspec would open again for each use
+        self._archive_lock = threading.RLock()
         self._url_to_fs = require("fsspec.core", "corpus").url_to_fs
         with self._reporting_errors(_clean_url(url)):
-            _, self.pattern = self._url_to_fs(url, **self._options)
+            if self._is_web:
+                self._options = _web_options(url, options)
+            system, self.pattern = self._url_to_fs(url, **self._options)
+        self._archive = None if system.cachable else system
         if self._is_web and _clean_url(url).endswith("/"):
             raise ValueError(f"{_clean_url(url)} is a page; give a file, or a glob such as *.jsonl")
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_archive": None, "_archive_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _archive_lock=threading.RLock())
+
     @contextmanager
     def connect(self, path: str, advice: str | None = None) -> Iterator[Any]:
-        with self._reporting_errors(self.display(path), advice):
-            yield self._url_to_fs(self._url, **self._options)[0]
+        with self._reporting_errors(self.display(path), advice), self._system() as system:
+            yield system
+
+    def request(self, path: str, action: Callable[[Any], _T], advice: str | None = None) -> _T:
+        """The result of `action` on the file system. It is tried again after a passing fault."""
+        with self.connect(path, advice) as system:
+            for seconds in _RETRY_SECONDS:
+                try:
+                    return action(system)
+                except Exception as error:  # each client has its own classes
+                    if not _may_pass(error.__cause__ or error):
+                        raise
+                time.sleep(seconds)
+            return action(system)
+
+    def refresh(self) -> None:
+        """Forgets the listings that the client has kept."""
+        self._archive = None
+        with self.connect(self.pattern) as system:
+            system.invalidate_cache()
+
+    def names_in(self, folder: str) -> list[str]:
+        # A web server may answer any path with a page.
+        return [] if self._is_web else super().names_in(folder)
 
     def matches(self) -> dict[str, bool]:
         pattern = self.pattern
-        if self._is_web and "*" not in pattern.partition("?")[0]:
+        if self._is_web and "*" not in re.split("[?#]", pattern)[0]:
             return {pattern: False}  # fsspec would take any page with links for a folder
-        with self.connect(pattern) as system:
-            system.invalidate_cache()
-            if not self._is_web and system.exists(pattern):
-                found = {pattern: system.info(pattern)}
-            else:
-                found = system.glob(pattern, detail=True)
+        found = self.request(pattern, self._find_matches)
         named = set(pattern.split("/"))
         return {
             path: info["type"] == "directory"
@@ -180,14 +242,56 @@ class _RemoteStore(Store):
             if not any(map(is_hidden, set(path.split("/")) - named))
         }
 
+    def _find_matches(self, system: Any) -> dict[str, Any]:
+        """fsspec's `glob` would take a folder that it cannot list for an empty one."""
+        pattern, root = self.pattern, self.root
+        system.invalidate_cache()
+        if not self._is_web:
+            if system.exists(pattern):
+                return {pattern: system.info(pattern)}
+            if root and not system.exists(root):
+                return {}
+        wanted = re.compile(require("fsspec.utils", "corpus").glob_translate(pattern))
+        found, folders = {}, [f"{root}/" if self._is_web else root]
+        while folders:
+            folder = folders.pop()
+            for entry in system.ls(folder, detail=True):
+                path = entry["name"].rstrip("/")
+                is_folder = entry["type"] == "directory"
+                if wanted.match(path):
+                    found[path if is_folder else entry["name"]] = entry
+                may_hold_more = "**" in pattern or path.count("/") < pattern.count("/")
+                if is_folder and may_hold_more and len(path) > len(folder):
+                    folders.append(entry["name"])
+        return found
+
     def file(self, path: str) -> InputFile:
         file = _RemoteFile(self.display(path))
         file.store, file.key = self, path
-        now = file.stat()
-        if self._is_web and now.size > 1:
-            with self.connect(path) as system:
-                file.has_ranges = _sends_ranges(system, path, now.size)
-        return file.replace(size=now.size, modified=now.modified)
+        info = file.info()
+        size = int(info["size"])
+        if self._is_web:
+            file.etag = info.get("ETag")
+            if size > 1:
+                file.has_ranges = self.request(path, partial(_sends_ranges, url=path, size=size))
+        if not any(info.get(key) for key in _CONTENT_KEYS + _TIME_KEYS):
+            # Nothing but its content tells this file from a later one of the same size.
+            digest = hashlib.sha256()
+            with file.replace(size=size).open() as content:
+                while block := content.read(_LARGEST_REQUEST):
+                    digest.update(block)
+            file.checksum = digest.hexdigest()
+        return file.as_of(info)
+
+    @contextmanager
+    def _system(self) -> Iterator[Any]:
+        with self._archive_lock:  # an archive is one open file, so threads take turns
+            system = self._archive or self._url_to_fs(self._url, **self._options)[0]
+            if not system.cachable:
+                self._archive = system
+                yield system
+                return
+        yield system
 
     def identity(self, path: str) -> str:
         return f"{self.display(path)}?{path.partition('?')[2]}"
@@ -220,6 +324,8 @@ class _RemoteFile(InputFile):
     store: _RemoteStore
     key: str  # the file's path in its store
     has_ranges: bool = True
+    etag: str | None = None  # from a web server, which must send it with every range
+    checksum: str | None = None  # of the content, where the store tells no version
 
     @property
     def seekable(self) -> bool:
@@ -243,18 +349,61 @@ class _RemoteFile(InputFile):
             return pa.BufferReader(file.read())
 
     def stat(self) -> InputFile:
-        with self.store.connect(self.key) as system:
-            system.invalidate_cache(self.key)
-            info = system.info(self.key)
+        """It may come from a listing that the client has kept."""
+        return self.as_of(self.info())
+
+    def check_unchanged(self) -> None:
+        if self.stat() != self:
+            self.store.refresh()  # a worker may have kept a listing from an earlier job
+            super().check_unchanged()
+
+    def info(self) -> dict[str, Any]:
+        info: dict[str, Any] = self.store.request(self.key, lambda system: system.info(self.key))
         if info.get("size") is None:
             raise ValueError(
                 f"the server of {self.path} does not tell its size, so a cut copy would pass for "
                 "a whole one; download the file first"
             )
+        return info
+
+    def as_of(self, info: dict[str, Any]) -> InputFile:
+        """The file with the size and the version that `info` tells."""
         version = [str(info[key]) for key in _CONTENT_KEYS if info.get(key)]
-        if not version:  # then only the query may tell two files of one path and size apart
+        if self.checksum:
+            version = [self.checksum]
+        elif not version:  # then only the query may tell two files of one path and size apart
             version = [str(info.get(key)) for key in _TIME_KEYS] + self.key.split("?", 1)[1:]
-        return self.replace(size=int(info["size"]), modified=int(checksum_of(version)[:15], 16))
+        modified = int(checksum_of(version)[:15], 16)
+        query = parse_qsl(self.key.partition("#")[0].partition("?")[2])
+        if choice := sorted(pair for pair in query if pair[0].lower() in FILE_KEYS):
+            modified |= int(checksum_of(choice)[:15], 16) << VERSION_BITS
+        return self.replace(size=int(info["size"]), modified=modified)
+
+
+def _web_options(url: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of fsspec's HTTP client. The user's own win."""
+    import aiohttp
+
+    client = {
+        # By default, aiohttp gives up on any download after five minutes.
+        "timeout": aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=300),
+        "requote_redirect_url": False,
+    }
+    return {
+        # A signature covers the URL as it is spelled, so its escapes must stay.
+        "encoded": "%" in url and re.fullmatch(r"[!-~]+", url) is not None and "*" not in url,
+        **options,
+        "client_kwargs": client | options.get("client_kwargs", {}),
+        # Sizes and ranges must count the file's own bytes.
+        "headers": {"Accept-Encoding": "identity", **options.get("headers", {})},
+    }
+
+
+def _may_pass(error: BaseException) -> bool:
+    """Whether a request that failed so may succeed when it is made again."""
+    if isinstance(status := getattr(error, "status", None), int):
+        return status in (408, 429) or status >= 500
+    return not isinstance(error, (FileNotFoundError, PermissionError, ValueError, TypeError))
 
 
 def _sends_ranges(system: Any, url: str, size: int) -> bool:
@@ -313,34 +462,61 @@ class _RemoteReader(io.RawIOBase):
             ahead = 4 * len(self._block) if in_order else 0
         size = min(max(wanted, _SMALLEST_REQUEST, min(ahead, _LARGEST_REQUEST)), file.size - start)
         advice = "make the same call again to go on from the finished shards"
-        with file.store.connect(file.key, advice) as system:
-            if file.has_ranges:
-                data: bytes = system.cat_file(file.key, start=start, end=start + size)
-            else:
-                data = self._download_more(system, size)
-            if len(data) != size:
-                raise EOFError(f"{len(data):,} bytes came in place of {size:,}")
+        etags: set[str] = set()
+        data = file.store.request(file.key, partial(self._get, size=size, etags=etags), advice)
+        if file.etag and etags - {file.etag.removeprefix("W/")}:
+            raise _changed(file)
         return data
 
-    def _download_more(self, system: Any, size: int) -> bytes:
-        if self._download is None:
-            self._download = system.open(self._file.key, block_size=0, size=self._file.size)
+    def _get(self, system: Any, size: int, etags: set[str]) -> bytes:
+        """The next `size` bytes. It adds the ETag that a web server sends with them to `etags`."""
+
+        async def note_etag(response: Any) -> None:
+            if response.ok and "ETag" in response.headers:
+                etags.add(response.headers["ETag"].removeprefix("W/"))
+
+        file, start = self._file, self._position
+        # This is the only hook by which fsspec's client shows a response.
+        hook = {"raise_for_status": note_etag} if file.etag else {}
+        if file.has_ranges:
+            data: bytes = system.cat_file(file.key, start=start, end=start + size, **hook)
+            return _whole(data, size)
+        try:
+            if self._download is None:
+                self._download = system.open(file.key, block_size=0, size=file.size, **hook)
+                for done in range(0, start, _LARGEST_REQUEST):  # after a dropped connection
+                    self._download_more(min(_LARGEST_REQUEST, start - done))
+            return self._download_more(size)
+        except Exception:
+            if self._download:
+                self._download.close()
+            self._download = None
+            raise
+
+    def _download_more(self, size: int) -> bytes:
         data = bytearray()
         while len(data) < size and (more := self._download.read(size - len(data))):
             data += more
-        return bytes(data)
+        return _whole(bytes(data), size)
+
+
+def _whole(data: bytes, size: int) -> bytes:
+    if len(data) != size:
+        raise EOFError(f"{len(data):,} bytes came in place of {size:,}")
+    return data
 
 
 def _clean_url(url: str) -> str:
-    """`url` without its user, password and query."""
-    return _USER.sub("", url).partition("?")[0]
+    """`url` without its user, password, query and fragment. In an object's name, `#` is text."""
+    url = _USER_WITH_SPACES.sub("", url).partition("?")[0]
+    return re.sub(r"(https?://[^#]*)#.*", r"\1", url, flags=re.IGNORECASE | re.DOTALL)
 
 
 def _clean_message(message: str, url: str, options: Mapping[str, Any]) -> str:
     """A client's message without secrets. It may quote the URL, a redirect, or any option."""
     message = _QUERY.sub(r"\1", _USER.sub("", message))
-    pieces = [user.removesuffix("@") for user in _USER.findall(url)]
-    pieces += [pair.split("=", 1)[-1] for pair in url.partition("?")[2].split("&")]
+    pieces = [user.removesuffix("@") for user in _USER_WITH_SPACES.findall(url)]
+    pieces += [pair.split("=", 1)[-1] for pair in re.split("[?#&]", url)[1:]]
     secrets = set()
     for piece in [*pieces, *map(unquote, pieces), *_strings_in(options)]:
         secrets |= {piece, *re.split(r"[\s:;]", piece)}

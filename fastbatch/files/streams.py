@@ -12,8 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbatch.files import records
-from fastbatch.files.formats import COMPRESSED_SUFFIXES, binary_format, find_encoding
+from fastbatch.files import conventions, records
+from fastbatch.files.formats import (
+    COMPRESSED_SUFFIXES,
+    binary_format,
+    find_encoding,
+    without_compression,
+)
 from fastbatch.files.records import ReadError, Span, is_io_failure, too_large
 from fastbatch.files.stores import InputFile
 from fastbatch.system.extras import require
@@ -31,6 +36,7 @@ _COMPRESSED_READ_BYTES = 8192
 _COMPRESSED_STARTS = [b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ\x00"]
 _COMPRESSED_STARTS += [b"BZh%d1AY&SY" % level for level in range(1, 10)]
 _DAMAGED = "the compressed data is damaged or cut short"
+_REFETCH = 'fetch it again, or if it is the text that you want, pass format="text" (--format text)'
 
 # Bytes that do not decode become invalid UTF-8, so their record is reported with its line.
 _KEEP_INVALID = "fastbatch.keep_invalid"
@@ -45,9 +51,18 @@ class TextBlock(NamedTuple):
 
 
 class TextStream(AbstractContextManager["TextStream"]):
-    """The UTF-8 bytes of a file or of a span of it: decompressed, and without a byte-order mark."""
+    """The UTF-8 bytes of a file or of a span of it: decompressed, and without a byte-order mark.
 
-    def __init__(self, file: InputFile, encoding: str | None, span: Span | None = None) -> None:
+    `any_text` says that the user asked for plain text, even where it looks like a failed download.
+    """
+
+    def __init__(
+        self,
+        file: InputFile,
+        encoding: str | None,
+        span: Span | None = None,
+        any_text: bool = False,
+    ) -> None:
         self._file, self._encoding, self._stop = file, encoding, span.stop if span else None
         self._raw = file.open(span)
         try:
@@ -59,7 +74,7 @@ class TextStream(AbstractContextManager["TextStream"]):
             if codec != "utf-8":
                 self.head = self.head.decode(codec, _KEEP_INVALID).encode("utf-8", "surrogatepass")
                 self._text = io.TextIOWrapper(self._bytes, codec, _KEEP_INVALID, newline="")
-            self._check_start(head, codec)
+            self._check_start(head, codec, any_text)
             self._bytes.read(len(mark))
             if span:
                 self._raw.seek(max(span.start, len(mark)))
@@ -132,22 +147,29 @@ class TextStream(AbstractContextManager["TextStream"]):
             )
         notify(f"{self._file.path}: {cause}; they are kept as text")
 
-    def _check_start(self, stored: bytes, codec: str) -> None:
+    def _check_start(self, stored: bytes, codec: str, any_text: bool) -> None:
         """Checks that the file is what its name and the options say, as far as its start shows."""
         path = self._file.path
         if self._bytes is self._raw and path.lower().endswith(COMPRESSED_SUFFIXES):
             # A download that failed at once leaves a few bytes, or zeros.
             if any(start.startswith(stored.rstrip(b"\0")) for start in _COMPRESSED_STARTS):
                 raise ReadError(0, f"{_DAMAGED} (the file holds none of it)")
-            notify(
-                f"{path}: the name says that the file is compressed, but it is not; see that it is "
-                "the data and no failed download, and rename it"
-            )
+            # In another format, anything but the data fails to parse.
+            if self._file.format == "text" and not any_text:
+                raise ReadError(
+                    0, f"the name says that it is compressed, but it is not; {_REFETCH}"
+                )
         if stored and codec in ("utf-16", "utf-32"):
             choice = f'encoding="{codec}-le" or encoding="{codec}-be"'
             raise ReadError(0, f"the file has no byte-order mark, so {codec} needs {choice}")
-        if self.head.startswith(b"version https://git-lfs"):
-            notify(f"{path}: the file is a Git LFS pointer, not the data; run `git lfs pull`")
+        if conventions.LFS_POINTER.match(self.head):
+            raise ReadError(0, "the file is a Git LFS pointer, not the data; run `git lfs pull`")
+        if conventions.ARCHIVE.match(stored):
+            way = "unpack it, or give its files as in tar://*.jsonl::file:///data/a.tar or zip://"
+            raise ReadError(0, f"the file is an archive; {way}")
+        is_markup = without_compression(path).lower().endswith(conventions.MARKUP_SUFFIXES)
+        if not (any_text or is_markup) and conventions.ERROR_PAGE.match(self.head):
+            raise ReadError(0, f"the file is a web page or a server's error message; {_REFETCH}")
 
     def _read_to(
         self, boundary: re.Pattern[bytes], data: bytearray, size: int

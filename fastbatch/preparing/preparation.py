@@ -48,6 +48,7 @@ def prepare(
     revision: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
     special_tokens: str = "error",
+    transform_version: str | None = None,
 ) -> Corpus:
     """Tokenizes the records of `inputs` into a corpus in the folder `out`, one row each.
 
@@ -64,7 +65,8 @@ def prepare(
             turned off. A function is called from several threads at once.
         field: The field to read, or several, each of which becomes a column. One that holds lists
             of integers is not tokenized. `"doc.body"` names a nested field.
-        unit: What makes a record in plain text: a `"line"`, a `"paragraph"` or a `"file"`.
+        unit: What makes a record in plain text: a `"line"` that is not blank, `"every_line"`, a
+            `"paragraph"` or a `"file"`.
         eos: What ends every row: an id, a token's text, or True for the tokenizer's own end token,
             which no row gets twice. A dict gives one to some of the fields. The default is none,
             but a completion gets the tokenizer's own, unless this is False.
@@ -101,6 +103,8 @@ def prepare(
         storage_options: What fsspec needs to read URLs, such as credentials. It is never stored.
         special_tokens: What a special token in a text means, such as `<|endoftext|>`: `"error"`
             stops the job, `"text"` encodes its letters, and `"keep"` makes it that token.
+        transform_version: A text by which you vouch that `transform` or a tokenizer function is
+            the same as in an earlier call, where it reads something that cannot be compared.
 
     >>> import pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -134,6 +138,10 @@ def prepare(
         )
     if transform is not None and not callable(transform):
         raise TypeError(f"transform must be a function, not {type(transform).__name__}")
+    if transform_version is not None and not (
+        isinstance(transform_version, str) and transform_version
+    ):
+        raise TypeError(f"transform_version must be a text, not {transform_version!r}")
     check_choice(unit, "unit", UNITS)
     check_choice(on_error, "on_error", ("raise", "skip"))
     if format is not None:
@@ -164,6 +172,7 @@ def prepare(
         "keep": kept,
         "special_tokens": special_tokens,
         "transform": transform,
+        "transform_version": transform_version,
     }
     sources = find_sources(inputs, format, options["encoding"], folder, storage_options)
     if delimiter and not any(source.format in ("csv", "tsv") for source in sources):

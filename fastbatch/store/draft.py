@@ -144,6 +144,15 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
             with contextlib.suppress(FileExistsError):
                 Draft(path, {DEFAULT_COLUMN: None}).close()
 
+    @staticmethod
+    def unfinished_job(path: Path) -> dict[str, Any]:
+        """The `job` of the unfinished work in `path`, which is empty if there is none."""
+        for file in path.glob(f"{UNFINISHED}/*/{_JOB}"):
+            with contextlib.suppress(ValueError, TypeError, OSError):
+                if _has_work(file.parent):
+                    return dict(json.loads(file.read_bytes()))
+        return {}
+
     def close(self) -> None:
         """Unlocks the folder. A job's finished shards stay, for the next draft."""
         self._on_close.close()
@@ -171,7 +180,7 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
         elif os.path.lexists(manifest) and not overwrite:
             raise FileExistsError(
                 f"{self.path} already holds a corpus; choose another folder, or pass "
-                "overwrite=True (--overwrite) to replace it"
+                "overwrite=True (--overwrite) to replace it, or read it with Corpus.open"
             )
         if resumable and scratch not in resumable:
             if not overwrite:

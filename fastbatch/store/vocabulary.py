@@ -18,7 +18,6 @@ import numpy as np
 
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.store.sidecars import History, encode_sidecar, read_sidecar, reading_sidecar
-from fastbatch.system.notices import notify
 
 # The text of each id. None stands for an id that the tokenizer does not have.
 Tokens = Sequence[str | None]
@@ -168,10 +167,10 @@ def _check_by_names(first: TokenColumn, second: TokenColumn) -> None:
         raise _refusal(first, second, "one holds UTF-8 bytes, and the other a model's tokens")
     if first.tokenizer != second.tokenizer:
         unlisted = first if first.vocabulary.read_tokens is None else second
-        notify(
+        raise ValueError(
             f"{first} and {second} have different tokenizers, so one id may mean different things. "
             f"{unlisted.path} does not list its tokens; to have them compared, repeat the call of "
-            "prepare that made it, with append=True"
+            "prepare that made it, with append=True, or pass check_tokenizers=False"
         )
 
 

@@ -35,7 +35,12 @@ def as_path(value: object, name: str) -> Path:
             f"{name} must be a local path, not a URL ({match[1]}//...); use a folder on a local "
             "or mounted disk, and copy to or from the store"
         )
-    return Path(text).absolute()
+    return Path(expand_home(text)).absolute()
+
+
+def expand_home(path: str) -> str:
+    """`path` with a leading `~` as a shell reads it, unless something has that very name."""
+    return path if os.path.lexists(path) else os.path.expanduser(path)
 
 
 class NewFile(contextlib.AbstractContextManager["NewFile"]):

@@ -35,7 +35,7 @@ def read_files(entries: Sequence[Any], names: Sequence[Any] | None) -> dict[str,
     files = find_files(entries)
     for file in files:
         _check_is_table(file)
-    options = ReadOptions(tuple(names or ()), all_fields=names is None, skips_titles=True)
+    options = ReadOptions(tuple(names or ()), all_fields=names is None)
     parts = {}
     for read, run in itertools.groupby(files, lambda file: _READERS[file.format]):
         run_files = list(run)

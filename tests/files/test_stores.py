@@ -77,6 +77,7 @@ class Site(http.server.ThreadingHTTPServer):
 @pytest.fixture
 def site(monkeypatch):
     monkeypatch.setattr(stores, "_SMALLEST_REQUEST", 1024)  # so that small files take several
+    monkeypatch.setattr(stores, "_RETRY_SECONDS", (0,))
     with Site() as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
@@ -168,9 +169,12 @@ def test_a_bad_record_is_named_by_its_url_and_line(site):
     ("name", "ranges"),
     [("a.txt", True), ("a.txt", False), ("a.jsonl.gz", True), ("a.parquet", True)],
 )
-def test_a_dropped_connection_never_gives_a_short_corpus(site, tmp_path, name, ranges, quietly):
+def test_a_dropped_connection_never_gives_a_short_corpus(
+    site, tmp_path, monkeypatch, name, ranges, quietly
+):
     """Each request fails in turn. Skipping must not take a cut line for a bad record."""
     options = {"shard_bytes": 12_000, "workers": 1, "on_error": "skip"}
+    monkeypatch.setattr(stores, "_RETRY_SECONDS", ())
     site.ranges, site.quietly, url, failures = ranges, quietly, f"{site.url}/{name}", 0
     calm = files_of(fb.prepare(url, tmp_path / "calm", **options).path)
     for number in range(next(site.requests)):
@@ -232,7 +236,8 @@ def test_other_processes_read_their_own_ranges(site):
 
 
 @pytest.mark.parametrize("fault", [None, "refusal", "dropped", "bad record"])
-def test_no_secret_is_stored_or_shown(site, tmp_path, capsys, recwarn, fault):
+def test_no_secret_is_stored_or_shown(site, tmp_path, capsys, recwarn, monkeypatch, fault):
+    monkeypatch.setattr(stores, "_RETRY_SECONDS", ())
     url = f"{site.url}/b.jsonl?token={SECRET}a".replace("//", f"//me:{SECRET}b@")
     headers = f'{{"headers": {{"X-Key": "{SECRET}c"}}}}'
     site.files["b.jsonl"] = jsonl([*TEXTS, None])

@@ -12,7 +12,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fastbatch.files.stores import InputFile, real_path
+from fastbatch.files.formats import name_stem
+from fastbatch.files.stores import VERSION_BITS, InputFile, real_path
+from fastbatch.preparing.jobs.functions import Reads
 from fastbatch.preparing.tokenizers.base import describe_code
 from fastbatch.store.folder import CorpusFolder
 from fastbatch.store.sidecars import History, Input
@@ -30,7 +32,10 @@ _LATER_OPTIONS: dict[str, Any] = {
     "keep": [],
     "special_tokens": "error",
     "transform": None,
+    "transform_version": None,
 }
+# The keys by which a corpus or unfinished work knows the user's functions, beyond their code.
+_VERSION, _READS, _ATTEMPT = "transform_version", "function_variables", "unversioned function"
 _ADVICE = "prepare the new inputs into another folder, or all inputs afresh"
 
 
@@ -59,6 +64,47 @@ def _transform_fingerprint(transform: Callable[..., Any]) -> str:
     return f"{getattr(function, '__qualname__', '')} {checksum_of(described)[:16]}"
 
 
+class Functions:
+    """Whether a call's `transform` and tokenizer function are those of earlier work.
+
+    Their code is always compared. What they read is too, unless `transform_version` stands for it.
+    """
+
+    def __init__(self, functions: list[Any], version: str | None) -> None:
+        self._reads, self._version = Reads(functions), version
+        checksum = self._reads.checksum
+        self.options = {_READS: checksum} if checksum and version is None else {}
+        # Work that cannot be compared is no other attempt's, until the user vouches for it.
+        is_unknown = self._reads.unknown and version is None
+        self.attempt = {_ATTEMPT: os.urandom(8).hex()} if is_unknown else {}
+
+    def as_in(self, before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+        """`now`, but with what `before` says of the functions, if the user vouches for them."""
+        checksum, keys = self._reads.checksum, (_VERSION, _READS, _ATTEMPT)
+        if _VERSION in before:
+            vouched = before[_VERSION] == self._version
+        else:
+            vouched = bool(before and self._version) and before.get(_READS, checksum) == checksum
+        if not vouched:
+            return now
+        others = {key: value for key, value in now.items() if key not in keys}
+        return others | {key: before[key] for key in keys if key in before}
+
+    def doubt(self, before: dict[str, Any], out: object, afresh: str) -> str | None:
+        """The message for earlier work whose functions may or may not be this call's."""
+        checksum = self._reads.checksum
+        if self._version or _VERSION in before or before.get(_READS, checksum) != checksum:
+            return None
+        unknown = self._reads.unknown or (checksum and _READS not in before and "its variables")
+        if not unknown:
+            return None
+        return (
+            f"the transform or tokenizer function may not be the one that {out} was made with, "
+            f"since {unknown} cannot be compared; if it is, pass any text as transform_version, "
+            f"and if not, {afresh}"
+        )
+
+
 def _row_options(options: dict[str, Any]) -> dict[str, Any]:
     """Those of the stored options on which a shard's rows depend."""
     return {name: value for name, value in options.items() if name not in _NOT_COMPARED}
@@ -75,13 +121,20 @@ def with_fingerprint(
     return options | {"fingerprint": checksum_of(job_identity(inputs, tokenizer, options))}
 
 
-def check_options(old: CorpusFolder, options: dict[str, Any]) -> None:
+def check_options(old: CorpusFolder, options: dict[str, Any], functions: Functions) -> None:
     """Refuses an append whose rows would be made otherwise than those of `old`."""
     if "fingerprint" not in old.options:
         raise ValueError(f"{old.path} was not made by prepare, so it takes no append; {_ADVICE}")
-    before, now = _row_options(old.options), _row_options(options)
+    if doubt := functions.doubt(old.options, old.path, _ADVICE):
+        raise ValueError(doubt)
+    before, now = _row_options(old.options), _row_options(functions.as_in(old.options, options))
     for name in {**before, **now}:
         if before.get(name) != now.get(name):
+            if name == _READS and _VERSION not in before | now:
+                raise ValueError(
+                    f"{old.path} was prepared with another tokenizer or transform, or with other "
+                    f"values in the variables that it reads; {_ADVICE}"
+                )
             then, here = (repr(side.get(name, "the default")) for side in (before, now))
             raise ValueError(
                 f"{old.path} was prepared with {name} {then}, not {here}; an append needs the "
@@ -119,29 +172,52 @@ def new_sources(
     """The sources that the corpus does not hold. One that it may hold in part is an error."""
     if sources[0].in_memory:
         return list(sources)
-    # URLs that differ only in their query share a place.
-    versions = defaultdict(set)
+    held: dict[str, list[Input]] = defaultdict(list)  # URLs that differ in their query share a key
     for entry in history.inputs:
-        versions[real_path(entry.path)].add((entry.size, entry.modified))
-    by_signature = {
-        _file_signature(entry): entry for entry in history.inputs if entry.size and entry.modified
-    }
-    new = []
-    for source in sources:
-        held = versions.get(real_path(source.path))
-        if held is not None and (source.size, source.modified) not in held:
-            raise ValueError(
-                f"{source.path} has changed since it went into {old.path}; leave it out of "
-                "inputs and put its new records in another file, or prepare all inputs afresh"
-            )
-        if held is None and (original := by_signature.get(_file_signature(source))):
-            raise ValueError(
-                f"{source.path} has the name, size and time of change of {original.path}, whose "
-                f"rows {old.path} holds already; leave it out, or rename it if it is another file"
-            )
-        if held is None:
-            new.append(source)
+        held[real_path(entry.path)].append(entry)
+    by_stem = {name_stem(place): entries[0] for place, entries in held.items()}
+    by_version = defaultdict(list)
+    for entry in history.inputs:
+        if entry.size and entry.modified:
+            by_version[entry.size, entry.modified].append(entry)
+    places = [real_path(source.path) for source in sources]
+    new, given = [], set(places)
+    for source, place in zip(sources, places):
+        if place in held:
+            if _is_new_at_its_place(source, held[place], old):
+                new.append(source)
+            continue
+        if (original := by_stem.get(name_stem(place))) and real_path(original.path) not in given:
+            raise _held_already(source, "the name, but for its extension,", original, old)
+        for original in by_version[source.size, source.modified]:
+            if os.path.basename(original.path) == os.path.basename(source.path):
+                raise _held_already(source, "the name, size and time of change", original, old)
+            if real_path(original.path) not in given and not os.path.exists(original.path):
+                raise _held_already(source, "the size and time of change", original, old)
+        new.append(source)
     return new
+
+
+def _is_new_at_its_place(source: InputFile, entries: list[Input], old: CorpusFolder) -> bool:
+    """Whether a URL's query chooses another file than those of `entries`. A change is an error."""
+    choice, version = divmod(source.modified, 1 << VERSION_BITS)
+    # An entry that records no choice may be of any.
+    same = [e for e in entries if not choice or e.modified >> VERSION_BITS in (0, choice)]
+    if any(e.size == source.size and e.modified in (source.modified, version) for e in same):
+        return False
+    if same:
+        raise ValueError(
+            f"{source.path} has changed since it went into {old.path}; leave it out of "
+            "inputs and put its new records in another file, or prepare all inputs afresh"
+        )
+    return True
+
+
+def _held_already(source: InputFile, what: str, original: Input, old: CorpusFolder) -> ValueError:
+    return ValueError(
+        f"{source.path} has {what} of {original.path}, whose rows {old.path} holds already; leave "
+        "it out, or if it is another file, give a copy of it with a new name"
+    )
 
 
 def first_source(history: History, sources: Sequence[InputFile]) -> InputFile | None:
@@ -154,8 +230,3 @@ def first_source(history: History, sources: Sequence[InputFile]) -> InputFile | 
         return None
     source = InputFile(*first)
     return source if source.stat() == source else None
-
-
-def _file_signature(entry: Input | InputFile) -> tuple[str, int, int]:
-    """What a file keeps when it is moved."""
-    return os.path.basename(entry.path), entry.size, entry.modified

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fastbatch.files.arrow_files import pa
-from fastbatch.files.stores import InputFile
+from fastbatch.files.stores import InputFile, check_all_unchanged
 from fastbatch.preparing.jobs import identity
 from fastbatch.preparing.jobs.schedule import TaskRunner, new_running_flag, open_pool
 from fastbatch.preparing.jobs.tasks import Attempt, default_shard_bytes, split_into_tasks
@@ -38,6 +38,7 @@ _DRAFT_VERSION = 4
 # takes a quarter less time than in chunks of 256 KiB. 4 MiB would save another eighth, but costs
 # each worker 40 MB more on random words.
 _BULK_BYTES = 1 << 20
+_AFRESH = "pass overwrite=True (--overwrite)"
 
 
 class RunOptions(NamedTuple):
@@ -64,7 +65,12 @@ class Job:
         self._record_kind = record_kind
         self._out, self._tokenizer, self._options, self._running = out, tokenizer, options, running
         self._skip = options["on_error"] == "skip"
-        self._stored = identity.stored_options(options, tokenizer.name)
+        functions = [options["transform"]] if options["transform"] else []
+        functions += [tokenizer.function] if isinstance(tokenizer, FunctionTokenizer) else []
+        if options["transform_version"] and not functions:
+            raise ValueError("transform_version is given, but no transform or tokenizer function")
+        self._functions = identity.Functions(functions, options["transform_version"])
+        self._stored = identity.stored_options(options | self._functions.options, tokenizer.name)
 
     def run(self, sources: Sequence[InputFile]) -> None:
         with serial_batches():
@@ -84,17 +90,22 @@ class Job:
                     f"{self._out} already holds a corpus, and records from memory cannot be "
                     "recognised in it; pass overwrite=True to replace it, or append=True to add"
                 ) from error
-            recorded = identity.with_fingerprint(self._stored, sources, history.tokenizer)
-            with contextlib.suppress(ValueError, OSError):
-                if read_manifest(self._out).options == recorded:
-                    return
+            try:
+                before = read_manifest(self._out).options
+            except (ValueError, OSError):
+                raise error from None
+            if doubt := self._functions.doubt(before, self._out, _AFRESH):
+                raise FileExistsError(doubt) from None
+            options = self._functions.as_in(before, self._stored)
+            if before == identity.with_fingerprint(options, sources, history.tokenizer):
+                return
             raise
         with draft:
             if not draft.complete:
                 self._finish(draft, sources, sample, history)
 
     def _append(self, sources: Sequence[InputFile], old: CorpusFolder) -> None:
-        identity.check_options(old, self._stored)
+        identity.check_options(old, self._stored, self._functions)
         history = old.history()
         if history is None:
             self._restore_history(sources, old)
@@ -184,6 +195,11 @@ class Job:
     ) -> Draft:
         job = identity.job_identity(added.inputs, added.tokenizer, self._stored)
         job |= {"version of fastbatch": _DRAFT_VERSION, "version of pyarrow": pa.__version__}
+        job |= self._functions.attempt
+        if not self._running.overwrite and (before := Draft.unfinished_job(self._out)):
+            if not old and (doubt := self._functions.doubt(before, self._out, _AFRESH)):
+                raise ValueError(doubt)
+            job = self._functions.as_in(before, job)
         request = sample.request
         return Draft(
             self._out,
@@ -213,9 +229,10 @@ class Job:
         except WrongIds:
             draft.discard()  # the finished shards may be wrong too: only samples were compared
             raise
-        for source in sources:
-            source.check_unchanged()
+        check_all_unchanged(sources)
         options = old.options if old else self._stored
+        if version := self._options["transform_version"]:
+            options = options | {"transform_version": version}
         if self._skip:
             options = options | {"on_error": "skip"}
         engines = sorted({*history.engines, *runner.engines()})

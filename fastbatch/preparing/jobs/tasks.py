@@ -4,7 +4,9 @@ The split depends only on the inputs and the options, so the shards are the same
 tasks, in whatever order and however often.
 """
 
+import pickle
 import platform
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -18,7 +20,7 @@ from fastbatch.preparing.readers.fields import Request
 from fastbatch.preparing.tokenizers.base import Tokenizer
 from fastbatch.preparing.tokenizers.eos import Eos
 from fastbatch.store.shard_files import read_lines
-from fastbatch.store.shards import ShardWriter, Workspace
+from fastbatch.store.shards import FINISHED, ShardWriter, Workspace
 from fastbatch.system.notices import collecting
 
 # A file that can only be read from its start goes to one worker if it is at most this share of the
@@ -39,6 +41,7 @@ class Task(NamedTuple):
     refused: inputs.InputError | None = None  # what ended the reading of `records`
     last: bool = True  # whether `records` reach the end of their file
     notices: Mapping[str, int] | None = None  # those that reading `records` gave
+    checksum: int | None = None  # of `records`, if they come from a file
 
 
 def default_shard_bytes(sources: Sequence[InputFile], in_bulk: bool) -> int:
@@ -112,7 +115,8 @@ def _stream(
         if records is not None and taken >= size:
             stop = min(batch[-1].position, source.size)
             name = _name(number, part)
-            yield Task(name, stop - start, [source], records=batch, last=False, notices=notices)
+            task = Task(name, stop - start, [source], records=batch, last=False, notices=notices)
+            yield _with_checksum(task, workspace)
             part, start, batch, notices, taken = part + 1, stop, [], Counter(), 0
         notices.update(fresh)
         if records is None:
@@ -120,7 +124,27 @@ def _stream(
         batch.append(records)
         taken += conversion.size(records, request)
     rest = source.size - start
-    yield Task(_name(number, part), rest, [source], records=batch, refused=refused, notices=notices)
+    name = _name(number, part)
+    task = Task(name, rest, [source], records=batch, refused=refused, notices=notices)
+    yield _with_checksum(task, workspace)
+
+
+def _with_checksum(task: Task, workspace: Workspace) -> Task:
+    """Drops the task's finished shard unless it was made of the same records.
+
+    Damage in a compressed file shows only at its end, and a good download of it has the same size
+    and time. So the shards of an attempt that did not get there prove nothing.
+    """
+    if task.sources[0].in_memory:
+        return task
+    try:
+        checksum = zlib.crc32(pickle.dumps(task.records, pickle.HIGHEST_PROTOCOL))
+    except RecursionError:
+        checksum = None
+    shard = workspace.finished(task.name)
+    if shard and (checksum is None or shard.notes.get("checksum") != checksum):
+        (workspace.scratch / f"{task.name}{FINISHED}").unlink()
+    return task._replace(checksum=checksum)
 
 
 class Attempt(NamedTuple):
@@ -161,6 +185,7 @@ def run_task(attempt: Attempt, task: Task) -> Any:
         notes = {
             "size": task.size,
             "last": task.last,
+            "checksum": task.checksum,
             "places": places,
             "skipped": shard.skipped.count,
             "left_out": left_out,

@@ -22,7 +22,7 @@ from fastbatch.preparing.tokenizers.eos import Eos, end_rows
 class Converted(NamedTuple):
     columns: dict[str, Ragged]  # empty if no record is good
     bad: Sequence[BadLine]
-    left_out: int  # by `transform`
+    left_out: int  # blank lines, and by `transform`
 
 
 def convert(
@@ -52,9 +52,9 @@ def select_fields(chunk: Chunk, request: Request) -> tuple[Chunk, int]:
     The result has columns, and its records hold only the fields of the request's `record_kind`.
     """
     if not chunk.records:
-        return chunk, 0
+        return chunk, chunk.left_out
     builder = ChunkBuilder(request._replace(transform=None, record_kind=None))
-    kind, records, left_out = request.record_kind, [], 0
+    kind, records, left_out = request.record_kind, [], chunk.left_out
     for line, record, size in chunk.records:
         if request.transform:
             record = _transform(line, record, request)

@@ -124,7 +124,7 @@ def _copy(record: Mapping[Any, Any], place: int) -> tuple[Any, int]:
     """A copy and its size: `transform` may change a record, and a generator may use it again."""
     try:
         data = pickle.dumps(dict(record), pickle.HIGHEST_PROTOCOL)
-    except (pickle.PicklingError, TypeError, AttributeError) as error:
+    except (pickle.PicklingError, TypeError, AttributeError, RecursionError) as error:
         reason = f"the record cannot be copied for a worker ({error}); leave that value out"
         raise ReadError(place, reason) from None
     return pickle.loads(data), len(data)

@@ -23,6 +23,7 @@ from fastbatch.system.notices import collecting
 _CHUNK_BYTES = 256 << 10
 # After this many bad records and no good one, skipping is unlikely to be the way out.
 _ENOUGH_BAD = 1000
+_READ_OPTIONS = ("unit", "format", "encoding", "quotes", "delimiter")
 
 
 class Sample(NamedTuple):
@@ -37,7 +38,7 @@ def read_sample(
     """Reads up to the first chunk that has a good record. `options` are those of `prepare`."""
     request = Request(
         tuple(options["fields"]),
-        ReadOptions(**{key: options[key] for key in ("unit", "encoding", "quotes", "delimiter")}),
+        ReadOptions(**{key: options[key] for key in _READ_OPTIONS}),
         chunk_bytes=min(options["shard_bytes"] or _CHUNK_BYTES, _CHUNK_BYTES),
         keep=tuple(options["keep"]),
         transform=options["transform"],
@@ -100,9 +101,29 @@ def _drop_if_all_bad(chunk: Chunk, kind: RecordKind) -> Chunk:
 
 def _select_from_copy(chunk: Chunk, request: Request) -> Chunk:
     """`transform` may change its argument, and records from memory come again for the corpus."""
-    records = copy.deepcopy(chunk.records) if request.transform else chunk.records
+    records = chunk.records
+    if request.transform:
+        records = [record._replace(value=_deep_copy(record.value)) for record in records]
     selected, _ = select_fields(chunk._replace(records=records), request)
     return selected
+
+
+def _deep_copy(value: Any) -> Any:
+    """As `copy.deepcopy`, whose recursion ends long before that of the JSON parser."""
+    top, copies = [value], {}
+    pending: list[Any] = [top]
+    while pending:
+        container = pending.pop()
+        for key in container if type(container) is dict else range(len(container)):
+            item = container[key]
+            if type(item) not in (dict, list):
+                container[key] = copy.deepcopy(item)
+                continue
+            if id(item) not in copies:
+                copies[id(item)] = item.copy()
+                pending.append(copies[id(item)])
+            container[key] = copies[id(item)]
+    return top[0]
 
 
 def _check_repeatable(chunk: Chunk, request: Request) -> None:
