@@ -165,7 +165,7 @@ class TextStream(AbstractContextManager["TextStream"]):
         if conventions.LFS_POINTER.match(self.head):
             raise ReadError(0, "the file is a Git LFS pointer, not the data; run `git lfs pull`")
         if conventions.ARCHIVE.match(stored):
-            way = "unpack it, or give its files as in tar://*.jsonl::file:///data/a.tar or zip://"
+            way = "unpack it, or give its files by a URL such as zip://*.jsonl::file:///data/a.zip"
             raise ReadError(0, f"the file is an archive; {way}")
         is_markup = without_compression(path).lower().endswith(conventions.MARKUP_SUFFIXES)
         if not (any_text or is_markup) and conventions.ERROR_PAGE.match(self.head):

@@ -29,7 +29,14 @@ from fastbatch.store.manifest import (
     read_manifest,
 )
 from fastbatch.store.shard_files import OFFSETS, LinesWriter, link_error, map_array
-from fastbatch.store.shards import FINISHED, FinishedShard, Workspace, common_columns, widen
+from fastbatch.store.shards import (
+    FINISHED,
+    FinishedShard,
+    Workspace,
+    common_columns,
+    join_small_tail,
+    widen,
+)
 from fastbatch.store.sidecars import SIDECAR_VERSIONS, sidecar_name
 from fastbatch.system.files import PathLike, as_path, sync_file, sync_folder, write_whole
 from fastbatch.system.mounts import check_writable, has_local_locks
@@ -109,6 +116,7 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
         workspace, base, parts = self.workspace, self._base, list(map(self._finished, names))
         columns = common_columns(workspace, parts, base if base and base.shards else None)
         shards = [widen(workspace, s, base.columns, columns) for s in base.shards] if base else []
+        shards = join_small_tail(workspace, shards, columns)
         shards += [widen(workspace, p.shard, p.columns, columns) for p in parts if p.shard.rows]
         with contextlib.closing(LinesWriter(workspace.scratch)) as lines:
             for record in skipped:

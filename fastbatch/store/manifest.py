@@ -62,7 +62,7 @@ class Manifest(NamedTuple):
     shards: tuple[Shard, ...]
     options: dict[str, Any]
     skipped: StoredFile | None = None
-    left_out: int = 0  # by the `transform` of `prepare`
+    left_out: int = 0  # blank lines, and records that the `transform` of `prepare` dropped
     checksum: str = ""  # of the file that it was read from
     appends: tuple[int, ...] = ()  # the first row of each
 

@@ -36,6 +36,9 @@ from fastbatch.system.files import write_whole
 
 # The suffix of a finished shard's own manifest, by which any release sees that work is unfinished.
 FINISHED = ".receipt"
+# Every append maps every shard, so it joins the last ones once this many in a row are small.
+_MOST_SMALL_SHARDS = 16
+_SMALL_SHARD_STEPS = 1 << 16
 
 
 class FinishedShard(NamedTuple):
@@ -226,6 +229,38 @@ def _dtype_for_append(
         for chunk in chunks(map_array(workspace.shards, shard.values[number], old)):
             bounds = [min(*bounds, int(chunk.min())), max(*bounds, int(chunk.max()))]
     return dtype_holding(name, bounds, floats)
+
+
+def join_small_tail(
+    workspace: Workspace, shards: list[Shard], columns: Sequence[ManifestColumn]
+) -> list[Shard]:
+    """The shards, with a long run of small ones at their end written again as one."""
+    start, folder = len(shards), workspace.shards
+    while start and _steps(shards[start - 1]) < _SMALL_SHARD_STEPS:
+        start -= 1
+    tail = shards[start:]
+    if len(tail) < _MOST_SMALL_SHARDS:
+        return shards
+    for shard in tail:  # the new checksums must not vouch for damaged rows
+        check_shard(folder, shard, tuple(columns))
+    all_values, all_offsets = [], []
+    for n, (_, dtype, step_shape, _) in enumerate(columns):
+        with (
+            closing(ArrayWriter(workspace.scratch, dtype, step_shape)) as values,
+            closing(ArrayWriter(workspace.scratch, OFFSETS, ())) as offsets,
+        ):
+            offsets.append(np.zeros(1, OFFSETS))
+            for shard in tail:
+                offsets.append(map_array(folder, shard.offsets[n], OFFSETS)[1:] + values.count)
+                values.append(map_array(folder, shard.values[n], dtype, step_shape))
+            all_values.append(values.commit(folder, f"joined-values{n}"))
+            all_offsets.append(offsets.commit(folder, f"joined-offsets{n}"))
+    rows = sum(shard.rows for shard in tail)
+    return [*shards[:start], Shard(rows, tuple(all_values), tuple(all_offsets))]
+
+
+def _steps(shard: Shard) -> int:
+    return sum(stored.count for stored in shard.values + shard.offsets)
 
 
 def widen(

@@ -160,8 +160,9 @@ def test_a_file_of_no_bytes_is_refused(name):
 
 def test_an_arrow_stream_must_end_where_its_file_does():
     data = saved("a.arrow", pa.array(["a", "b"]))
-    with pytest.warns(UserWarning, match="no end marker"):
-        assert read("a.arrow", data[:-8]) == ["a", "b"]
+    with pytest.raises(ValueError, match=r"no end marker.*open_stream"):
+        read_skipping("a.arrow", data[:-8])
+    assert read_path(pa.ipc.open_stream(data[:-8])) == ["a", "b"]
     with pytest.raises(ValueError, match="goes on after its Arrow stream"):
         read("a.arrow", data * 2)
 

@@ -43,8 +43,19 @@ def test_text_stays_text():
     assert read("a.csv", b'text\n""\ntext\n\nb') == ["", "text", "b"]
 
 
-def test_a_row_of_empty_fields_keeps_its_place():
-    assert read("a.csv", b"x,y\na,b\n,\nc,d", field=["x", "y"]) == ["a", "", "c"]
+@pytest.mark.parametrize("options", [{}, {"keep": "label"}, {"field": ["text", "label"]}])
+def test_bare_delimiters_are_blank_whatever_is_read_and_quoted_texts_are_not(options):
+    assert read("a.csv", b'text,label\na,1\n,\n"",""\n,\n', **options) == ["a", ""]
+
+
+@pytest.mark.parametrize("title", ["", "Report\n", "Report,,\n,,\n", "# by us\n", "Sales, May\n\n"])
+@pytest.mark.parametrize("delimiter", ",;")
+def test_a_title_is_passed_over_where_a_transform_makes_the_field(title, delimiter):
+    def join(record):
+        return {"text": record["head"] + record["body"]}
+
+    data = f"{title}head,body,stars\na,b,1\nc,d,2\n".replace(",", delimiter).encode()
+    assert read("a.csv", data, transform=join) == ["ab", "cd"]
 
 
 @settings(max_examples=30)

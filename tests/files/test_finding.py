@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import fastbatch as fb
-from tests.preparing.preparing import read, read_path, texts_of
+from tests.preparing.preparing import jsonl, read, read_path, texts_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -86,7 +86,7 @@ def test_without_a_known_extension_the_content_tells():
     assert read("part-0", b'{"text": "a"}\n') == ["a"]
     assert read("a.txt", b'{"text": "a"}\n', format="jsonl") == ["a"]
     with pytest.raises(ValueError, match="is not text, Parquet or Arrow"):
-        read("a.xlsx", b"PK\x03\x04\x14\0\0\0\x08\x00" + bytes(range(256)))
+        read("a.png", b"\x89PNG\x14\0\0\0\x08\x00" + bytes(range(256)))
 
 
 def test_inputs_that_cannot_be_read_are_refused(folder):
@@ -145,7 +145,7 @@ def test_a_saved_dataset_is_the_files_that_it_lists_in_their_order(tmp_path):
         assert read_path(tmp_path / inputs) == ["a", "b", "c"]
     assert read_path(tmp_path, format="arrow") == ["a", "b", "c"]
     assert read_path(tmp_path / "set" / "cache-*") == ["X", "Y", "Z"]
-    with pytest.warns(UserWarning, match=r"reading both .*z\.arrow and .*cache-"):
+    with pytest.raises(ValueError, match=r"cache-.* is a cache of .*z\.arrow"):
         read_path(sorted(tmp_path.glob("set/*.arrow")))  # as a shell expands the glob
     (tmp_path / "set" / "export.txt").write_text("a\nb\nc")
     with pytest.warns(UserWarning, match=r"no part of .*export\.txt; to read them, give"):
@@ -165,36 +165,73 @@ def test_the_cache_of_a_loaded_dataset_is_not_data(tmp_path):
     assert read_path(tmp_path) == ["a", "b"]
 
 
-def test_merged_splits_are_named(tmp_path):
-    save_dataset(tmp_path / "train", {"0.arrow": "ab"})
-    save_dataset(tmp_path / "test", {"0.arrow": "c"})
-    (tmp_path / "dataset_dict.json").write_text('{"splits": ["train", "test"]}')
+def test_the_splits_of_a_dataset_dict_are_refused_whatever_their_names(tmp_path):
+    save_dataset(tmp_path / "seen", {"0.arrow": "ab"})
+    save_dataset(tmp_path / "unseen", {"0.arrow": "c"})
+    (tmp_path / "dataset_dict.json").write_text('{"splits": ["seen", "unseen"]}')
     for inputs in ("", "*/*.arrow"):
-        with pytest.warns(
-            UserWarning, match="splits test, train, .*give its folder, as in .*train"
-        ):
-            assert read_path(tmp_path / inputs) == ["c", "a", "b"]
-    assert read_path([tmp_path / "train", tmp_path / "test"]) == ["a", "b", "c"]
+        with pytest.raises(ValueError, match=r"several splits.*seen.*unseen.*list of the files"):
+            read_path(tmp_path / inputs)
+    assert read_path([tmp_path / "seen", tmp_path / "unseen"]) == ["a", "b", "c"]
 
 
-def test_splits_that_share_a_folder_as_on_the_hub_are_named(tmp_path):
-    write_table(tmp_path / "data" / "train-00000-of-00001.parquet", "ab")
+@pytest.mark.parametrize(
+    "names",
+    [
+        "train.parquet test.parquet",
+        "data/train-00000-of-00001.parquet data/test-00000-of-00001-9f86d081.parquet",
+        "wiki.train.parquet wiki.valid.parquet",
+        "Training/a.parquet Dev/b.parquet",
+        "split=train/0.parquet split=eval/0.parquet",
+        "2019_trainset.parquet 2020_holdout.parquet",
+    ],
+)
+def test_several_splits_are_refused_unless_a_list_insists(tmp_path, names):
+    first, second = (tmp_path / name for name in names.split())
+    write_table(first, "ab")
     assert read_path(tmp_path) == ["a", "b"]
-    write_table(tmp_path / "data" / "test-00000-of-00001-9f86d081.parquet", "c")
-    with pytest.warns(UserWarning, match=r"splits test, train, .*as in .*data/train-\*"):
-        assert read_path(tmp_path) == ["c", "a", "b"]
-    assert read_path(tmp_path / "data" / "train-*") == ["a", "b"]
-    assert read_path(tmp_path / "data" / "*") == ["c", "a", "b"]
+    write_table(second, "c")
+    for inputs in (tmp_path, tmp_path / "**" / "*.parquet"):
+        with pytest.raises(ValueError, match="holds several splits"):
+            read_path(inputs)
+    assert read_path([first, second]) == ["a", "b", "c"]
 
 
-def test_a_numbered_file_that_a_download_missed_is_told(tmp_path):
-    for number in (0, 2):
-        write_table(tmp_path / f"c4.0000{number}-of-00003.parquet", str(number))
-    with pytest.warns(UserWarning, match=r"only 2 of the 3 files .*c4\* are there"):
-        assert read_path(tmp_path) == ["0", "2"]
-    assert read_path(tmp_path / "c4*") == ["0", "2"]
-    write_table(tmp_path / "c4.00001-of-00003.parquet", "1")
-    assert read_path(tmp_path) == ["0", "1", "2"]
+def test_words_that_name_no_splits_of_one_dataset_are_read(tmp_path):
+    for name in ["contest", "restraint", "gsm8k_test", "wiki_valid", "train_1", "train_2"]:
+        write_table(tmp_path / f"{name}.parquet", "a")
+    assert len(read_path(tmp_path)) == 6
+
+
+@pytest.mark.parametrize("fault", ["absent", "empty"])
+def test_a_numbered_file_that_a_download_missed_is_refused_unless_a_glob_insists(tmp_path, fault):
+    (tmp_path / "c4.00000-of-00002.txt").write_text("0")
+    if fault == "empty":
+        (tmp_path / "c4.00001-of-00002.txt").touch()
+    with pytest.raises((FileNotFoundError, ValueError), match=r"only 1 of the 2 files|is empty"):
+        read_path(tmp_path)
+    assert read_path(tmp_path / "c4*") == ["0"]
+    (tmp_path / "c4.00001-of-00002.txt").write_text("1")
+    assert read_path(tmp_path) == ["0", "1"]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl.1", "a.jsonl-20240101", "b.jsonl.part", "b.jsonl.lz4"])
+def test_more_rows_under_another_ending_are_refused_unless_a_glob_insists(tmp_path, name):
+    (tmp_path / "a.jsonl").write_bytes(jsonl("a"))
+    (tmp_path / name).write_bytes(jsonl("b"))
+    with pytest.raises(ValueError, match=f"{name} may hold rows too"):
+        read_path(tmp_path)
+    assert read_path(tmp_path / "*") == ["a", "b"]
+    assert read_path(tmp_path / "*.jsonl") == ["a"]
+
+
+@pytest.mark.parametrize("name", ["README.txt", "LICENSE", "a.jsonl.md5"])
+def test_notes_beside_the_data_are_left_out(tmp_path, name):
+    (tmp_path / "a.jsonl").write_bytes(jsonl("a"))
+    (tmp_path / name).write_text("note")
+    with pytest.warns(UserWarning, match=f"left out 1 file.*{name}"):
+        assert read_path(tmp_path) == ["a"]
+    assert read_path(tmp_path / name) == ["note"]
 
 
 @pytest.mark.frameworks
@@ -224,19 +261,43 @@ def test_a_leftover_folder_is_read_when_it_is_named(tmp_path):
     assert read_path(tmp_path / "_temporary") == ["a", "b"]
 
 
-def test_a_delta_table_is_told(tmp_path):
-    write_table(tmp_path / "part-0.parquet", "ab")
-    write_table(tmp_path / "_delta_log" / "10.checkpoint.parquet", "x")
-    with pytest.warns(UserWarning, match="Delta table"):
-        assert read_path(tmp_path) == ["a", "b"]
+@pytest.mark.parametrize(
+    "log", ["_delta_log/0.json", ".hoodie/hoodie.properties", "metadata/v1.metadata.json"]
+)
+def test_a_table_with_versions_is_refused_unless_a_list_insists(tmp_path, log):
+    file = tmp_path / "data" / "day=1" / "part-0.parquet"
+    write_table(file, "ab")
+    (tmp_path / log).parent.mkdir()
+    (tmp_path / log).write_text("{}")
+    for inputs in ("", "**/*.parquet", "data/day=1", "data/day=1/*.parquet"):
+        with pytest.raises(ValueError, match="may hold deleted rows"):
+            read_path(tmp_path / inputs)
+    assert read_path([file]) == ["a", "b"]
 
 
 @pytest.mark.parametrize(
     ("name", "pack"), [("a.jsonl", bytes), ("a.jsonl.xz", lzma.compress)], ids=["plain", "xz"]
 )
-def test_a_file_beside_its_compressed_copy_is_told(tmp_path, name, pack):
+def test_a_file_beside_its_compressed_copy_is_refused(tmp_path, name, pack):
     (tmp_path / name).write_bytes(pack(b'{"text": "a"}'))
     (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(b'{"text": "a"}'))
     for inputs in (tmp_path, list(tmp_path.iterdir())):
-        with pytest.warns(UserWarning, match=r"reading both .*a\.jsonl\.gz.* come twice"):
-            assert read_path(inputs) == ["a", "a"]
+        with pytest.raises(ValueError, match=r"a\.jsonl\.gz.* come twice"):
+            read_path(inputs)
+
+
+def test_a_file_beside_its_copy_in_another_format_is_refused_unless_a_list_insists(tmp_path):
+    (tmp_path / "a.jsonl").write_bytes(jsonl("a"))
+    write_table(tmp_path / "a.parquet", "a")
+    with pytest.raises(ValueError, match=r"a\.jsonl and .*a\.parquet.* come twice"):
+        read_path(tmp_path)
+    assert read_path(list(tmp_path.iterdir())) == ["a", "a"]
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    write_table(tmp_path / "home" / "a.parquet", "a")
+    assert fb.prepare("~/*.parquet", "~/x").path == tmp_path / "home" / "x"
+    assert texts_of(fb.Corpus.open("~/x").rows) == ["a"]
+    assert os.listdir(tmp_path) == ["home"]

@@ -3,8 +3,10 @@
 import gzip
 import hashlib
 import http.server
+import io
 import itertools
 import re
+import tarfile
 import threading
 import traceback
 import zipfile
@@ -35,6 +37,8 @@ SECRET = "hunter2"
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         site = self.server
+        if site.before(self):
+            return self.send_error(503)
         whole = site.files.get(self.path[1:]) or site.files.get(urlsplit(self.path).path[1:])
         if whole is None or site.refusal:
             # The reason repeats what was sent, as some servers' do.
@@ -43,7 +47,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         body = whole[int(asked[1]) : int(asked[2]) + 1] if asked else whole
         drops = self.command == "GET" and next(site.requests) == site.dropped
         self.send_response(206 if asked else 200)
-        self.send_header("ETag", hashlib.sha1(whole).hexdigest())
+        if site.tells_version:
+            self.send_header("ETag", hashlib.sha1(whole).hexdigest())
         if asked:
             self.send_header("Content-Range", f"bytes {asked[1]}-{asked[2]}/{len(whole)}")
         if site.tells_size and not (drops and site.quietly):
@@ -60,7 +65,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 class Site(http.server.ThreadingHTTPServer):
-    ranges = tells_size = True
+    ranges = tells_size = tells_version = True
     refusal = None  # the status of every answer
     dropped = None  # the number of the request whose connection ends halfway
     quietly = False  # whether that answer has no length, so that the client sees nothing wrong
@@ -69,6 +74,9 @@ class Site(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.files, self.requests, self.sent = dict(FILES), itertools.count(), []
         self.url = f"http://127.0.0.1:{self.server_port}"
+
+    def before(self, request):
+        """Sees each request first, and tells whether the server is too busy for it."""
 
     def handle_error(self, *request):
         """A client may hang up once it has read enough."""
@@ -134,7 +142,10 @@ def test_folders_and_globs_are_read_as_local_ones_are(bucket):
         read_path(f"{bucket.root}/*.csv")
 
 
-def test_a_folder_that_cannot_be_listed_is_not_an_empty_one(bucket, monkeypatch):
+@pytest.mark.parametrize("glob", ["", "/**/*.txt", "/*/*.txt"])
+def test_a_folder_that_cannot_be_listed_is_not_an_empty_one(bucket, monkeypatch, glob):
+    monkeypatch.setattr(stores, "_RETRY_SECONDS", ())
+
     def ls(self, path, **options):
         if path.endswith("/b"):
             raise OSError("the store is busy")
@@ -146,7 +157,7 @@ def test_a_folder_that_cannot_be_listed_is_not_an_empty_one(bucket, monkeypatch)
     real_ls = memory.ls
     with monkeypatch.context() as patch, pytest.raises(ConnectionError, match="store is busy"):
         patch.setattr(memory, "ls", ls)
-        read_path(bucket.root)
+        read_path(bucket.root + glob)
 
 
 def test_files_in_an_archive_are_read(tmp_path):
@@ -257,3 +268,107 @@ def test_no_secret_is_stored_or_shown(site, tmp_path, capsys, recwarn, monkeypat
     shown += "".join([*capsys.readouterr(), *(str(warning.message) for warning in recwarn)])
     assert f"{site.url}/b.jsonl" in shown and SECRET not in shown
     assert not any(SECRET.encode() in data for data in files_of(tmp_path).values())
+
+
+@pytest.mark.parametrize("status", [None, 403])
+@pytest.mark.parametrize(
+    "url", [f"http://u:my {SECRET}@HOST/a.txt", f"http://HOST/a.txt#token={SECRET}"]
+)
+def test_a_secret_with_a_space_or_in_a_fragment_is_not_stored_or_shown(site, tmp_path, url, status):
+    url, site.refusal = url.replace("http://HOST", site.url).replace("HOST", site.url[7:]), status
+    if status:
+        with pytest.raises(ConnectionError, match=f"^{site.url}/a.txt cannot") as caught:
+            fb.prepare(url, tmp_path)
+        assert SECRET not in "".join(traceback.format_exception(caught.value))
+    else:
+        assert fb.prepare(url, tmp_path).inputs == [f"{site.url}/a.txt"]
+    assert not any(SECRET.encode() in data for data in files_of(tmp_path).values())
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+@pytest.mark.parametrize("fault", ["busy", "dropped"])
+def test_one_failed_request_is_made_again(site, ranges, fault):
+    site.ranges, seen, url = ranges, [], f"{site.url}/a.txt"
+    site.before = seen.append
+    read_path(url)
+    for number in range(len(seen)):
+        site.requests, count = itertools.count(), itertools.count()
+        site.dropped = number if fault == "dropped" else None
+        site.before = lambda _, n=number, count=count: fault == "busy" and next(count) == n
+        assert read_path(url) == TEXTS
+
+
+def test_a_signed_url_is_sent_as_it_is_spelled(site):
+    paths = set()
+    site.before = lambda request: paths.add(request.path)
+    assert read_path(f"{site.url}/a.txt?sig=a%2Fb%3D%7E") == TEXTS
+    assert paths == {"/a.txt?sig=a%2Fb%3D%7E"}
+
+
+def test_only_silence_ends_a_download_and_not_its_length(site):
+    with stores.open_store(f"{site.url}/a.txt", {}).connect("") as system:
+        system.info(f"{site.url}/a.txt")
+        assert (system._session.timeout.total, system._session.timeout.sock_read) == (None, 300)
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_bytes_of_another_version_are_refused_though_the_file_changes_back(site, ranges):
+    def swap(request):
+        site.files["a.txt"] = FILES["a.txt"].upper() if request.command == "GET" else FILES["a.txt"]
+
+    site.before, site.ranges = swap, ranges
+    with pytest.raises(ValueError, match="changed during the run"):
+        read_path(f"{site.url}/a.txt")
+
+
+def test_a_url_without_a_version_is_known_by_its_content(site, tmp_path):
+    site.tells_version = False
+    for _ in range(2):
+        assert texts_of(fb.prepare(f"{site.url}/a.txt", tmp_path).rows) == TEXTS
+    site.files["a.txt"] = FILES["a.txt"].upper()
+    with pytest.raises(FileExistsError):
+        fb.prepare(f"{site.url}/a.txt", tmp_path)
+
+
+def test_an_append_tells_files_by_their_query_and_sees_one_change(site, tmp_path):
+    site.files |= {"get?id=1": b"one", "get?id=2": b"two"}
+    for number in (1, 2, 1, 2):
+        corpus = fb.prepare(f"{site.url}/get?id={number}", tmp_path, append=True)
+    assert texts_of(corpus.rows) == ["one", "two"]
+    site.files["get?id=1"] = b"one\nmore"
+    with pytest.raises(ValueError, match="has changed since"):
+        fb.prepare(f"{site.url}/get?id=1", tmp_path, append=True)
+
+
+def test_a_glob_follows_the_links_of_a_page(site):
+    site.files |= {"d/": b'<a href="x.txt"> <a href="s/">', "d/s/": b'<a href="y.txt">'}
+    site.files |= {"d/x.txt": b"x", "d/s/y.txt": b"y"}
+    assert read_path(f"{site.url}/d/*.txt") == ["x"]
+    assert read_path(f"{site.url}/d/**/*.txt") == ["y", "x"]
+
+
+def test_listings_are_not_dropped_for_each_file(bucket, monkeypatch):
+    dropped = []
+    for number in range(20):
+        bucket(f"{number}.txt", b"a")
+    monkeypatch.setattr(
+        type(fsspec.filesystem("memory")), "invalidate_cache", lambda *given: dropped.append(given)
+    )
+    dropped.clear()
+    assert len(read_path(bucket.root)) == 20
+    assert len(dropped) == 2
+
+
+def test_an_archive_is_not_opened_again_for_each_file(tmp_path, monkeypatch):
+    names = [f"{number:02}" for number in range(40)]
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        for name in names:
+            member = tarfile.TarInfo(f"{name}.txt")
+            member.size, member.mtime = 2, 1
+            archive.addfile(member, io.BytesIO(name.encode()))
+    tar = fsspec.get_filesystem_class("tar")
+    scans, scan = [], tar._index
+    monkeypatch.setattr(tar, "_index", lambda self: scans.append(scan(self)))
+    url = f"tar://*.txt::file://{tmp_path}/a.tar"
+    assert read_path(url, shard_bytes=4096, workers=3) == names
+    assert len(scans) == 2  # the second tells whether it changed during the run

@@ -147,17 +147,32 @@ def test_a_nul_is_refused_by_its_line_even_when_skipping(name, first, line, size
         read_skipping(name, first + line * 400 + bytes(50) + line, shard_bytes=size)
 
 
-def test_a_git_lfs_pointer_is_told():
-    with pytest.warns(UserWarning, match=r"a\.txt: .*git lfs pull"):
-        read("a.txt", b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n")
+@pytest.mark.parametrize("name", ["a.txt", "a.jsonl", "a.csv", "download"])
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "git lfs pull"),
+        (b"\n<!DOCTYPE html>\n<title>Sign in</title>", "web page"),
+        (b'<?xml version="1.0"?>\n<Error><Code>AccessDenied</Code></Error>', "error message"),
+        (b"404: Not Found", "error message"),
+    ],
+)
+def test_what_came_in_place_of_the_data_is_refused(name, data, message):
+    with pytest.raises(ValueError, match=f"{name}: .*{message}"):
+        read_skipping(name, data)
 
 
-def test_an_archive_under_the_name_of_a_text_is_refused():
+def test_a_page_is_text_where_its_name_or_the_format_says_so():
+    assert read("a.html", b"<html>") == read("a.txt", b"<html>", format="text") == ["<html>"]
+
+
+@pytest.mark.parametrize("encoding", [None, "utf-8"])
+def test_an_archive_under_the_name_of_a_text_is_refused(encoding):
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w:gz") as tar:
         tar.addfile(tarfile.TarInfo("empty.txt"))
-    with pytest.raises(ValueError, match=r"x\.txt\.gz, line 1: .*holds NUL"):
-        read("x.txt.gz", archive.getvalue())
+    with pytest.raises(ValueError, match=r"x\.txt\.gz: the file is an archive"):
+        read("x.txt.gz", archive.getvalue(), encoding=encoding)
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.csv"])
@@ -228,9 +243,10 @@ def test_a_download_that_failed_at_once_is_not_an_empty_file(suffix, tmp_path):
     assert read(f"b.txt{suffix}", COMPRESSORS[suffix](b"")) == []
 
 
-def test_a_file_that_is_compressed_in_name_alone_is_told():
-    with pytest.warns(UserWarning, match="is compressed, but it is not"):
-        assert read("a.txt.gz", b"Not Found") == ["Not Found"]
+def test_a_file_that_is_compressed_in_name_alone_must_parse_or_be_asked_for():
+    with pytest.raises(ValueError, match=r'is compressed, but it is not.*format="text"'):
+        read("a.txt.gz", b"Try later")
+    assert read("a.txt.gz", b"a", format="text") == read("a.jsonl.gz", jsonl("a")) == ["a"]
 
 
 def with_long_window(data):

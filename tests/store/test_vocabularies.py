@@ -164,7 +164,7 @@ def test_a_corpus_without_its_tokens_gets_them_from_the_call_that_made_it(prepar
     whole = files_of(clashing[0].path)
     older = without_vocabulary(clashing[0])
     assert len(fb.Ragged.concatenate([older, prepared("same")])) == 6
-    with pytest.warns(match="does not list its tokens.*append=True"):
+    with pytest.raises(ValueError, match=r"does not list its tokens.*append=True"):
         fb.Ragged.concatenate([older, clashing[1]])
     assert len(prepared("one")) == 3
     assert files_of(prepared("one", append=True).path) == whole

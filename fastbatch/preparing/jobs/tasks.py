@@ -20,7 +20,7 @@ from fastbatch.preparing.readers.fields import Request
 from fastbatch.preparing.tokenizers.base import Tokenizer
 from fastbatch.preparing.tokenizers.eos import Eos
 from fastbatch.store.shard_files import read_lines
-from fastbatch.store.shards import FINISHED, ShardWriter, Workspace
+from fastbatch.store.shards import ShardWriter, Workspace
 from fastbatch.system.notices import collecting
 
 # A file that can only be read from its start goes to one worker if it is at most this share of the
@@ -143,7 +143,7 @@ def _with_checksum(task: Task, workspace: Workspace) -> Task:
         checksum = None
     shard = workspace.finished(task.name)
     if shard and (checksum is None or shard.notes.get("checksum") != checksum):
-        (workspace.scratch / f"{task.name}{FINISHED}").unlink()
+        workspace.manifest_path(task.name).unlink()
     return task._replace(checksum=checksum)
 
 

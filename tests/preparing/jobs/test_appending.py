@@ -1,3 +1,5 @@
+import glob
+import gzip
 import itertools
 import os
 import shutil
@@ -169,3 +171,21 @@ def test_a_kill_at_any_step_leaves_a_whole_corpus_and_the_same_call_finishes(tmp
         call(out)
         assert snapshot(out) == snapshot(tmp_path / "calm"), step
     assert [rows for rows, _ in itertools.groupby(seen)] == [[[1, 2]], [[1, 2], [3], [300]]]
+
+
+@pytest.mark.parametrize("name", ["b.jsonl", "a.jsonl.gz", "a.ndjson"])
+def test_an_input_that_was_renamed_or_compressed_is_not_added_again(tmp_path, name):
+    append(put("a", "one"))
+    path = (tmp_path / "in" / "a.jsonl").rename(tmp_path / "in" / name)
+    if name.endswith(".gz"):
+        path.write_bytes(gzip.compress(path.read_bytes()))
+    with pytest.raises(ValueError, match=rf"{name} has the .* of .*a\.jsonl, whose rows"):
+        append("in")
+
+
+def test_many_small_appends_leave_few_shards():
+    for number in range(40):
+        corpus = append([{"text": "a" * number, "n": number}], keep="n")
+    corpus.verify()
+    assert corpus.rows.lengths.tolist() == corpus.columns["n"].tolist() == list(range(40))
+    assert len(glob.glob("out/shards/*values0*")) <= 16

@@ -1,6 +1,8 @@
 """Which calls a stored corpus answers to."""
 
+import re
 from functools import partial
+from types import ModuleType, SimpleNamespace
 
 import pytest
 
@@ -85,3 +87,83 @@ def test_storage_options_are_stored_nowhere(tmp_path):
     store.rm(f"/{tmp_path.name}", recursive=True)
     assert texts_of(corpus.rows) == ["a", "b"]
     assert not any(b"hunter2" in data for data in files_of(tmp_path).values())
+
+
+def defined(source, **variables):
+    """The function `use` of a script, as each run of it defines that anew."""
+    variables |= {"__name__": "script", "re": re}
+    exec(source, variables)
+    return variables["use"]
+
+
+def module_with(source):
+    module = ModuleType("own")
+    exec(source, vars(module))
+    return module
+
+
+@pytest.mark.parametrize("argument", ["transform", "tokenizer"])
+@pytest.mark.parametrize(
+    ("setup", "test"),
+    [
+        ("WORDS = ['?']", "any(word in text for word in WORDS)"),
+        ("WORDS = {'k': {'?'}}", "text in WORDS['k']"),
+        ("PATTERN = re.compile('?')", "PATTERN.match(text)"),
+        ("match = re.compile('?').match", "match(text)"),
+        ("def helper(text): return text == '?'", "helper(text)"),
+        ("class Rule:\n def test(self, text): return text == '?'", "Rule().test(text)"),
+        ("own = module_with('def helper(text): return text == \"?\"')", "own.helper(text)"),
+    ],
+)
+def test_an_edit_to_what_a_function_reads_is_another_call(tmp_path, argument, setup, test):
+    use = {
+        "transform": "use = lambda record: None if hit(record['text']) else record",
+        "tokenizer": "use = lambda texts: [[1 + bool(hit(text))] for text in texts]",
+    }[argument]
+
+    def call(word, **options):
+        source = f"{setup.replace('?', word)}\nhit = lambda text: {test}\n{use}"
+        options[argument] = defined(source, module_with=module_with)
+        return fb.prepare(tmp_path / "a.jsonl", tmp_path / "out", **options)
+
+    (tmp_path / "a.jsonl").write_bytes(jsonl(["a"]))
+    assert len(call("x")) == len(call("x")) == len(call("x", append=True)) == 1
+    for options in ({}, {"transform_version": "2"}):
+        with pytest.raises(FileExistsError, match="overwrite=True"):
+            call("y", **options)
+    with pytest.raises(ValueError, match="was prepared with"):
+        call("y", append=True)
+
+
+def opaque(failing=None):
+    """A transform that reads something that cannot be compared."""
+    state = SimpleNamespace(failing=failing)
+    return lambda record: {"text": record["text"][: 1 // (record["text"] != state.failing)]}
+
+
+def test_what_cannot_be_compared_is_the_same_only_by_its_version(tmp_path):
+    (tmp_path / "a.txt").write_text("a\nb\nc")
+    call = partial(fb.prepare, tmp_path / "a.txt", tmp_path / "out", shard_bytes=1, workers=1)
+    with pytest.raises(ValueError, match="ZeroDivisionError"):
+        call(transform=opaque("c"))
+    with pytest.raises(ValueError, match=r"cannot be compared.*transform_version"):
+        call(transform=opaque())
+    for _ in range(2):  # "b" would fail, if its shard were made again
+        assert texts_of(call(transform=opaque("b"), transform_version="1").rows) == ["a", "b", "c"]
+    for version in (None, "2"):
+        with pytest.raises(FileExistsError):
+            call(transform=opaque(), transform_version=version)
+
+
+def test_a_version_vouches_for_a_corpus_that_has_none(tmp_path):
+    (tmp_path / "a.txt").write_text("a")
+    call = partial(fb.prepare, tmp_path / "*.txt", tmp_path / "out", transform=opaque())
+    call()
+    for append in (False, True):
+        with pytest.raises((FileExistsError, ValueError), match="transform_version"):
+            call(append=append)
+    assert len(call(transform_version="1")) == 1
+    (tmp_path / "b.txt").write_text("b")
+    assert len(call(transform_version="1", append=True)) == 2
+    with pytest.raises(ValueError, match="with transform_version '1', not '2'"):
+        call(transform_version="2", append=True)

@@ -46,9 +46,12 @@ def test_from_another_process(source):
 
 
 def test_from_threads_and_from_the_shards_of_an_earlier_attempt(source):
+    options = {"transform_version": "1"}
     with pytest.raises(ZeroDivisionError):
-        fb.prepare(source, source.parent / "out", tokenizer=Noisy(TEXTS[150]), shard_bytes=2000)
-    assert warnings_of(source, tokenizer=Noisy()) == EXPECTED
+        fb.prepare(
+            source, source.parent / "out", tokenizer=Noisy(TEXTS[150]), shard_bytes=2000, **options
+        )
+    assert warnings_of(source, tokenizer=Noisy(), **options) == EXPECTED
 
 
 def test_from_a_file_that_the_calling_process_reads(tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ import pytest
 
 import fastbatch as fb
 from fastbatch.preparing.readers import inputs as input_reader
-from tests.preparing.preparing import files_of, jsonl, sentences
+from tests.preparing.preparing import files_of, jsonl, sentences, texts_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:skipped")
 
@@ -47,7 +47,8 @@ def source(request, tmp_path):
 
 def run(source, out, tokenizer, **options):
     options = {"on_error": "skip", "shard_bytes": 4000, "workers": 1, **options}
-    return fb.prepare(source, out, tokenizer=tokenizer, **options)
+    # The attributes of `Flaky` differ from call to call, and its ids do not depend on them.
+    return fb.prepare(source, out, tokenizer=tokenizer, transform_version="1", **options)
 
 
 def crash(source, out, **options):
@@ -228,7 +229,8 @@ def hang(texts):
     return [[1]] * len(texts)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-fb.prepare(sys.argv[1], sys.argv[2], tokenizer=hang, on_error="skip", shard_bytes=4000)
+fb.prepare(sys.argv[1], sys.argv[2], tokenizer=hang, transform_version="1",
+           on_error="skip", shard_bytes=4000)
 """
 
 
@@ -277,3 +279,18 @@ def test_kill_9_at_random_moments_changes_no_byte(source, tmp_path, rounds):
         fb.prepare(source, tmp_path / "out", eos=256, on_error="skip", shard_bytes=1000)
         assert files_of(tmp_path / "out") == files_of(tmp_path / "calm")
         shutil.rmtree(tmp_path / "out")
+
+
+@pytest.mark.parametrize("damaged", [b"row X", b"row\\1"], ids=["text", "bad record"])
+def test_no_row_of_a_damaged_download_survives_the_good_one(tmp_path, damaged):
+    texts, path = sentences(4000), tmp_path / "a.jsonl.gz"
+    good = gzip.compress(jsonl(texts), 0)
+    call = partial(fb.prepare, path, tmp_path / "out", shard_bytes=20_000, on_error="skip")
+    path.write_bytes(good.replace(b"row 1", damaged, 300))
+    os.utime(path, (1, 1))
+    with pytest.raises(ValueError, match="damaged or cut short"):
+        call()
+    assert list(tmp_path.glob("out/**/*.receipt"))
+    path.write_bytes(good)
+    os.utime(path, (1, 1))
+    assert texts_of(call().rows) == texts

@@ -233,3 +233,18 @@ def test_a_dataset_gives_the_rows_that_it_shows(tmp_path, transform):
         assert corpus.columns["at"].tolist() == list(part["at"])
     with pytest.raises(TypeError, match="splits train, test; give one"):
         fb.prepare(whole.train_test_split(seed=0), tmp_path, **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"transform": dict}])
+@pytest.mark.parametrize("size", [None, 100])
+def test_a_deep_record_is_read(tmp_path, options, size):
+    line = b'{"text": "a", "deep": ' + b'{"k": [' * 300 + b"]}" * 300 + b"}\n"
+    (tmp_path / "a.json").write_bytes(b"[" + line + b"," + line + b"]")
+    corpus = fb.prepare(tmp_path / "a.json", tmp_path / "out", shard_bytes=size, **options)
+    assert corpus.rows.tolist() == [[97], [97]]
+
+
+def test_a_column_that_arrow_lacks_is_no_obstacle_while_unread(tmp_path):
+    pl = pytest.importorskip("polars")
+    frame = pl.DataFrame({"text": ["a"], "big": pl.Series([1], dtype=pl.Int128)})
+    assert fb.prepare(frame, tmp_path).rows.tolist() == [[97]]
