@@ -139,11 +139,11 @@ class TextStream(AbstractContextManager["TextStream"]):
         if (index := data.find(0)) < 0:
             return
         cause = "the text holds NUL characters, as UTF-16, an archive or a damaged file would"
-        if self._encoding is None:
+        if self._encoding != "utf-8":
             raise ReadError(
                 first_line + _count_lines(data[:index]),
                 f'{cause}; name its encoding, as in encoding="utf-16-le" (--encoding), or pass '
-                'encoding="utf-8" to keep them as text',
+                'encoding="utf-8" to keep them as text in a file of UTF-8',
             )
         notify(f"{self._file.path}: {cause}; they are kept as text")
 

@@ -162,6 +162,11 @@ def test_what_came_in_place_of_the_data_is_refused(name, data, message):
         read_skipping(name, data)
 
 
+def test_another_encoding_does_not_make_zeros_text():
+    with pytest.raises(ValueError, match=r"line 2: .*holds NUL"):
+        read("a.txt", b"a\n" + bytes(50), encoding="cp1252")
+
+
 def test_a_page_is_text_where_its_name_or_the_format_says_so():
     assert read("a.html", b"<html>") == read("a.txt", b"<html>", format="text") == ["<html>"]
 

@@ -128,9 +128,9 @@ def check_options(old: CorpusFolder, options: dict[str, Any], functions: Functio
     if doubt := functions.doubt(old.options, old.path, _ADVICE):
         raise ValueError(doubt)
     before, now = _row_options(old.options), _row_options(functions.as_in(old.options, options))
-    for name in {**before, **now}:
+    for name in (_VERSION, *before, *now):
         if before.get(name) != now.get(name):
-            if name == _READS and _VERSION not in before | now:
+            if name == _READS:
                 raise ValueError(
                     f"{old.path} was prepared with another tokenizer or transform, or with other "
                     f"values in the variables that it reads; {_ADVICE}"
