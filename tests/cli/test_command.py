@@ -53,7 +53,8 @@ def test_every_option_of_prepare_has_a_flag_and_keeps_its_default(run, monkeypat
         "--chat-template t --train-on last --special-tokens text"
     )
     assert calls[0] == {"inputs": ["a", "b"], "out": "c"}
-    assert set(calls[1]) == set(inspect.signature(fb.prepare).parameters) - {"transform"}
+    for_functions = {"transform", "transform_version"}
+    assert set(calls[1]) == set(inspect.signature(fb.prepare).parameters) - for_functions
     assert (calls[1]["field"], calls[1]["quotes"], calls[1]["eos"]) == (["x", "y"], False, 0)
 
 
