@@ -99,7 +99,7 @@ class Corpus:
 
     @property
     def left_out(self) -> int:
-        """How many records the `transform` of `prepare` left out."""
+        """How many blank lines of text, and records that `transform` dropped, were left out."""
         return self._files.left_out
 
     @property
