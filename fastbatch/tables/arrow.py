@@ -193,6 +193,8 @@ def without_views(arrow_type: Any) -> Any:
     """Polars gives text as views, which few of Arrow's functions take."""
     if pa.types.is_large_list(arrow_type):
         return pa.large_list(arrow_type.value_field.with_type(without_views(arrow_type.value_type)))
+    if pa.types.is_struct(arrow_type):
+        return pa.struct([field.with_type(without_views(field.type)) for field in arrow_type])
     plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
     return plain.get(arrow_type, arrow_type)
 

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import os
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
+from urllib.parse import unquote
 
 from fastbatch.files.finding import find_files
 from fastbatch.files.reading import describe_error, read_file
@@ -21,6 +25,8 @@ from fastbatch.tables.paths import leads_to_corpus
 pa = require("pyarrow", "corpus")
 
 _PANDAS_INDEX = "__index_level_0__"  # what pandas stores for an index without a name
+_TABLE_FORMATS = ("parquet", "arrow", "csv", "tsv", "json", "jsonl")
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _STORED_CHUNK_BYTES, _STORED_CHUNK_ROWS = 64 << 20, 1 << 20
 
 
@@ -36,8 +42,13 @@ def read_files(entries: Sequence[Any], names: Sequence[Any] | None) -> dict[str,
     for file in files:
         _check_is_table(file)
     options = ReadOptions(tuple(names or ()), all_fields=names is None)
+    named = {folder for entry in entries for folder in _path_parts(os.path.abspath(entry))}
+    read_stored = functools.partial(_read_stored, named_folders=named)
+    readers: dict[str, Any] = {"parquet": read_stored, "arrow": read_stored}
+    readers |= {"csv": _read_cells, "tsv": _read_cells}
+    readers |= {"json": _read_records, "jsonl": _read_records}
     parts = {}
-    for read, run in itertools.groupby(files, lambda file: _READERS[file.format]):
+    for read, run in itertools.groupby(files, lambda file: readers[file.format]):
         run_files = list(run)
         if columns := read(run_files, options):
             parts[run_files[0].path] = columns
@@ -49,7 +60,7 @@ def read_files(entries: Sequence[Any], names: Sequence[Any] | None) -> dict[str,
 def _check_is_table(file: InputFile) -> None:
     if file.path.endswith(MANIFEST) and leads_to_corpus(file.path):
         raise ValueError(f"{file.path} is part of a corpus; give corpora as a list of their paths")
-    if file.format not in _READERS:
+    if file.format not in _TABLE_FORMATS:
         raise ValueError(
             f"{file.path} is plain text, which has no columns; prepare makes a corpus of it. If it "
             "is a table, end its name in .csv or .tsv"
@@ -76,21 +87,53 @@ def _chunks(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
         raise ValueError(describe_error(file, error.line, reason)) from None
 
 
-def _read_stored(files: Sequence[InputFile], options: ReadOptions) -> dict[str, Any]:
-    """Parquet and Arrow, which have types of their own."""
+def _read_stored(
+    files: Sequence[InputFile], options: ReadOptions, named_folders: set[str]
+) -> dict[str, Any]:
+    """Parquet and Arrow, which have types of their own, but for the columns in folders' names."""
     options = options._replace(chunk_bytes=_STORED_CHUNK_BYTES, batch_rows=_STORED_CHUNK_ROWS)
-    parts = {}
+    parts, from_folders = {}, set()
     for file in files:
-        if batches := [pa.record_batch(dict(chunk.columns)) for chunk in _chunks(file, options)]:
-            table = pa.Table.from_batches(batches)
-            try:
-                table.validate(full=True)
-            except pa.ArrowException as error:
-                raise ValueError(f"{file.path} is damaged ({error})") from None
-            parts[file.path] = dict(zip(table.column_names, table.columns))
-            if options.all_fields:
-                parts[file.path].pop(_PANDAS_INDEX, None)
-    return _joined(parts)
+        partition = _partition_of(file, named_folders)
+        if not options.all_fields:
+            partition = {name: partition[name] for name in options.fields if name in partition}
+        stored = tuple(name for name in options.fields if name not in partition)
+        # Some column must be read, to count the rows.
+        own = options._replace(fields=stored, optional_fields=(*partition,), all_fields=not stored)
+        if not (batches := [pa.record_batch(dict(c.columns)) for c in _chunks(file, own)]):
+            continue
+        table = pa.Table.from_batches(batches)
+        try:
+            table.validate(full=True)
+        except pa.ArrowException as error:
+            raise ValueError(f"{file.path} is damaged ({error})") from None
+        for name, value in partition.items():
+            if name not in table.column_names:
+                table = table.append_column(name, pa.repeat(value, len(table)))
+                from_folders.add(name)
+        names = options.fields or [name for name in table.column_names if name != _PANDAS_INDEX]
+        parts[file.path] = {name: table[name] for name in names}
+    columns = _joined(parts)
+    for name in from_folders:
+        columns[name] = typed_cells(columns[name], name, _listed(files), has_semicolons=False)
+    return columns
+
+
+def _partition_of(file: InputFile, named_folders: set[str]) -> dict[str, Any]:
+    """The columns that a partitioned table keeps in the names of folders, as in year=2024.
+
+    A folder that the user named is no partition: it may be called lr=0.1 for another reason.
+    """
+    folders = [part for part in _path_parts(file.path)[:-1] if part not in named_folders]
+    pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder[1:])
+    return {
+        name: pa.scalar(None if value == _NULL_PARTITION else value, pa.large_string())
+        for name, value in pairs
+    }
+
+
+def _path_parts(path: str) -> list[str]:
+    return re.split(r"[/\\]", path)
 
 
 def _read_cells(files: Sequence[InputFile], options: ReadOptions) -> dict[str, Any]:
@@ -192,13 +235,3 @@ def _joined_column(name: str, parts: dict[str, Any]) -> Any:
     except pa.ArrowException:
         found = first_few([f"{kind} in {path}" for kind, path in paths_by_type.items()])
         raise TypeError(f"column {name!r} holds {found}; give it one type in all files") from None
-
-
-_READERS = {
-    "parquet": _read_stored,
-    "arrow": _read_stored,
-    "csv": _read_cells,
-    "tsv": _read_cells,
-    "json": _read_records,
-    "jsonl": _read_records,
-}

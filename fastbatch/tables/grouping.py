@@ -261,7 +261,7 @@ def group_table(
             array = first_values(array, groups)
         elif name in static:
             array = _value_of_each_group(_arrange_array(array, groups), groups, name)
-        elif name == time and groups.times is not None and len(array):
+        elif name == time and pa.types.is_primitive(array.type) and len(array):
             values = pa.array(groups.times).cast(array.type)
             array = pa.LargeListArray.from_arrays(groups.offsets, values)
         else:
@@ -287,6 +287,8 @@ def first_values(column: Any, groups: RowGroups) -> Any:
 def _arrange_array(column: Any, groups: RowGroups) -> Any:
     """A chunked array as one array in the new order."""
     column = decimals_as_floats(plain_values(column))
+    if getattr(column.type, "extension_name", "") == "pandas.period":  # which no list can hold
+        column = pa.chunked_array([pa.array(column.to_pandas().dt.start_time)])
     is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
     if groups.destinations is not None and is_number and not column.null_count:
         target, start = np.empty((len(column), 1), column.type.to_pandas_dtype()), 0

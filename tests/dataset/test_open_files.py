@@ -80,6 +80,22 @@ def test_files_are_joined_in_order_and_typed_together(tmp_path):
     assert content([first, other], columns="x") == {"x": [1, 1]}
 
 
+def test_the_folders_of_a_partitioned_table_are_columns(tmp_path):
+    path = tmp_path / "lr=0.1"
+    table = {"x": [1, 2, 3], "year": [2023, 2024, 2024], "zip": ["007", "a/b", None]}
+    pq.write_to_dataset(pa.table(table), path, partition_cols=["year", "zip"])
+    assert sorted(zip(*content(path).values())) == list(zip(*table.values()))
+    assert content(path, columns="year") == {"year": table["year"]}
+    assert fb.DataSet.open(path, columns="x", by="year").lengths().tolist() == [1, 2]
+
+
+def test_by_takes_the_structs_of_polars_and_the_periods_of_pandas():
+    frame = pl.DataFrame({"u": [1, 0], "s": [{"a": "x"}, {"a": "y"}]})
+    assert content(frame, by="u")["s"] == [[{"a": "y"}], [{"a": "x"}]]
+    months = pd.DataFrame({"u": 0, "t": pd.PeriodIndex(["2024-02", "2024-01"], freq="M")})
+    assert content(months, by="u", time="t")["t"] == [[pd.Timestamp(2024, m, 1) for m in (1, 2)]]
+
+
 def test_a_url_is_a_file_or_a_folder(tmp_path):
     folder = f"memory://{tmp_path.name}"
     with fsspec.open(f"{folder}/a.csv.gz", "wb") as file:
