@@ -98,10 +98,11 @@ def write_documents(setting: Setting, size, lines=distinct_text):
         )
 
 
-def fetch_tokenizer(model):
+def fetch_tokenizer(model, setting):
+    """The file without the model's settings, which the peers do not read."""
     from huggingface_hub import hf_hub_download
 
-    return hf_hub_download(model, "tokenizer.json")
+    return str(shutil.copy(hf_hub_download(model, "tokenizer.json"), setting.scratch))
 
 
 def library_alone(path, tokenizer_path):
@@ -192,7 +193,7 @@ def same_awkward_ids(corpus, rows):
 def race(setting: Setting, model, size, peers):
     """`peers` gives them for the input's path and the tokenizer's."""
     path, described = write_documents(setting, setting.size(size))
-    tokenizer, runs = fetch_tokenizer(model), itertools.count()
+    tokenizer, runs = fetch_tokenizer(model, setting), itertools.count()
 
     def ours():
         out = setting.scratch / f"corpus-{next(runs)}"
@@ -270,12 +271,16 @@ def growth(setting: Setting, size, lines, tokenizer, name):
 
 @case("prepare/memory", "Any size")
 def memory(setting: Setting):
-    return growth(setting, setting.size(10**9), repeated_text, fetch_tokenizer(GPT2), "GPT-2")
+    return growth(
+        setting, setting.size(10**9), repeated_text, fetch_tokenizer(GPT2, setting), "GPT-2"
+    )
 
 
 @case("prepare/memory/random", "Any size")
 def memory_on_random_words(setting: Setting):
-    return growth(setting, setting.size(4 * 10**8), random_words, fetch_tokenizer(GPT2), "GPT-2")
+    return growth(
+        setting, setting.size(4 * 10**8), random_words, fetch_tokenizer(GPT2, setting), "GPT-2"
+    )
 
 
 @case("prepare/bytes", "Any size")
