@@ -2,7 +2,12 @@
 #include "platform.h"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <time.h>
+#include <unistd.h>
+
+/* Linux cuts a request off at the device's read-ahead size, which is this much by default. */
+#define REQUEST_BYTES (128 * 1024)
 
 fb_simd fb_detect_simd(void) {
 #if FB_X86
@@ -30,4 +35,30 @@ void *fb_map_file(int descriptor, int64_t bytes) {
 
 void fb_unmap_file(void *data, int64_t bytes) {
     munmap(data, (size_t)bytes);
+}
+
+static uintptr_t page_start(uintptr_t address) {
+    return address & ~((uintptr_t)sysconf(_SC_PAGESIZE) - 1);
+}
+
+void fb_request_pages(uintptr_t start, uintptr_t stop) {
+    for (start = page_start(start); start < stop; start += REQUEST_BYTES) {
+        const size_t bytes = stop - start < REQUEST_BYTES ? stop - start : REQUEST_BYTES;
+        if (madvise((void *)start, bytes, MADV_WILLNEED) != 0)
+            return; /* it is only a hint: the pages are then read when they are used */
+    }
+}
+
+bool fb_is_page_missing(uintptr_t address) {
+    unsigned char state;
+    return mincore((void *)page_start(address), 1, (void *)&state) == 0 && !(state & 1);
+}
+
+int64_t fb_disk_reads(void) {
+    struct rusage usage;
+#ifdef RUSAGE_THREAD
+    return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_inblock : 0;
+#else
+    return getrusage(RUSAGE_SELF, &usage) == 0 ? usage.ru_inblock : 0;
+#endif
 }

@@ -26,6 +26,15 @@ int64_t fb_now_ns(void);
 void *fb_map_file(int descriptor, int64_t bytes);
 void fb_unmap_file(void *data, int64_t bytes);
 
+/* These take addresses that need not be aligned, or even mapped, and never touch them. */
+
+/* Starts to read the pages of [start, stop) from their file, and no others, without waiting. */
+void fb_request_pages(uintptr_t start, uintptr_t stop);
+/* Whether a page is known not to be in memory. Linux tells only those who may write to its file. */
+bool fb_is_page_missing(uintptr_t address);
+/* A count that grows when this thread starts to read from a disk, on most file systems. */
+int64_t fb_disk_reads(void);
+
 /* One turn of a spin loop. */
 static inline void fb_relax(void) {
 #if FB_X86

@@ -469,6 +469,10 @@ class PackFiller(Layout): ...
 class BlockLayout(Layout): ...
 
 @final
+class ReadAhead(Compiled):
+    def __call__(self, batches: Any) -> Any: ...
+
+@final
 class Gather(Compiled):
     def __call__(
         self, positions: Any, packs: _Int64 | None = None, width: int | None = None

@@ -8,7 +8,7 @@ import functools
 import itertools
 import os
 import sys
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence, Set
 
 import numpy as np
@@ -35,7 +35,7 @@ from libc.stdint cimport (
     INT32_MAX, INT64_MAX, INT64_MIN, UINT32_MAX, UINT64_MAX, int32_t, int64_t, uint32_t, uint64_t,
     uintptr_t,
 )
-from libc.string cimport memchr, memcpy
+from libc.string cimport memchr, memcpy, memset
 
 cnp.import_array()
 
@@ -88,6 +88,7 @@ include "_core/layouts.pxi"
 include "_core/blocks.pxi"
 include "_core/runs.pxi"
 include "_core/windows.pxi"
+include "_core/read_ahead.pxi"
 
 # Grouping the rows of a table.
 include "_core/scatter.pxi"

@@ -35,6 +35,7 @@ from fastbatch.tables.schema import LengthKey
 if TYPE_CHECKING:
     from fastbatch.arrays.plan.sharding import Tail
     from fastbatch.loading import Loader
+    from fastbatch.loading.transforms import Transform
     from fastbatch.series import Windows
 
 # Methods that other libraries' sets have, and the way to do the same here.
@@ -344,6 +345,9 @@ class DataSet(ClassicDataSet["DataSet"]):
         together: str | None = None,
         within: str | None = None,
         distinct: str | Sequence[str] | None = None,
+        shuffle: bool | None = None,
+        drop_last: bool = False,
+        transform: Transform | None = None,
         **collate_options: Any,
     ) -> Loader[dict[str, Any]]:
         """A `Loader` of `collate`'s dicts, with `len`, epochs, ranks and `state_dict`.
@@ -368,10 +372,16 @@ class DataSet(ClassicDataSet["DataSet"]):
             oversize: For a row that no batch can hold: "error", "drop" or "alone". With `length`,
                 "drop" leaves out the rows that are longer.
             num_workers: Threads that collate ahead.
-            planner_options: More for the planner, such as `jitter` or `drop_last`.
+            planner_options: More for the planner, such as `jitter`.
             together: A column of numbers, text or ids. A batch has all the rows of a key, or none.
             within: Such a column. The rows of a batch all have one key.
             distinct: Such a column, or a list of them. No two rows of a batch share a value.
+            shuffle: True shuffles, by `seed` or else by 0, and False does not. By default a loader
+                shuffles if it has a `seed`.
+            drop_last: Gives only full batches, on every rank. It cannot go with `max_tokens`,
+                `cluster` or `buckets`.
+            transform: `transform(batch, rng)` returns the batch to use. `rng` is a NumPy
+                `Generator` that depends only on the seed, the epoch, the step and the rank.
             **collate_options: For `collate`.
 
         >>> ds = DataSet.open({"x": [[1, 2, 3], [4], [5]]})
@@ -384,8 +394,9 @@ class DataSet(ClassicDataSet["DataSet"]):
             batch_size, max_tokens, cluster, buckets, packed, packs, buffer, oversize, seed, tail,
             planner_options, together, within, distinct,
         )  # fmt: skip
-        options = {"rank": rank, "world_size": world_size}
+        options: dict[str, Any] = {"rank": rank, "world_size": world_size}
         options |= {"num_batches": num_batches, "num_workers": num_workers}
+        options |= {"shuffle": shuffle, "drop_last": drop_last, "transform": transform}
         return with_fresh_table(self, dataset_loader, planning, collate_options, options)
 
     def __add__(self, other: ClassicDataSet[Any]) -> DataSet:

@@ -69,8 +69,8 @@ def dataset_loader(
     planning, by_column = _with_budgets(table, _checked(table, planning))
     for option in collate_options.keys() - Options._fields:
         raise TypeError(
-            f"loader has no option {option!r}; seed= shuffles, and the options of a planner, "
-            "such as jitter or drop_last, go in planner_options"
+            f"loader has no option {option!r}; the options of a planner, such as jitter, go in "
+            "planner_options"
         )
     collating = Options(packed=planning.packed, **collate_options)
     batch_format = BatchFormat(table, collating, in_packs=planning.packs is not None)
@@ -93,7 +93,7 @@ def dataset_loader(
     elif planning.buckets is not None:
         choice = _bucketing(batch_format, planning, lengths)
     else:
-        choice = _padding(batch_format, planning, lengths, by_length)
+        choice = _padding(batch_format, planning, lengths, by_length, options["drop_last"])
     planner_options = _with_users_options(choice.options, planning, options)
     gather = epoch_gather(batch_format, choice.extras)
     settings: dict[str, Any] = {"seed": planning.seed, "tail": planning.tail}
@@ -241,7 +241,7 @@ def _budgeted(batch_format: BatchFormat) -> Field | None:
 
 
 def _padding(
-    batch_format: BatchFormat, planning: Planning, lengths: Any, by_length: bool
+    batch_format: BatchFormat, planning: Planning, lengths: Any, by_length: bool, drop_last: bool
 ) -> _Choice:
     _check_num_rows(batch_format, planning)
     field, batch_size = _budgeted(batch_format), planning.batch_size
@@ -252,7 +252,7 @@ def _padding(
             batch_size = min(batch_size or most, most)
         is_key = field.name == batch_format.schema.length_key
         if is_key and planning.oversize == "drop":
-            if "drop_last" in (planning.planner_options or ()):
+            if as_flag(drop_last, "drop_last") or "drop_last" in (planning.planner_options or ()):
                 return _Choice(group_within, {"length": length, "batch_size": batch_size})
             # All rows get one width, which is one bucket.
             options = {"buckets": [length], "batch_size": batch_size, "oversize": "drop"}
@@ -421,6 +421,7 @@ def _with_users_options(
     own = {name: value for name, value in options.items() if value is not None}
     given = planning.planner_options or {}
     for name in given:
-        if name in own or name in loader_options or name in Planning._fields:
+        is_loaders = name in loader_options and name != "drop_last"  # which `group` also takes
+        if name in own or is_loaders or name in Planning._fields:
             raise TypeError(f"planner_options cannot hold {name!r}, which loader's arguments set")
     return {**own, **given}

@@ -65,6 +65,7 @@ class CountingLoader(torch.utils.data.DataLoader):  # type: ignore[misc, name-de
             return start()
 
         def deliver(batches: Iterator[Any]) -> Iterator[Any]:
+            batches = self.dataset.read_ahead(batches)
             self._index_sampler.batches = batches if self.takes_arrays else as_lists(batches)
             return start()
 

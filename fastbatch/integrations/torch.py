@@ -19,9 +19,10 @@ _SAMPLER_OPTIONS = ("batch_sampler", "batch_size", "dataset", "drop_last", "shuf
 class _Fetcher:
     """A data set that PyTorch asks for all rows of a batch in one call."""
 
-    def __init__(self, fetch: Callable[[Any], Any], rows: int | None) -> None:
+    def __init__(self, source: Loader[Any], rows: int | None) -> None:
         # A partial costs no Python call, and is true whatever the `len` of `fetch`.
-        self.__getitems__, self.rows = functools.partial(fetch), rows
+        self.__getitems__, self.rows = functools.partial(source.fetch), rows
+        self.read_ahead = source.read_ahead  # here, it outlasts a loader that is made anew
 
     def __len__(self) -> int:
         if self.rows is None:
@@ -32,11 +33,11 @@ class _Fetcher:
 class _FixedBatches:
     """A `Plan` or a list, with the `__dict__` that Lightning's `predict` copies."""
 
-    def __init__(self, batches: Any) -> None:
-        self.batches = batches
+    def __init__(self, batches: Any, read_ahead: Callable[[Any], Any]) -> None:
+        self.batches, self.read_ahead = batches, read_ahead
 
     def __iter__(self) -> Iterator[Any]:
-        yield from self.batches
+        yield from self.read_ahead(self.batches)
 
     def __len__(self) -> int:
         return len(self.batches)
@@ -107,8 +108,8 @@ def data_loader(
         loader_options["collate_fn"] = as_tensors
     rows = sampler.order.num_rows if isinstance(sampler, Sampler) else None
     if not hasattr(sampler, "__dict__"):
-        sampler = _FixedBatches(sampler)
-    loader = loader_type(_Fetcher(source.fetch, rows), batch_sampler=sampler, **loader_options)
+        sampler = _FixedBatches(sampler, source.read_ahead)
+    loader = loader_type(_Fetcher(source, rows), batch_sampler=sampler, **loader_options)
     loader.takes_arrays = source.takes_arrays
     if trainer is not None:
         return LightningLoader(loader, trainer)

@@ -3,10 +3,15 @@
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
 from typing import Any, Generic, TypeVar
 
-from fastbatch.arrays.arguments import as_int
+from fastbatch._core import Gather, ReadAhead
+from fastbatch.arrays.arguments import as_flag, as_int
+from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.types import Int64Array
 from fastbatch.loading.order import Order
+from fastbatch.loading.planned import PlannedOrder
 from fastbatch.loading.sampler import Sampler, as_lists
+from fastbatch.loading.stream_batches import BatchStream
+from fastbatch.loading.transforms import StepSampler, Transform, Transformed
 from fastbatch.loading.workers import MAX_BUFFER, as_worker_count, fetch_in_order
 
 T = TypeVar("T")
@@ -53,6 +58,7 @@ class Loader(Generic[T]):
         self.fetch, self.sampler = fetch, sampler
         self.num_workers = as_worker_count(num_workers)
         self.prefetch = as_int(prefetch, "prefetch", 1, MAX_BUFFER)
+        self.read_ahead = _read_ahead_for(fetch, sampler)
 
     def __repr__(self) -> str:
         source: object = self.sampler
@@ -68,7 +74,7 @@ class Loader(Generic[T]):
     def __iter__(self) -> Generator[T, None, None]:
         if isinstance(self.sampler, Sampler):
             return self.sampler.iterate(self._fetched_arrays)
-        return self._fetched(self.sampler)
+        return self._fetched(self.read_ahead(self.sampler))
 
     @property
     def epoch(self) -> int:
@@ -100,6 +106,7 @@ class Loader(Generic[T]):
         return fetch_in_order(self.fetch, batches, self.num_workers, self.prefetch, "rows")
 
     def _fetched_arrays(self, batches: Iterator[Int64Array]) -> Generator[T, None, None]:
+        batches = self.read_ahead(batches)
         return self._fetched(batches if self.takes_arrays else as_lists(batches))
 
     def _with_position(self) -> Sampler:
@@ -111,6 +118,18 @@ class Loader(Generic[T]):
         return self.sampler
 
 
+def _read_ahead_for(fetch: Any, sampler: Any) -> Callable[[Any], Any]:
+    """What passes the batches on, and meanwhile asks the system for the next ones' bytes."""
+    gather = getattr(fetch, "_gather", fetch)  # a `Collator` and a `Transformed` have one
+    # Drawing ahead from a stream, or from a user's iterable, could be noticed.
+    is_planned = isinstance(sampler, (Sampler, Plan)) and not isinstance(sampler, BatchStream)
+    return ReadAhead(gather) if is_planned and isinstance(gather, Gather) else _unchanged
+
+
+def _unchanged(batches: T) -> T:
+    return batches
+
+
 def make_loader(
     gather: Callable[[Int64Array], T],
     order: Order,
@@ -119,13 +138,26 @@ def make_loader(
     world_size: int | None,
     num_batches: int | None,
     num_workers: int,
+    shuffle: bool | None = None,
+    drop_last: bool = False,
+    transform: Transform | None = None,
 ) -> Loader[T]:
     """What every `loader` method returns, from the options that they share.
 
     `gather` gets a step's rows as an int64 view of the plan, which it must not change or return.
-    Behind a framework that iterates the sampler itself, it gets a list.
+    Behind a framework that iterates the sampler itself, and with a `transform`, it gets a list.
+    Only a `PlannedOrder` takes `shuffle` and `drop_last`.
     """
-    loader = Loader(gather, Sampler(order, rank, world_size, num_batches), num_workers=num_workers)
+    if isinstance(order, PlannedOrder):
+        if shuffle is not None:
+            order.shuffle(as_flag(shuffle, "shuffle"))
+        if as_flag(drop_last, "drop_last"):
+            order.drop_last()
+    sampler_type = Sampler
+    if transform is not None:
+        gather, sampler_type = Transformed(gather, transform, order.seed or 0), StepSampler
+    sampler = sampler_type(order, rank, world_size, num_batches)
+    loader = Loader(gather, sampler, num_workers=num_workers)
     loader.takes_arrays = True
     return loader
 

@@ -73,6 +73,7 @@ class Order(ABC):
 
     num_rows: int | None  # None for an order without an end
     batch_size: int | None  # the rows in a full batch, if that is fixed
+    seed: int | None = None  # the one that the user gave
 
     @abstractmethod
     def steps(self, position: Position, share: Share, num_batches: int | None) -> Steps:

@@ -11,8 +11,9 @@ import numpy as np
 
 from fastbatch._core import subkey
 from fastbatch.arrays.arguments import check_choice
+from fastbatch.arrays.batching import group
 from fastbatch.arrays.plan import Plan
-from fastbatch.arrays.plan.lazy import LazyPlan, LazySharding
+from fastbatch.arrays.plan.lazy import LazyPlan, LazySharding, group_lazily
 from fastbatch.arrays.plan.sharding import TAILS, Sharding, Spans, Tail, shard
 from fastbatch.arrays.rules import Rules
 from fastbatch.arrays.types import Int64Array
@@ -22,6 +23,7 @@ from fastbatch.loading.planner import (
     PlannerName,
     as_lengths,
     count_of,
+    group_within,
     lengths_fingerprint,
     plan_fingerprint,
 )
@@ -36,10 +38,11 @@ class PlannedOrder(Order):
     Args:
         source: Lets a state record which rows it is of, and `step_tokens` count labels.
         row_length: The tokens in every row, where `lengths` is only their count.
-        addresses: Turns `(epoch, row numbers)` into what the batches hold instead.
+        addresses: Turns `(seed, epoch, row numbers)` into what shuffled batches hold instead.
     """
 
     buffer: int | None = None
+    _is_full = False  # whether every batch must be full
     counts_tokens = True  # false where the lengths stand for floats, such as seconds
 
     def __init__(
@@ -52,9 +55,10 @@ class PlannedOrder(Order):
         options: Mapping[str, Any],
         source: RowSource | None = None,
         row_length: int = 1,
-        addresses: Callable[[int, Int64Array], Int64Array] | None = None,
+        addresses: Callable[[int, int, Int64Array], Int64Array] | None = None,
     ) -> None:
         self.planner = Planner(planner, seed, options)
+        self.seed = self.planner.seed
         self._set_lengths(lengths)
         check_choice(tail, "tail", TAILS)
         self.tail, self.source = tail, source
@@ -79,7 +83,29 @@ class PlannedOrder(Order):
             )
         self.planner.rules = rules
 
+    def shuffle(self, is_shuffled: bool) -> None:
+        """Shuffles, by the seed or else by 0, or does not. Call it before the first plan."""
+        self.planner.seed = (self.seed or 0) if is_shuffled else None
+
+    def drop_last(self) -> None:
+        """Makes every batch full, on every rank. Call it before the first plan."""
+        if self.planner.function not in (group, group_lazily, group_within):
+            raise ValueError(
+                "drop_last needs batches of batch_size rows of any length, so it cannot go with "
+                "max_tokens, cluster or buckets; num_rows gives every batch one count of rows, and "
+                'tail="drop" leaves out a step that not all ranks have'
+            )
+        if self.buffer and self.batch_size and self.buffer % self.batch_size:
+            raise ValueError(
+                f"drop_last would leave out rows of every buffer; make buffer={self.buffer} a "
+                f"multiple of batch_size={self.batch_size}"
+            )
+        self.planner.options = {**self.planner.options, "drop_last": True}
+        self.tail, self._is_full = "drop" if self.tail == "split" else self.tail, True
+
     def steps(self, position: Position, share: Share, num_batches: int | None) -> Steps:
+        if self._is_full and self.buffer and num_batches is not None:
+            raise ValueError("drop_last cannot go with both buffer and num_batches")
         phase = Phase(share.world_size, 0, self.tail, num_batches, self.planner.stored_name)
         progress = (position.progress or Progress()).continued(phase)
         return self._steps_from(position.epoch, progress, share.rank)
@@ -139,6 +165,8 @@ class PlannedOrder(Order):
             if phase.planner != planner:
                 planner = phase.planner
                 plan, left = self._replan(plan, left, epoch, self.planner.named(planner))
+            if self._is_full and planner == self.planner.stored_name:
+                left = _full_batches(plan, left, phase)
             if isinstance(plan, LazyPlan):
                 settings = phase.world_size, phase.tail, phase.num_batches
                 sharding: Any = LazySharding(left, plan.batch_size, *settings)
@@ -236,10 +264,27 @@ class PlannedOrder(Order):
         return _PlannedSteps(self, epoch, progress, 0).fingerprint
 
 
+def _full_batches(plan: Plan | LazyPlan, left: Any, phase: Phase) -> Any:
+    """The full batches that are `left`, unless the phase would split some."""
+    if isinstance(plan, LazyPlan):  # after `replan`, its rows may end within a batch
+        count = len(left) // plan.batch_size
+        left = left[: count * plan.batch_size]
+    else:
+        count = len(left.starts)
+    if phase.num_batches is not None and phase.num_batches * phase.world_size > count:
+        raise ValueError(
+            f"drop_last leaves {count} full batches, too few for {phase.num_batches} on each of "
+            f"{phase.world_size} ranks; lower num_batches"
+        )
+    return left
+
+
 class _PlannedSteps(Steps):
     def __init__(self, order: PlannedOrder, epoch: int, progress: Progress, rank: int) -> None:
         self._order, self._epoch, self._progress, self._rank = order, epoch, progress, rank
-        self._convert = order.addresses and functools.partial(order.addresses, epoch)
+        self._convert, seed = None, order.planner.seed
+        if order.addresses and seed is not None:
+            self._convert = functools.partial(order.addresses, seed, epoch)
         self._earlier_plans: list[int] = []  # the fingerprints of those that were replaced
         phases = order.replay(epoch, progress.phases)
         last = next(phases)

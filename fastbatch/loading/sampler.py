@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import copy
+import operator
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
-
-import numpy as np
 
 from fastbatch.arrays.arguments import as_flag, as_int
 from fastbatch.arrays.order import as_seed_part, epoch_after
@@ -21,7 +20,7 @@ from fastbatch.loading.ranks import Ranks, Share
 T = TypeVar("T")
 
 
-class _Settings(NamedTuple):
+class Settings(NamedTuple):
     """All that decides which steps an order gives."""
 
     start: Position
@@ -33,7 +32,7 @@ class _Settings(NamedTuple):
 class Iteration:
     """One pass over a sampler."""
 
-    settings: _Settings
+    settings: Settings
     steps: Steps | None  # dropped to free its plan, and made again if a state needs it
     is_exact: bool  # whether `count` is of the batches that reached the training loop
     count: int = 0  # the batches handed out
@@ -46,7 +45,7 @@ class Iteration:
 
 
 def as_lists(batches: Iterator[Array]) -> Iterator[list[Any]]:
-    return map(np.ndarray.tolist, batches)
+    return map(operator.methodcaller("tolist"), batches)
 
 
 def _refuse_second_sharding(processes: int) -> None:
@@ -72,7 +71,7 @@ class Sampler:
         self._loaded: Position | None = None
         self._resumes = False  # whether the loaded position's epoch still starts there
         self._latest: Iteration | None = None
-        self._cached: tuple[_Settings, Steps] | None = None
+        self._cached: tuple[Settings, Steps] | None = None
         self._length_check = LengthCheck()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -384,15 +383,15 @@ class Sampler:
             return start
         return Position(start.epoch, self._steps_of(iteration).progress_after(count))
 
-    def _settings(self, start: Position) -> _Settings:
-        return _Settings(start, self._ranks.current(), self.num_batches)
+    def _settings(self, start: Position) -> Settings:
+        return Settings(start, self._ranks.current(), self.num_batches)
 
     def _steps_of(self, iteration: Iteration) -> Steps:
         if iteration.steps is None:
             iteration.steps = self._steps(iteration.settings)
         return iteration.steps
 
-    def _steps(self, settings: _Settings) -> Steps:
+    def _steps(self, settings: Settings) -> Steps:
         cached = self._cached  # read once, since Keras asks from several threads
         if cached is None or cached[0] != settings:
             self._cached = cached = None  # so that two plans are not held at once

@@ -31,6 +31,7 @@ from fastbatch.series.splits import backtests, last_windows, split_windows
 
 if TYPE_CHECKING:
     from fastbatch.loading import Loader
+    from fastbatch.loading.transforms import Transform
 
 
 def window_starts(
@@ -360,6 +361,9 @@ class Windows:
         world_size: int | None = None,
         tail: Tail = "split",
         num_workers: int = 0,
+        shuffle: bool | None = None,
+        drop_last: bool = False,
+        transform: Transform | None = None,
     ) -> Loader[Any]:
         """A `Loader` of what `take` gives, with epochs, ranks and `state_dict`.
 
@@ -369,7 +373,7 @@ class Windows:
         equal ones, a list with one for each series, or a dict or pandas Series by their `names`.
 
         `index` names an added array of each window's series, as a position in `names`. A batch is
-        then a dict. The other options are `BatchSampler`'s and `Loader`'s.
+        then a dict. The other options are as in `DataSet.loader`.
 
         >>> [x.tolist() for x in Windows([1, 2, 3, 4], 2).loader(2)]
         [[[1, 2], [2, 3]], [[3, 4]]]
@@ -381,6 +385,10 @@ class Windows:
         planner: Any = group_lazily
         options: dict[str, Any] = {"batch_size": as_int(batch_size, "batch_size", 1)}
         if weights is not None:
+            if shuffle is not None and not as_flag(shuffle, "shuffle"):
+                raise ValueError("weights draw windows at random, so shuffle cannot be False")
+            as_flag(drop_last, "drop_last")
+            drop_last = False  # drawn batches are all full
             planner, is_endless = draw_by_weight, num_batches is not None
             tail = "drop" if is_endless else "repeat"  # neither splits a batch
             options["weights"] = run_weights(self._index, weights)
@@ -397,6 +405,9 @@ class Windows:
             world_size=world_size,
             num_batches=num_batches,
             num_workers=num_workers,
+            shuffle=shuffle,
+            drop_last=drop_last,
+            transform=transform,
         )
 
     def select(self, indices: Integers | slice) -> Windows:

@@ -19,6 +19,7 @@ from fastbatch.tokens.sources import Tokens, block_gather, read_tokens
 
 if TYPE_CHECKING:
     from fastbatch.loading import Loader
+    from fastbatch.loading.transforms import Transform
 
 
 class Blocks:
@@ -117,13 +118,16 @@ class Blocks:
         num_batches: int | None = None,
         num_workers: int = 0,
         causal_labels: bool = False,
+        shuffle: bool | None = None,
+        drop_last: bool = False,
+        transform: Transform | None = None,
     ) -> Loader[dict[str, Array]]:
         """A `Loader` of dicts of `input_ids`, `position_ids` and `segment_ids`, as `flatten` gives.
 
         Rows with a mask of the loss add `loss_mask`, and `causal_labels` adds `labels`.
         Integer ids come as int64. With `seed`, each epoch has the blocks in a new order, and moves
         all cuts by less than a block; the last block may then go on with the first row. The other
-        options are `BatchSampler`'s and `Loader`'s.
+        options are as in `DataSet.loader`.
 
         >>> [batch["input_ids"].tolist() for batch in Blocks([[1, 2, 3], [4]], 2).loader(2)]
         [[[1, 2], [3, 4]]]
@@ -138,6 +142,9 @@ class Blocks:
             world_size=world_size,
             num_batches=num_batches,
             num_workers=num_workers,
+            shuffle=shuffle,
+            drop_last=drop_last,
+            transform=transform,
         )
 
     def _gather(self, causal_labels: bool) -> Gather:

@@ -48,7 +48,7 @@ def blocks_order(blocks: Any, batch_size: int, seed: int | None, tail: Tail) -> 
         options={"batch_size": as_int(batch_size, "batch_size", 1)},
         source=_BlocksSource(blocks),
         row_length=blocks._size,
-        addresses=None if seed is None else partial(_addresses, stride, seed),
+        addresses=partial(_addresses, stride),
     )
 
 

@@ -22,7 +22,7 @@ def good_arguments():
 
 ACCEPTED = {
     "Blocks": {"overlap": v.COUNT},
-    "Blocks.loader": {"causal_labels": v.FLAG},
+    "Blocks.loader": {"causal_labels": v.FLAG, "shuffle": v.FLAG},
     "Mixture": {
         "check_tokenizers": v.FLAG,
         "overlap": v.COUNT,

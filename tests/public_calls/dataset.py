@@ -85,6 +85,7 @@ ACCEPTED = {
         **dict.fromkeys(["cluster", "packed"], v.FLAG),
         **dict.fromkeys(["buckets", "buffer", "num_batches"], v.POSITIVE),
         "planner_options": {"{}"},
+        "shuffle": v.FLAG,
     },
     "DataSet.open": {
         "data_type": v.ANYTHING,

@@ -49,7 +49,7 @@ ACCEPTED = {
         "target_dtype": v.ANYTHING,  # without targets, it is never read
     },
     "Windows.last": {"skip": v.FLAG},
-    "Windows.loader": {"num_batches": v.POSITIVE, "index": v.STRINGS},
+    "Windows.loader": {"num_batches": v.POSITIVE, "index": v.STRINGS, "shuffle": v.FLAG},
     "Windows.locate": {"i": v.COUNT | v.NEGATIVE | v.EMPTY | v.NEGATIVE_ITEMS},
     "Windows.split": {"context": v.FLAG},
     "window_starts": GEOMETRY,

@@ -15,6 +15,7 @@ from fastbatch.tokens.sources import block_gather
 
 if TYPE_CHECKING:
     from fastbatch.loading import Loader
+    from fastbatch.loading.transforms import Transform
 
 
 class Mixture:
@@ -94,6 +95,7 @@ class Mixture:
         num_batches: int | None = None,
         num_workers: int = 0,
         causal_labels: bool = False,
+        transform: Transform | None = None,
     ) -> Loader[dict[str, Array]]:
         """A `Loader` of dicts of `input_ids`, `position_ids`, `segment_ids` and `source`.
 
@@ -110,6 +112,7 @@ class Mixture:
             num_workers: Threads that fetch ahead, for files that are slow to read.
             causal_labels: Adds `labels`. If a source has a mask of the loss, they follow it, and
                 the batch also has `loss_mask`.
+            transform: As in `DataSet.loader`.
         """
         from fastbatch.loading import make_loader
         from fastbatch.tokens.mixture.order import MixedOrder, as_epoch_length
@@ -121,6 +124,7 @@ class Mixture:
             world_size=world_size,
             num_batches=as_epoch_length(steps, num_batches),
             num_workers=num_workers,
+            transform=transform,
         )
 
     def _gather(self, causal_labels: bool) -> Gather:

@@ -48,7 +48,7 @@ class MixedOrder(Order):
     batch_size: int
 
     def __init__(self, sources: Sources, seed: int | None, batch_size: int) -> None:
-        self.sources, self._seed, each = sources, seed, sources.each
+        self.sources, self.seed, each = sources, seed, sources.each
         self.batch_size = as_int(batch_size, "batch_size", 1, MAX_DRAWS)
         # By name, so that the order in which the user lists the sources changes nothing.
         used = sorted((source.name, i) for i, source in enumerate(each) if source.weight)
@@ -106,12 +106,12 @@ class MixedOrder(Order):
             own = blended.get(i, 0)
             blocks = progress.earlier[i] + own
             tallies[source.name] = Tally(blocks, own, source.weight, source.identity)
-        settings = self._seed, self.sources.size, self.sources.overlap
+        settings = self.seed, self.sources.size, self.sources.overlap
         return encode(MixtureState(*settings, position.epoch, progress.steps, tallies))
 
     def decode(self, state: Mapping[str, Any], replan: bool) -> Position:
         saved, each = decode(state), self.sources.each
-        settings = self._seed, self.sources.size, self.sources.overlap
+        settings = self.seed, self.sources.size, self.sources.overlap
         for name, before, now in zip(MixtureState._fields, saved, settings):
             if before != now:
                 raise ValueError(
