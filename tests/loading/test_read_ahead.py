@@ -113,13 +113,14 @@ def test_a_cold_shuffled_pass_reads_what_it_uses_and_gives_the_same_batches(fold
         path.read_bytes()
     cached = first_batches(LOADERS[kind](folder))
     evict(folder)
+    loader = LOADERS[kind](folder)
     before = disk_bytes()
-    cold = first_batches(LOADERS[kind](folder))
+    cold = first_batches(loader)
     read = disk_bytes() - before
     assert len(cold) == STEPS and all(map(np.array_equal, cold, cached))
-    # A row of 1 KB lies on one or two pages, and some batches are asked for and not taken. Opening
-    # reads a little too. Without read-ahead, the system reads most of the 16 MB.
-    assert STEPS * BATCH * 1024 < read < 5_000_000
+    # A row of 1 KB lies on one or two pages, and some batches are asked for and not taken. Left to
+    # itself, the system reads most of the 16 MB.
+    assert 1 < read / (STEPS * BATCH * 1024) < 10
 
 
 def test_a_cold_pass_gives_every_row_once_and_resumes(folder):
@@ -134,13 +135,13 @@ def test_a_cold_pass_gives_every_row_once_and_resumes(folder):
 
 def test_errors_come_in_their_place_while_batches_are_drawn_ahead(folder):
     def batches():
-        yield from ([5], [ROWS], ["x"], [9000])
+        yield from ([2500], [ROWS], ["x"], [9000])
         raise KeyError("the plan")
 
     evict(folder)
     drawn = batches()
     ahead = corpus(folder).loader(1).read_ahead(drawn)
-    assert next(ahead) == [5] and drawn.gi_frame is None
+    assert next(ahead) == [2500] and drawn.gi_frame is None
     assert list(itertools.islice(ahead, 3)) == [[ROWS], ["x"], [9000]]
     with pytest.raises(KeyError, match="the plan"):
         next(ahead)
