@@ -101,7 +101,7 @@ WITH_TORCH = ("collator", "data_loader")
 
 def first_batches(loader):
     batches = itertools.islice(loader, STEPS)
-    return [np.array(next(iter(b.values())) if isinstance(b, dict) else b) for b in batches]
+    return [np.asarray(next(iter(b.values())) if isinstance(b, dict) else b) for b in batches]
 
 
 @pytest.mark.parametrize(
