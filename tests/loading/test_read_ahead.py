@@ -36,6 +36,7 @@ def folder(tmp_path_factory):
     values = random.integers(0, 50_000, offsets[-1], np.uint16)
     with fb.CorpusWriter(folder / "corpus", "uint16", shard_bytes=6 << 20) as writer:
         writer.append(fb.Ragged(values, offsets))
+    fb.Corpus.open(folder / "corpus").to_megatron(folder / "indexed")
     np.save(folder / "values.npy", values)
     np.save(folder / "offsets.npy", offsets)
     evict(folder)
@@ -87,6 +88,7 @@ LOADERS = {
     "shuffled view": lambda f: corpus(f).select(fb.permutation(ROWS, 0)).loader(BATCH),
     "cut view": lambda f: corpus(f).truncate(400, keep_last=2).loader(BATCH, seed=0),
     "transform": lambda f: corpus(f).loader(BATCH, seed=0, transform=lambda batch, _: batch),
+    "megatron": lambda f: fb.DataSet.open(f / "indexed.idx").loader(BATCH, seed=0),
     "memmap": lambda f: fb.DataSet.open({"x": stacked(f)}).loader(BATCH, seed=0),
     "arrow": lambda f: fb.DataSet.open(arrow_table(f)).loader(BATCH, seed=0),
     "blocks": lambda f: fb.Blocks(corpus(f), TOKENS).loader(BATCH, seed=0),
