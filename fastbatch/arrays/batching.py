@@ -21,11 +21,11 @@ from fastbatch._core import (
 )
 from fastbatch.arrays.arguments import as_flag, check_number
 from fastbatch.arrays.lengths import (
-    UNLIMITED,
     as_columns,
     check_oversize,
     one_for_each,
     oversize_error,
+    rounded_up,
 )
 from fastbatch.arrays.order import MAX_ROWS, permutation
 from fastbatch.arrays.plan import Plan
@@ -76,7 +76,7 @@ def cluster(
     *,
     max_tokens: int | Sequence[int] | None = None,
     multiple_of: int = 1,
-    width_multiple: int = 1,
+    width_multiple: int | Sequence[int] = 1,
     jitter: float = 0.0,
     oversize: Oversize = "error",
     seed: int | None = None,
@@ -92,7 +92,7 @@ def cluster(
             row counts as 1. For `(n, k)` lengths it bounds each column; give one or `k`.
         multiple_of: Rounds a batch's rows down to a multiple, wherever that many fit.
         width_multiple: Counts a batch's width rounded up to a multiple, as `pad`'s `multiple_of`
-            makes it, so that `max_tokens` bounds that array.
+            makes it, so that `max_tokens` bounds that array. Give one or `k`.
         jitter: Sorts as if each length were off by up to this share, from 0 to 1, so that each
             epoch's batches are made of different rows. Needs a seed.
         oversize: For a row longer than `max_tokens`: "error", "drop" to list it in `dropped`, or
@@ -111,26 +111,27 @@ def cluster(
         columns *= len(max_tokens) or 1  # an empty list does not show its columns
     budgets = None if max_tokens is None else one_for_each(max_tokens, "max_tokens", len(columns))
     multiple_of = as_int(multiple_of, "multiple_of", 1)
-    width_multiple = as_int(width_multiple, "width_multiple", 1)
+    multiples = one_for_each(width_multiple, "width_multiple", len(columns))
+    is_rounded = max(multiples) > 1
     check_oversize(oversize)
     key = seed_key(seed, epoch)
     if type(jitter) is not float or jitter:
         jitter = _as_jitter(jitter, key)
 
     refused = None if oversize == "alone" else budgets
-    if refused is not None and width_multiple > 1:
-        refused = tuple(budget - budget % width_multiple for budget in refused)
+    if refused is not None and is_rounded:
+        refused = tuple(budget - budget % multiple for budget, multiple in zip(refused, multiples))
     if len(columns) == 1 and not jitter:
         order, in_order, ends, dropped = _sort_by_length(columns[0], refused, key)
     else:
         order, in_order, ends, dropped = _sort_by_keys(columns, refused, jitter, key)
     if dropped is not None and oversize == "error":
         shown = columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
-        rounded = f" holds at a width that is a multiple of {width_multiple}" * (width_multiple > 1)
+        rounded = f" holds at a width that is a multiple of {width_multiple}" * is_rounded
         raise oversize_error(shown, dropped, f"max_tokens={max_tokens}{rounded}")
 
-    if width_multiple > 1:
-        in_order = in_order + np.minimum(-in_order % width_multiple, UNLIMITED - in_order)
+    if is_rounded:
+        in_order = rounded_up(in_order.reshape(-1, len(columns)), multiples).reshape(-1)
     offsets, costs = cut_batches(in_order, ends, len(columns), max_rows, multiple_of, budgets)
     del in_order  # it can be as large as the plan, which the shuffle is about to copy
     if key is not None:

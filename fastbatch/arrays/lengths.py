@@ -52,6 +52,12 @@ def one_for_each(value: Any, name: str, columns: int) -> tuple[int, ...]:
     return tuple(as_int(each, name, 1) for each in value)
 
 
+def rounded_up(lengths: Array, multiple: int | tuple[int, ...]) -> Int64Array:
+    """Lengths rounded up to a multiple, or to one for each column. They never wrap around."""
+    lengths = lengths.astype(np.int64, copy=False)
+    return np.asarray(lengths + np.minimum(-lengths % multiple, UNLIMITED - lengths))
+
+
 def _uneven(lengths: Any) -> ValueError:
     width = len(lengths[0])
     row = next(i for i, item in enumerate(lengths) if not is_sequence(item) or len(item) != width)

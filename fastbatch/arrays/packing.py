@@ -38,6 +38,7 @@ from fastbatch.arrays.lengths import (
     check_oversize,
     one_for_each,
     oversize_error,
+    rounded_up,
 )
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.plan.costs import as_costs, as_quadratic, attention_costs, batch_costs
@@ -108,7 +109,7 @@ def pack(
     check_oversize(oversize)
     key = seed_key(seed, epoch)
     if row_multiple is not None:
-        columns = _rounded_up(columns, row_multiple, budgets, oversize)
+        columns = _slots_of(columns, row_multiple, budgets, oversize)
     if len(columns) > 1:
         refused = {'method="optimal"': method == "optimal"}
         refused |= {"quadratic": quadratic is not None, "ranks": ranks is not None}
@@ -167,7 +168,7 @@ def pack(
     return plan
 
 
-def _rounded_up(
+def _slots_of(
     columns: list[Array],
     row_multiple: int | Sequence[int],
     budgets: tuple[int, ...],
@@ -178,11 +179,10 @@ def _rounded_up(
     multiples = one_for_each(row_multiple, "row_multiple", len(columns))
     for column, multiple, budget in zip(columns, multiples, budgets):
         length_range(column)
-        lengths = column.astype(np.int64)
-        slots = lengths + np.minimum(-lengths % multiple, UNLIMITED - lengths)
+        slots = rounded_up(column, multiple)
         if oversize == "error" and len(long := np.flatnonzero(slots > budget)):
             raise oversize_error(
-                lengths, long, f"max_tokens={budget} holds with row_multiple={multiple}"
+                column, long, f"max_tokens={budget} holds with row_multiple={multiple}"
             )
         rounded.append(slots)
     return rounded

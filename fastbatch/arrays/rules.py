@@ -26,7 +26,14 @@ from fastbatch._core import (
 from fastbatch.arrays.arguments import as_flag, as_int
 from fastbatch.arrays.bucketing import best_bounds, is_bucket_count
 from fastbatch.arrays.keys import Keys, by_key
-from fastbatch.arrays.lengths import UNLIMITED, as_columns, as_limit, one_for_each, with_row_numbers
+from fastbatch.arrays.lengths import (
+    UNLIMITED,
+    as_columns,
+    as_limit,
+    one_for_each,
+    rounded_up,
+    with_row_numbers,
+)
 from fastbatch.arrays.order import argsort
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.plan.costs import attention_costs
@@ -123,7 +130,7 @@ class Rules:
         plan.together = self.together.numbers if self.together else None
         if planner.makes_packs and (quadratic := planner.options.get("quadratic")):
             plan = plan.with_costs(attention_costs(as_columns(lengths)[0], quadratic))
-        return plan.shuffle(planner.seed, epoch) if self.within or plan.shuffled else plan
+        return plan.shuffle(planner.seed, epoch) if self.within else plan
 
     def check_ranks(self, world_size: int, num_batches: int | None) -> None:
         """Refuses a key of `distinct` that needs more batches than the ranks can take."""
@@ -190,6 +197,8 @@ class Rules:
             batches = self._fill(groups, order[fits], measures, limits)
             dropped = np.concatenate([plan.dropped, order[~fits]])
 
+        if plan.shuffled and not self.within:  # now, since there are fewer groups than rows to move
+            batches = batches.shuffle(planner.seed, epoch)
         rows, starts = groups._batches().take(batches.indices)
         result = Plan._of(rows, starts[batches.offsets], packed=plan.packed, shuffled=plan.shuffled)
         result.dropped = groups._batches().take(dropped)[0]
@@ -322,8 +331,7 @@ def _measure(groups: Plan, columns: list[Array], limits: _Limits) -> Int64Array:
     measures = np.empty((len(groups), len(columns)), np.int64)
     for number, (column, multiple) in enumerate(zip(columns, limits.length_multiples)):
         if multiple > 1:
-            own = column[groups.indices].astype(np.int64)
-            own += np.minimum(-own % multiple, UNLIMITED - own)
+            own = rounded_up(column[groups.indices], multiple)
             sums, longest = measure_batches(own, np.arange(len(own)), groups.offsets)
         else:
             sums, longest = measure_batches(column, groups.indices, groups.offsets)

@@ -273,12 +273,9 @@ def _padding_by_column(
 ) -> _Choice:
     _check_num_rows(batch_format, planning)
     padded = {field.name: field for field in batch_format.fields if field.lengths}
-    multiples = {padded[budget.name].multiples[0] for budget in budgets if budget.name in padded}
-    if len(multiples) > 1:
-        raise ValueError(f"the columns of max_tokens need one multiple_of, not {sorted(multiples)}")
-    multiple, batch_size = max(multiples, default=1), planning.batch_size
-    limits = []
-    for budget in budgets:
+    multiples = [padded[each.name].multiples[0] if each.name in padded else 1 for each in budgets]
+    batch_size, limits = planning.batch_size, []
+    for budget, multiple in zip(budgets, multiples):
         if budget.limit is None:
             continue
         limits.append(budget.limit)
@@ -291,7 +288,7 @@ def _padding_by_column(
                     way_out = "with a dict of budgets, raise length or cut the rows first"
                     raise oversize_error(budget.lengths, long, f"length={length}", way_out)
             batch_size = min(batch_size or most, most)
-    options = {"batch_size": batch_size, "max_tokens": limits or None, "width_multiple": multiple}
+    options = {"batch_size": batch_size, "max_tokens": limits or None, "width_multiple": multiples}
     return _Choice(batching.cluster, planning.limits | options)
 
 

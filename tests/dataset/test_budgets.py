@@ -234,7 +234,6 @@ def test_seconds_fill_batches_and_are_not_counted_as_tokens():
             "needs max_tokens",
         ),
         ({"buckets": 2}, "buckets bound one length"),
-        ({"multiple_of": {"nodes": 2}}, "need one multiple_of"),
         ({"length": {"nodes": 2}}, "'nodes': row .* more than length=2"),
         ({"row_multiple": 2}, "row_multiple needs packed=True"),
     ],
