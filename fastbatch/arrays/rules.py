@@ -77,10 +77,20 @@ class _Limits(NamedTuple):
 
 
 class Rules:
-    """The keys of all rows, under at least one of the three rules."""
+    """The keys of all rows, under at least one of the three rules.
 
-    def __init__(self, together: Keys | None, within: Keys | None, distinct: Keys | None) -> None:
+    `budgeted` holds the user's name for each column of lengths, if they have names, for errors.
+    """
+
+    def __init__(
+        self,
+        together: Keys | None,
+        within: Keys | None,
+        distinct: Keys | None,
+        budgeted: tuple[str, ...] = (),
+    ) -> None:
         self.together, self.within, self.distinct = together, within, distinct
+        self.budgeted = budgeted
         if together and within:
             _check_groups_within(together, within)
         if together and distinct:
@@ -90,11 +100,11 @@ class Rules:
     def of(rows: int, together: Any, within: Any, distinct: Any) -> Rules | None:
         """The rules for integer keys, if any are given."""
         given = {"together": together, "within": within, "distinct": distinct}
-        keys = [
+        together, within, distinct = (
             None if values is None else Keys.of(values, option, rows, several=option == "distinct")
             for option, values in given.items()
-        ]
-        return Rules(*keys) if any(keys) else None
+        )
+        return Rules(together, within, distinct) if together or within or distinct else None
 
     @property
     def _keys(self) -> tuple[Keys | None, ...]:
@@ -106,7 +116,8 @@ class Rules:
         return f"{functools.reduce(subkey, each, 0):016x}"
 
     def select(self, rows: Int64Array) -> Rules:
-        return Rules(*(keys and keys.select(rows) for keys in self._keys))
+        together, within, distinct = (keys and keys.select(rows) for keys in self._keys)
+        return Rules(together, within, distinct, self.budgeted)
 
     def plan(self, planner: Planning, lengths: Array | int, epoch: int) -> Plan:
         """The planner's batches of all rows, under these rules."""
@@ -238,10 +249,10 @@ class Rules:
         if not too_many[group]:
             # As a share, since the lengths may stand for others, such as seconds.
             slots = np.maximum(measures[group], 1.0) * (1 if limits.packed else sizes[group])
-            share = np.ceil(100 * (slots / limits.max_tokens).max())
-            fault = (
-                f"which take {share:.0f}% of max_tokens{'' if limits.packed else ' once padded'}"
-            )
+            shares = np.ceil(100 * slots / limits.max_tokens)
+            column = f" for column {self.budgeted[shares.argmax()]!r}" if self.budgeted else ""
+            fault = f"which take {shares.max():.0f}% of max_tokens{column}"
+            fault += "" if limits.packed else " once padded"
         raise ValueError(
             f"{self.together.name_at(groups[group][0])} has {sizes[group]} rows, {fault}; raise "
             "that limit, or leave the group out"

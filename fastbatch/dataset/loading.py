@@ -102,7 +102,7 @@ def dataset_loader(
         order = PlannedOrder(choice.planner, lengths, **settings)
     else:
         order = BufferedOrder(choice.planner, lengths, planning.buffer, **settings)
-    order.keep(rules_of(table, planning.together, planning.within, planning.distinct))
+    order.keep(rules_of(table, planning.together, planning.within, planning.distinct, by_column))
     order.counts_tokens = not any(holds_floats(table.schema, name) for name in by_column)
     # Planning no rows refuses a bad value among the user's options now, and not at the first batch.
     choice.planner([], **planner_options, seed=planning.seed)

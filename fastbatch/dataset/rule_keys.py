@@ -23,11 +23,13 @@ _ROWS_AT_ONCE = 1 << 16
 _SHOWN = 64
 
 
-def rules_of(table: Table, together: Any, within: Any, distinct: Any) -> Rules | None:
+def rules_of(
+    table: Table, together: Any, within: Any, distinct: Any, budgeted: Iterable[str]
+) -> Rules | None:
     """The rules for the valid rows, if any column is named."""
     given = {"together": together, "within": within, "distinct": distinct}
-    keys = [None if names is None else _keys(table, rule, names) for rule, names in given.items()]
-    return Rules(*keys) if any(keys) else None
+    keys = {rule: None if own is None else _keys(table, rule, own) for rule, own in given.items()}
+    return Rules(**keys, budgeted=tuple(budgeted)) if any(keys.values()) else None
 
 
 def _keys(table: Table, rule: str, given: Any) -> Keys:

@@ -190,6 +190,7 @@ def test_a_width_multiple_bounds_the_padded_array(lengths, budget, multiple, jit
 def test_a_width_multiple_fills_batches_and_names_a_row_that_it_makes_too_long():
     plan = fb.cluster([3, 5, 3, 4, 7], max_tokens=16, width_multiple=4)
     assert plan.tolist() == [[0, 2, 3], [1, 4]]
+    assert len(fb.cluster([(1, 5)] * 3, max_tokens=16, width_multiple=(4, 1))) == 1
     pairs = fb.cluster([(1, 5), (1, 5), (1, 5)], max_tokens=16, width_multiple=4)
     assert pairs.tolist() == [[0, 1], [2]]
     with pytest.raises(ValueError, match=r"row 1 has 9 tokens, .*max_tokens=10 .*multiple of 4"):

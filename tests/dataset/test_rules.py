@@ -107,3 +107,11 @@ def test_an_error_names_the_key_as_the_user_knows_it(keys, options, message):
     ds = fb.DataSet.open({"key": keys, "row": [0, 1, 2, 3]})
     with pytest.raises((TypeError, ValueError), match=message):
         list(ds.loader(2, keys=["row"], **options))
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_group_over_one_of_several_budgets_names_that_column(packed):
+    ds = fb.DataSet.open({"ids": [[1], [2]], "seconds": [3.0, 3.0], "speaker": ["a", "a"]})
+    message = "key 'a' of together='speaker' .* 150% of max_tokens for column 'seconds'"
+    with pytest.raises(ValueError, match=message):
+        list(ds.loader(max_tokens={"ids": 8, "seconds": 4.0}, together="speaker", packed=packed))
