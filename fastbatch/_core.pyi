@@ -202,6 +202,9 @@ def cut_batches(
     multiple_of: int,
     max_tokens: tuple[int, ...] | None,
 ) -> tuple[_Int64, _Int64]: ...
+def take_batches(
+    order: Array, offsets: Int64Array, chosen: Int64Array
+) -> tuple[Int64Array, Int64Array]: ...
 def shuffle_batches(
     order: NDArray[Any], offsets: _Int64, costs: _Int64, key: int
 ) -> tuple[_Int64, _Int64, _Int64]: ...

@@ -50,20 +50,43 @@ def cut_batches(
     return offsets, costs
 
 
-def shuffle_batches(cnp.ndarray order, cnp.ndarray offsets not None, cnp.ndarray costs, key):
-    """`(indices, offsets, costs)` of the batches from `cut_batches`, in a random order."""
+cdef tuple copy_batches(cnp.ndarray order, cnp.ndarray offsets, cnp.ndarray chosen, int64_t rows):
+    """`(indices, offsets)` of the batches `chosen`, which hold that many `rows`."""
     cdef fb_items items = order_of(order)
     cdef const int64_t *bounds = int64_data(offsets)
-    cdef int64_t count = len(offsets) - 1, rows = bounds[count]
-    cdef cnp.ndarray chosen = shuffled_range(count, key)
+    cdef const int64_t *chosen_data = int64_data(chosen)
+    cdef int64_t count = len(chosen)
     cdef cnp.ndarray indices = new_int64(rows), new_offsets = new_int64(count + 1)
-    cdef int64_t *chosen_data = int64_data(chosen)
     cdef fb_threads threads = threads_for(rows * 8)
     thread_state = release_gil_if_large(rows * 8)
     fb_gather_batches(
         items, bounds, chosen_data, count, data_of(indices), data_of(new_offsets), threads
     )
     reacquire_gil(thread_state)
+    return indices, new_offsets
+
+
+def take_batches(
+    cnp.ndarray order not None, cnp.ndarray offsets not None, cnp.ndarray chosen not None
+):
+    """`(indices, offsets)` of the batches `chosen`. The arrays are the caller's own."""
+    cdef const int64_t *bounds = int64_data(offsets)
+    cdef const int64_t *chosen_data = int64_data(chosen)
+    cdef int64_t at, batch, rows = 0, count = len(offsets) - 1, end = len(order)
+    for at in range(len(chosen)):
+        batch = chosen_data[at]
+        if not (0 <= batch < count and 0 <= bounds[batch] <= bounds[batch + 1] <= end):
+            raise IndexError(f"batch {batch} is out of range")
+        rows += bounds[batch + 1] - bounds[batch]
+    return copy_batches(order, offsets, chosen, rows)
+
+
+def shuffle_batches(cnp.ndarray order, cnp.ndarray offsets not None, cnp.ndarray costs, key):
+    """`(indices, offsets, costs)` of the batches from `cut_batches`, in a random order."""
+    cdef int64_t count = len(offsets) - 1
+    cdef cnp.ndarray chosen = shuffled_range(count, key)
+    cdef int64_t *chosen_data = int64_data(chosen)
+    indices, new_offsets = copy_batches(order, offsets, chosen, int64_data(offsets)[count])
     cdef const int64_t *costs_data = int64_data(costs)
     cdef int64_t batch
     for batch in range(count):

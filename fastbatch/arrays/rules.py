@@ -22,6 +22,7 @@ from fastbatch._core import (
     measure_batches,
     number_keys,
     subkey,
+    take_batches,
 )
 from fastbatch.arrays.arguments import as_flag, as_int
 from fastbatch.arrays.bucketing import best_bounds, is_bucket_count
@@ -63,6 +64,7 @@ class _Part(NamedTuple):
 
     rows: Int64Array
     offsets: Int64Array
+    narrow_rows: Array  # the same in a dtype that may be smaller, and so quicker to read at random
 
 
 class _Limits(NamedTuple):
@@ -91,6 +93,7 @@ class Rules:
     ) -> None:
         self.together, self.within, self.distinct = together, within, distinct
         self.budgeted = budgeted
+        self._measured: tuple[Any, Int64Array] | None = None
         if together and within:
             _check_groups_within(together, within)
         if together and distinct:
@@ -171,20 +174,22 @@ class Rules:
             rows, bounds = by_key(rows, self.within.numbers)
         parts = [rows[start:stop] for start, stop in itertools.pairwise(bounds)]
         if self.together:
-            return [_Part(*by_key(own, self.together.numbers[own])) for own in parts]
-        return [_Part(own, numbers[: len(own) + 1]) for own in parts]
+            dtype = np.uint32 if count <= 1 << 32 else np.int64
+            grouped = (by_key(own, self.together.numbers[own]) for own in parts)
+            return [_Part(own, offsets, own.astype(dtype)) for own, offsets in grouped]
+        return [_Part(own, numbers[: len(own) + 1], own) for own in parts]
 
     def _refilled(
         self, planner: Planning, part: _Part, lengths: Any, epoch: int, changes: dict[str, Any]
     ) -> Plan:
         """The plan of one part under `together`, `distinct` or both."""
-        options, groups = planner.options, Plan._of(*part)
+        options, groups = planner.options, Plan._of(part.rows, part.offsets)
         has_lengths = planner.reads_lengths and not isinstance(lengths, int)
         columns = as_columns(lengths) if has_lengths else []
         drops_last = planner.is_built_in and as_flag(options.get("drop_last", False), "drop_last")
         if planner.is_built_in:
             limits = _stated_limits(options, planner.makes_packs, len(columns))
-            measures = _measure(groups, columns, limits)
+            measures = self._measures(groups, columns, limits)
             if limits.packed and options.get("oversize", "error") == "error":
                 self._fitting(groups, np.arange(len(groups)), measures, limits, "error")
             changes = changes | ({"drop_last": False} if drops_last else {})
@@ -210,12 +215,22 @@ class Rules:
 
         if plan.shuffled and not self.within:  # now, since there are fewer groups than rows to move
             batches = batches.shuffle(planner.seed, epoch)
-        rows, starts = groups._batches().take(batches.indices)
+        rows, starts = take_batches(part.narrow_rows, part.offsets, batches.indices)
         result = Plan._of(rows, starts[batches.offsets], packed=plan.packed, shuffled=plan.shuffled)
         result.dropped = groups._batches().take(dropped)[0]
         if plan.costs is not None and columns:
             _add_costs(result, batches, measures, limits, has_bounds)
         return self._only_full(result, groups, limits.max_rows) if drops_last else result
+
+    def _measures(self, groups: Plan, columns: list[Array], limits: _Limits) -> Int64Array:
+        """`_measure`, kept for the next epoch, since reading scattered lengths is slow."""
+        if self.within or not self.together:
+            return _measure(groups, columns, limits)
+        # The lengths are borrowed, so the user may have changed them since.
+        asked = [*map(fingerprint, columns)], limits.packed, limits.length_multiples
+        if self._measured is None or self._measured[0] != asked:
+            self._measured = asked, _measure(groups, columns, limits)
+        return self._measured[1].copy()
 
     def _plan_groups(
         self, planner: Planning, groups: Plan, measures: Array, epoch: int, changes: dict[str, Any]

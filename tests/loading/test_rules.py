@@ -221,3 +221,12 @@ def test_a_state_is_refused_under_other_keys(other):
 
 def test_no_rows_make_no_batches():
     assert not list(fb.BatchSampler(fb.pack, [], max_tokens=4, together=[], within=[], distinct=[]))
+
+
+@pytest.mark.parametrize("planner", [fb.cluster, fb.pack])
+def test_lengths_that_change_between_epochs_are_measured_again(planner):
+    lengths = np.ones(8, np.int16)
+    sampler = fb.BatchSampler(planner, lengths, max_tokens=8, together=np.arange(8) // 2)
+    assert [len(batch) for batch in sampler] == [8]
+    lengths[:] = 4
+    assert [len(batch) for batch in sampler] == [2] * 4
