@@ -39,7 +39,7 @@ the integrations, which are in `fastbatch.integrations`. Everywhere:
 """
 DOCUMENTED_IN_SUBCLASSES = {"ClassicDataSet", "Sampler"}
 # The part of the sampler protocol that only `Loader` and the adapters use.
-FOR_ADAPTERS = "assign_ranks begin fix_length is_endless iterate known_length steps"
+FOR_ADAPTERS = "assign_ranks check_ranks begin fix_length is_endless iterate known_length steps"
 INTERNAL = {f"BatchSampler.{name}" for name in FOR_ADAPTERS.split()}
 Definition = ast.FunctionDef | ast.ClassDef
 
@@ -65,7 +65,9 @@ def parameters(function: ast.FunctionDef) -> str:
     for node in ast.walk(function.args):
         if isinstance(node, ast.arg):
             node.annotation = None
-    return re.sub(r"^(self|cls)\b(, )?", "", ast.unparse(function.args))
+    # `DEFAULT_LEAD` is a 0 that the code can tell from one that the user gave.
+    text = ast.unparse(function.args).replace("DEFAULT_LEAD", "0")
+    return re.sub(r"^(self|cls)\b(, )?", "", text)
 
 
 def as_markdown(docstring: str) -> str:

@@ -38,7 +38,7 @@ ACCEPTED = {
     # A dict is a dtype for each column, and NumPy reads None as float64.
     "CorpusWriter": {"dtype": v.NONE | {"{'a': None}"}, "shard_bytes": v.POSITIVE},
     "prepare": {
-        **dict.fromkeys(["out", "format"], v.TEXT),
+        **dict.fromkeys(["out", "format", "special_tokens"], v.TEXT),
         **dict.fromkeys(["workers", "shard_bytes"], v.POSITIVE),
         **dict.fromkeys(["quotes", "add_special_tokens", "progress", "append"], v.FLAG),
         "field": v.STRINGS,

@@ -193,7 +193,8 @@ def test_arrays_views_and_corpora_become_arrow(tmp_path):
     columns = read_table(table)
     for column in (columns["image"], *[columns[n].for_batches() for n in ("image", "frames")]):
         assert column.to_arrow().to_pylist() == images.tolist()
-    assert columns["rows"].truncate(1, True).to_arrow().to_pylist() == [[2], [3]]
+    cut = fb.DataSet.open({"rows": table["rows"]}).truncate(1, "end")
+    assert cut.to_arrow()["rows"].to_pylist() == [[2], [3]]
     stored = {"ids": [[1, 2], [3]], "name": ["é", ""], "label": [200, 0]}
     corpus = fb.prepare(stored, tmp_path, field="ids", keep=["name", "label"])
     assert {n: c.to_arrow().to_pylist() for n, c in read_table(corpus).items()} == stored
