@@ -3,6 +3,8 @@
 
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -41,11 +43,38 @@ static uintptr_t page_start(uintptr_t address) {
     return address & ~((uintptr_t)sysconf(_SC_PAGESIZE) - 1);
 }
 
-void fb_request_pages(uintptr_t start, uintptr_t stop) {
-    for (start = page_start(start); start < stop; start += REQUEST_BYTES) {
-        const size_t bytes = stop - start < REQUEST_BYTES ? stop - start : REQUEST_BYTES;
-        if (madvise((void *)start, bytes, MADV_WILLNEED) != 0)
-            return; /* it is only a hint: the pages are then read when they are used */
+/* One call for 32 rows of 1 kB took a third less time than one for each. False where the system
+ * has no such call, which came with Linux 6.15, or a range is too long for it. */
+static bool request_at_once(const fb_byte_range *ranges, int count) {
+#ifdef SYS_process_madvise
+    const int this_thread = -10000; /* PIDFD_SELF, which older headers lack */
+    struct iovec parts[FB_MAX_RANGES];
+    long bytes = 0;
+    for (int i = 0; i < count; i++) {
+        const uintptr_t start = page_start(ranges[i].start);
+        parts[i] = (struct iovec){(void *)start, ranges[i].stop - start};
+        if (parts[i].iov_len > REQUEST_BYTES)
+            return false;
+        bytes += (long)parts[i].iov_len;
+    }
+    return syscall(SYS_process_madvise, this_thread, parts, (size_t)count, MADV_WILLNEED, 0u) ==
+           bytes;
+#else
+    (void)ranges, (void)count;
+    return false;
+#endif
+}
+
+void fb_request_pages(const fb_byte_range *ranges, int count, bool are_missing) {
+    if (are_missing && count > 1 && request_at_once(ranges, count))
+        return;
+    for (int i = 0; i < count; i++) {
+        const uintptr_t stop = ranges[i].stop;
+        for (uintptr_t start = page_start(ranges[i].start); start < stop; start += REQUEST_BYTES) {
+            const size_t bytes = stop - start < REQUEST_BYTES ? stop - start : REQUEST_BYTES;
+            if (madvise((void *)start, bytes, MADV_WILLNEED) != 0)
+                break; /* it is only a hint: the pages are then read when they are used */
+        }
     }
 }
 

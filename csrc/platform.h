@@ -28,8 +28,14 @@ void fb_unmap_file(void *data, int64_t bytes);
 
 /* These take addresses that need not be aligned, or even mapped, and never touch them. */
 
-/* Starts to read the pages of [start, stop) from their file, and no others, without waiting. */
-void fb_request_pages(uintptr_t start, uintptr_t stop);
+typedef struct {
+    uintptr_t start, stop;
+} fb_byte_range;
+
+#define FB_MAX_RANGES 64
+
+/* Starts to read the pages of some ranges from their files, and no others, without waiting. */
+void fb_request_pages(const fb_byte_range *ranges, int count, bool are_missing);
 /* Whether a page is known not to be in memory. Linux tells only those who may write to its file. */
 bool fb_is_page_missing(uintptr_t address);
 /* A count that grows when this thread starts to read from a disk, on most file systems. */

@@ -5,19 +5,19 @@
 /* After so many bytes in order, the system's own read-ahead does better, with larger reads. */
 #define IN_ORDER_BYTES (256 * 1024)
 
-/* Joins neighbouring bytes into one request, [start, stop). */
+/* The bytes that are yet to be asked for. Neighbours are joined into one range. */
 typedef struct {
-    uintptr_t start, stop;
+    fb_byte_range ranges[FB_MAX_RANGES];
+    int count;
     fb_trail trail;
     bool was_missing;
 } request;
 
 static void send_request(request *pending) {
-    if (pending->start == pending->stop)
-        return;
-    pending->was_missing = pending->was_missing || fb_is_page_missing(pending->stop - 1);
-    fb_request_pages(pending->start, pending->stop);
-    pending->start = pending->stop = 0;
+    for (int i = 0; i < pending->count && !pending->was_missing; i++)
+        pending->was_missing = fb_is_page_missing(pending->ranges[i].stop - 1);
+    fb_request_pages(pending->ranges, pending->count, pending->was_missing);
+    pending->count = 0;
 }
 
 static void need_bytes(request *pending, uintptr_t start, uintptr_t bytes) {
@@ -27,11 +27,14 @@ static void need_bytes(request *pending, uintptr_t start, uintptr_t bytes) {
     pending->trail = (fb_trail){stop, follows ? run_bytes + (stop - last) : bytes};
     if (run_bytes >= IN_ORDER_BYTES)
         return;
-    if (!follows)
+    if (follows && pending->count) {
+        fb_byte_range *range = &pending->ranges[pending->count - 1];
+        *range = (fb_byte_range){start < range->start ? start : range->start, stop};
+        return;
+    }
+    if (pending->count == FB_MAX_RANGES)
         send_request(pending);
-    if (pending->start == pending->stop || start < pending->start)
-        pending->start = start;
-    pending->stop = stop;
+    pending->ranges[pending->count++] = (fb_byte_range){start, stop};
 }
 
 /* `count` steps of a span without a gap, from step `first` on and `dilation` apart. */
