@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from fastbatch.loading import Loader
     from fastbatch.loading.transforms import Transform
     from fastbatch.series import Windows
+    from fastbatch.system.files import PathLike
 
 # Methods that other libraries' sets have, and the way to do the same here.
 _INSTEAD = {
@@ -120,9 +121,9 @@ class DataSet(ClassicDataSet["DataSet"]):
         from fastbatch.dataset.opening import read_columns
 
         check_tokenizers = as_flag(check_tokenizers, "check_tokenizers")
-        table, lists = read_columns(source, columns, by, time, static, check_tokenizers)
-        if aligned is None and lists and (length_key is None or length_key in lists):
-            aligned = lists
+        table, length_key, known = read_columns(
+            source, columns, by, time, static, length_key, check_tokenizers
+        )
         table = {name: column.for_batches() for name, column in table.items()}
         for name in table:
             if isinstance(name, str) and name.startswith("*"):
@@ -132,7 +133,7 @@ class DataSet(ClassicDataSet["DataSet"]):
                 )
         data = {name: column.plain for name, column in table.items()}
         ds = IndexedDataSet(data, data_type, length_key=length_key)
-        ds._aligned, ds._chooses_key = _as_names(aligned), True
+        ds._aligned, ds._chooses_key = known if aligned is None else _as_names(aligned), True
         remember_columns(ds, table)
         return ds
 
@@ -268,6 +269,23 @@ class DataSet(ClassicDataSet["DataSet"]):
         [{'x': [3], 'y': 'b'}]
         """
         return arrow_table(self)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Writes the valid rows as a corpus, of which `DataSet.open` gives the same batches.
+
+        It stores all columns, the `length_key`, what is aligned, and the tokenizer's record. A null
+        or a column that cannot be stored is an error, before anything is written. With `overwrite`,
+        a corpus at `path` stays whole until the new one is, so it may be this set's own source.
+
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     DataSet.open({"x": [[1, 2], [3]], "y": ["a", "b"]}).select([1, 0]).save(folder)
+        ...     DataSet.open(folder).column("y")
+        ['b', 'a']
+        """
+        from fastbatch.dataset.saving import save_table
+
+        with_fresh_table(self, save_table, path, overwrite)
 
     def collate(
         self,

@@ -4,20 +4,29 @@ from __future__ import annotations
 
 from typing import Any
 
+from fastbatch.dataset.truncating import Aligned
 from fastbatch.tables.columns import Column
-from fastbatch.tables.reading import names_in, open_table, read_table
+from fastbatch.tables.reading import TableReader, names_in, open_table
+from fastbatch.tables.schema import LengthKey
 
 
 def read_columns(
-    source: Any, columns: Any, by: Any, time: Any, static: Any, check_tokenizers: bool
-) -> tuple[dict[Any, Column], tuple[Any, ...]]:
-    """The columns, and the names of those that `by` made lists of."""
+    source: Any,
+    columns: Any,
+    by: Any,
+    time: Any,
+    static: Any,
+    length_key: LengthKey,
+    check_tokenizers: bool,
+) -> tuple[dict[Any, Column], LengthKey, Aligned]:
+    """The columns, their `length_key`, and what is known to be aligned with that."""
     wanted = None if columns is None else names_in(columns, "columns")
     has_static = not (static is None or (isinstance(static, (list, tuple)) and not static))
     if by is None:
         if time is not None or has_static:
             raise ValueError("time and static need by, the column whose keys become the rows")
-        return read_table(source, wanted, check_tokenizers=check_tokenizers), ()
+        table = open_table(source, wanted=wanted, check_tokenizers=check_tokenizers)
+        return _with_saved_meanings(table, wanted, length_key)
     from fastbatch.tables.grouping import group_table  # which loads pyarrow
 
     keys = names_in(by, "by")
@@ -33,4 +42,21 @@ def read_columns(
         [names[table.spelling(name)] for name in role] for role in (keys, times, singles)
     )
     grouped = group_table(table.read(names.values()), keys, times[0] if times else None, singles)
-    return grouped, tuple(name for name in grouped if name not in keys + singles)
+    lists = tuple(name for name in grouped if name not in keys + singles)
+    return grouped, length_key, lists if lists and length_key in (None, *lists) else None
+
+
+def _with_saved_meanings(
+    table: TableReader, wanted: list[Any] | None, length_key: LengthKey
+) -> tuple[dict[Any, Column], LengthKey, Aligned]:
+    """What `save` recorded holds unless its `length_key` is left out, or another is chosen."""
+    columns, key, saved = table.read(wanted), table.saved_key, table.saved_aligned
+    if length_key not in (None, key) or key not in (None, *columns):
+        return columns, length_key, None
+    if isinstance(saved, dict):
+        return columns, key, {name: saved[name] for name in columns if name in saved}
+    return (
+        columns,
+        key,
+        tuple(n for n in saved if n in columns) if isinstance(saved, list) else None,
+    )

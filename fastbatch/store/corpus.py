@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import itertools
 import weakref
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,13 +13,21 @@ import numpy as np
 
 from fastbatch.arrays.arguments import as_flag, as_int64, as_position, check_choice
 from fastbatch.arrays.ragged import Ragged
-from fastbatch.arrays.ragged.views import underlying
+from fastbatch.arrays.ragged.views import closing_markers, underlying
 from fastbatch.arrays.types import Array, Int64Array, Integers
 from fastbatch.store.folder import CorpusFolder
-from fastbatch.store.manifest import MANIFEST
+from fastbatch.store.manifest import HOLDS_BYTES, MANIFEST
 from fastbatch.store.megatron import MegatronPair, megatron_files, write_megatron
-from fastbatch.store.vocabulary import TokenColumn, check_compatible
-from fastbatch.system.files import PathLike, as_path
+from fastbatch.store.values import decode_rows
+from fastbatch.store.vocabulary import (
+    TokenColumn,
+    Tokens,
+    are_compatible,
+    as_counts,
+    check_compatible,
+    encode_vocabulary,
+)
+from fastbatch.system.files import PathLike, as_path, is_url
 from fastbatch.system.terminal import printable
 
 CorpusFiles = CorpusFolder | MegatronPair
@@ -32,8 +42,8 @@ class Corpus:
     the pages. Unpickling after the corpus was replaced is an error.
 
     Attributes:
-        columns: A read-only `Ragged` for each column, by name. A number or a string that
-            `prepare` kept for each row comes as `StoredValues`.
+        columns: A read-only `Ragged` for each column, by name. Any other kind of column, such as
+            a number or a string for each row, comes as `StoredValues`.
     """
 
     columns: dict[str, Any]
@@ -43,16 +53,36 @@ class Corpus:
         self._attach(_open_files(as_path(path, "path"), as_flag(follow_links, "follow_links")))
 
     @classmethod
-    def open(cls, path: PathLike, *, follow_links: bool = False) -> Corpus:
+    def open(
+        cls,
+        path: PathLike,
+        *,
+        follow_links: bool = False,
+        cache: PathLike | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> Corpus:
         """Opens the folder of a corpus, or a Megatron prefix, `.idx` or `.bin`. Reads no rows.
 
         A missing file is a `FileNotFoundError`, and a damaged one a `ValueError`. So is a shard
         that is a symbolic link, as in the Hugging Face Hub's cache, unless `follow_links`.
+
+        A corpus at a URL is fetched through fsspec, with `storage_options`, and is checked by its
+        checksums. That happens once for all processes that share the folder `cache`, which by
+        default is `$FASTBATCH_CACHE`, or else `fastbatch` in the user's folder of caches.
         """
+        folder = None if cache is None else as_path(cache, "cache")
+        if not (storage_options is None or isinstance(storage_options, Mapping)):
+            raise TypeError(f"storage_options must be a dict, not {type(storage_options).__name__}")
+        if isinstance(path, str) and path.startswith("file://"):
+            path = path.removeprefix("file://")
+        elif is_url(path):
+            from fastbatch.store.fetching import fetch_corpus
+
+            path = fetch_corpus(str(path), folder, storage_options or {})
         return cls(path, follow_links=follow_links)
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(next(iter(self.columns.values())))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, _reference(self._files)
@@ -78,18 +108,18 @@ class Corpus:
 
     @property
     def rows(self) -> Ragged:
-        """The first column."""
-        first: Ragged = next(iter(self.columns.values()))
+        """The first column that is a `Ragged`."""
+        first: Ragged = self.columns[self._first_ragged()]
         return first
 
     @property
     def lengths(self) -> Int64Array:
-        """The length of each row of the first column, in a fresh array."""
+        """The length of each of the `rows`, in a fresh array."""
         return self.rows.lengths
 
     @property
     def options(self) -> dict[str, Any]:
-        """The options that `prepare` made the corpus with; empty for any other."""
+        """The options that `prepare` made the corpus with, or what `DataSet.save` recorded."""
         return self._files.options
 
     @property
@@ -133,16 +163,28 @@ class Corpus:
 
         Each row is a document, unless the corpus has `documents`.
         """
-        column = next(iter(self.columns)) if column is None else column
+        column = self._first_ragged() if column is None else column
         check_choice(column, "column", self.columns)
+        if self._files.holds[column] == "nested":
+            raise ValueError(f"column {column!r} has nested lists, which Megatron cannot store")
         path, overwrite = as_path(prefix, "prefix"), as_flag(overwrite, "overwrite")
         write_megatron(StoredRows(self._files, column), column, self.documents, path, overwrite)
+
+    def _first_ragged(self) -> str:
+        for name, holds in self._files.holds.items():
+            if holds == "rows":
+                return name
+        raise ValueError(
+            f"{self.path} has no column of numeric rows among {list(self.columns)}; read it "
+            "through its columns, or with DataSet.open"
+        )
 
     def _attach(self, files: CorpusFiles) -> None:
         self._files = files
         self.columns = {
             name: (StoredRows if holds == "rows" else StoredValues)(files, name)
             for name, holds in files.holds.items()
+            if holds != "lengths"
         }
 
 
@@ -177,22 +219,29 @@ class StoredRows(_CorpusRows):
         return _reopen_column, (self._column, *_reference(self._files))
 
     @property
-    def _closing_markers(self) -> int:
+    def _closing_markers(self) -> list[int]:
         vocabulary = self._files.vocabulary
-        return vocabulary.closing_markers.get(self._column, 0) if vocabulary else 0
+        return as_counts(vocabulary.closing_markers.get(self._column, 0) if vocabulary else 0)
 
 
 class StoredValues:
-    """A column with one number, bool or string for each row. It pickles as its path.
+    """A column with one value for each row. It pickles as its path.
+
+    That is a number, a bool or a string; or from `DataSet.save` an array, nested lists or a dict.
 
     Attributes:
-        dtype: That of the numbers, or `object` for strings.
-        rows: The column as it is stored: rows of one number, or of UTF-8 bytes.
+        dtype: That of the numbers, or `object` for strings, lists and dicts.
+        rows: The column as it is stored: rows of numbers, or of UTF-8 bytes.
     """
 
     def __init__(self, files: CorpusFiles, column: str) -> None:
-        self.rows, self._is_text = StoredRows(files, column), files.holds[column] == "text"
-        self.dtype = np.dtype(object) if self._is_text else self.rows.dtype
+        assert isinstance(files, CorpusFolder)
+        described, *later = files.manifest.columns[list(files.holds).index(column) :]
+        levels = itertools.takewhile(lambda other: other.holds == "lengths", later)
+        self.rows = StoredRows(files, column)
+        self._holds, self._shape = described.holds, described.step_shape
+        self._levels = [StoredRows(files, level.name) for level in levels]
+        self.dtype = self.rows.dtype if self._holds == "number" else np.dtype(object)
 
     @staticmethod
     def _of(rows: StoredRows) -> StoredValues:
@@ -205,13 +254,13 @@ class StoredValues:
         """One value as a Python object, or for a slice what `take` gives."""
         if isinstance(row, slice):
             return self.take(range(len(self))[row])
-        stored = self.rows[as_position(row, len(self), "row")]
-        return stored.tobytes().decode() if self._is_text else stored.item()
+        value = self.take([as_position(row, len(self), "row")])[0]
+        return value.item() if isinstance(value, np.generic) else value
 
     def __iter__(self) -> Iterator[Any]:
         for start in range(0, len(self), _VALUES_AT_ONCE):
             values = self[start : start + _VALUES_AT_ONCE]
-            yield from values if self._is_text else values.tolist()
+            yield from values if self.dtype.hasobject or self._shape else values.tolist()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -224,11 +273,15 @@ class StoredValues:
     def __repr__(self) -> str:
         return f"StoredValues({len(self):,} rows, {type_name(self)})"
 
-    def take(self, indices: Integers) -> Array | list[str]:
-        """The values of some rows: an array of numbers, or a list of strings."""
-        if self._is_text:
-            return decode_rows(self.rows, indices)
+    def take(self, indices: Integers) -> Array | list[Any]:
+        """The values of some rows: an array of numbers or of arrays, or else a list."""
+        if self._holds in HOLDS_BYTES:
+            return decode_rows(self.rows, indices, self._holds)
         taken = self.rows.take(indices)
+        if self._levels:
+            return _nested_lists(taken, [level.take(indices) for level in self._levels])
+        if self._shape:
+            return taken.values.reshape(len(taken), *self._shape)
         if (taken.lengths != 1).any():
             raise ValueError("a row does not hold one number; Corpus.verify names the damaged file")
         return taken.values
@@ -236,6 +289,14 @@ class StoredValues:
     def tolist(self) -> list[Any]:
         """All values, as Python objects."""
         return list(self)
+
+
+def _nested_lists(values: Ragged, levels: list[Ragged]) -> list[Any]:
+    items: list[Any] = values.values.tolist()
+    for lengths in reversed([levels[0].lengths, *(level.values for level in levels)]):
+        remaining = itertools.repeat(iter(items))
+        items = list(map(list, map(itertools.islice, remaining, lengths.tolist())))
+    return items
 
 
 class StoredColumn(NamedTuple):
@@ -280,25 +341,60 @@ def check_vocabularies(named: Mapping[str, Ragged]) -> None:
     behind = {name: stored_columns(rows) for name, rows in named.items()}
     if len({files for columns in behind.values() for files, _ in columns}) < 2:
         return
-    known = []
-    for name, columns in behind.items():
-        for files, column in columns:
-            rows, vocabulary = StoredRows(files, column), files.vocabulary
-            if len(rows) and vocabulary and column in vocabulary.columns:
-                tokenizer = str(files.options.get("tokenizer"))
-                known.append(TokenColumn(name, files.path, tokenizer, vocabulary, rows))
-    check_compatible(known)
+    known = [_token_column(name, column) for name, own in behind.items() for column in own]
+    check_compatible(list(filter(None, known)))
 
 
-def decode_rows(rows: Ragged, indices: Integers) -> list[str]:
-    """Some rows of UTF-8 bytes, as strings."""
-    taken = rows.take(indices)
-    data, bounds = taken.values.tobytes(), taken.offsets.tolist()
-    return list(map(bytes.decode, map(data.__getitem__, map(slice, bounds, bounds[1:]))))
+def _token_column(name: str, stored: StoredColumn) -> TokenColumn | None:
+    """None for a column whose vocabulary is unknown, or that has no rows."""
+    files, column = stored
+    rows, vocabulary = StoredRows(files, column), files.vocabulary
+    if not (len(rows) and vocabulary and column in vocabulary.columns):
+        return None
+    return TokenColumn(name, files.path, str(files.options.get("tokenizer")), vocabulary, rows)
+
+
+def tokenizer_record(named: Mapping[str, Ragged]) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """The options and the sidecars that tell a copy of these columns what their ids mean.
+
+    A corpus records one vocabulary. A column that disagrees with the earlier ones, or within
+    itself, is left unknown. Of vocabularies that agree, the longest is kept.
+    """
+    known: dict[StoredColumn, TokenColumn] = {}
+    columns, closing = [], {}
+    for name, rows in named.items():
+        if (counts := sorted(closing_markers(rows))) != [0]:
+            closing[name] = counts if len(counts) > 1 else counts[0]
+        behind = {each: _token_column(str(each.files.path), each) for each in stored_columns(rows)}
+        own = {each: column for each, column in behind.items() if column}
+        if own and are_compatible(list((known | own).values())):
+            known |= own
+            columns.append(name)
+    options: dict[str, Any] = {}
+    if known:
+        by_definition = {column.vocabulary.definition: each for each, column in known.items()}
+        listed = {each: _tokens_of(known[each]) for each in by_definition.values()}
+        source = max(listed, key=lambda each: len(listed[each] or ()))
+        definition, _, delimiters, _, _ = known[source].vocabulary
+        data = encode_vocabulary(definition, columns, delimiters, listed[source], closing)
+        given = source.files.options
+        options = {key: given[key] for key in ("tokenizer", "revision") if key in given}
+    elif closing:
+        data = encode_vocabulary("", [], [], None, closing)
+    else:
+        return {}, {}
+    # A sidecar is named for the manifest's checksum, which must therefore change with it.
+    return options | {"vocabulary": hashlib.sha256(data).hexdigest()[:16]}, {"vocabulary": data}
+
+
+def _tokens_of(column: TokenColumn) -> Tokens | None:
+    read_tokens = column.vocabulary.read_tokens
+    return read_tokens() if read_tokens else None
 
 
 def type_name(column: Ragged | StoredValues) -> str:
-    return "str" if column.dtype == object else column.dtype.name
+    is_text = isinstance(column, StoredValues) and column._holds == "text"
+    return "str" if is_text else column.dtype.name
 
 
 def _open_files(path: Path, follow_links: bool) -> CorpusFiles:

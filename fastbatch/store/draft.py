@@ -24,6 +24,7 @@ from fastbatch.store.manifest import (
     SHARDS,
     UNFINISHED,
     Manifest,
+    ManifestColumn,
     decode_manifest,
     encode_manifest,
     read_manifest,
@@ -107,14 +108,20 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
         self,
         names: Sequence[str],
         *,
+        columns: tuple[ManifestColumn, ...] | None = None,
         options: Mapping[str, Any] | None = None,
         skipped: Iterable[dict[str, Any]] = (),
         left_out: int = 0,
         sidecars: Mapping[str, bytes] | None = None,
     ) -> None:
-        """Makes the shards `names`, in that order, the corpus, and removes what it replaces."""
+        """Makes the shards `names`, in that order, the corpus, and removes what it replaces.
+
+        Without `columns`, their dtypes and shapes are found from the shards.
+        """
         workspace, base, parts = self.workspace, self._base, list(map(self._finished, names))
-        columns = common_columns(workspace, parts, base if base and base.shards else None)
+        columns = columns or common_columns(
+            workspace, parts, base if base and base.shards else None
+        )
         shards = [widen(workspace, s, base.columns, columns) for s in base.shards] if base else []
         shards = join_small_tail(workspace, shards, columns)
         shards += [widen(workspace, p.shard, p.columns, columns) for p in parts if p.shard.rows]

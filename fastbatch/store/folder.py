@@ -8,7 +8,12 @@ from fastbatch._core import RowTable
 from fastbatch.store.manifest import MANIFEST, SHARDS, UNFINISHED, read_manifest
 from fastbatch.store.shard_files import OFFSETS, check_shard, link_error, map_array, read_lines
 from fastbatch.store.sidecars import History, read_history, sidecar_name
-from fastbatch.store.vocabulary import Vocabulary, read_vocabulary, vocabulary_from_history
+from fastbatch.store.vocabulary import (
+    Vocabulary,
+    read_vocabulary,
+    verify_vocabulary,
+    vocabulary_from_history,
+)
 
 
 class CorpusFolder:
@@ -69,18 +74,16 @@ class CorpusFolder:
             check_shard(self._shards, shard, self.manifest.columns, follow_links=self.follow_links)
         self.skipped()
         self.history()
-        vocabulary = read_vocabulary(self.sidecar_path("vocabulary"))
-        if vocabulary and vocabulary.read_tokens:
-            vocabulary.read_tokens()
+        verify_vocabulary(self.sidecar_path("vocabulary"))
 
     def _map_columns(self) -> dict[str, RowTable]:
-        shards = self.manifest.shards
-        return {
-            name: RowTable(
-                [self._map(shard.values[n], dtype, step_shape) for shard in shards],
-                [self._map(shard.offsets[n], OFFSETS) for shard in shards],
-                dtype,
-                step_shape,
-            )
-            for n, (name, dtype, step_shape, _) in enumerate(self.manifest.columns)
-        }
+        shards, tables = self.manifest.shards, {}
+        for number, column in enumerate(self.manifest.columns):
+            name, dtype, step_shape, _ = column
+            values = [self._map(shard.values[number], dtype, step_shape) for shard in shards]
+            offsets = [self._map(shard.offsets[number], OFFSETS) for shard in shards]
+            if column.holds_arrays:  # the kernels read an array as a row along its first axis
+                tables[name] = RowTable(values, None, dtype, step_shape[1:])
+            else:
+                tables[name] = RowTable(values, offsets, dtype, step_shape)
+        return tables

@@ -18,10 +18,11 @@ UNFINISHED = ".unfinished"
 DEFAULT_COLUMN = "tokens"
 
 FORMAT = "fastbatch-corpus"
-# Version 2 adds a column's "holds", and "left_out"; 3 adds "appends". A corpus is written in the
-# lowest version that holds it.
+# Version 2 adds "left_out", and a column's "holds" for numbers and text. Version 3 adds "appends",
+# the other kinds of column, arrays, and any kind as the first. A corpus gets the lowest that fits.
 VERSIONS = (1, 2, 3)
-HOLDS = ("rows", "number", "text")
+HOLDS_BYTES = ("text", "json", "json_list")
+HOLDS = ("rows", "number", "nested", "lengths", *HOLDS_BYTES)
 MAX_BYTES = 256 << 20
 MAX_STEP_AXES = 8
 DTYPES = (
@@ -35,10 +36,21 @@ _HEX_DIGEST = re.compile(r"[0-9a-f]{64}")
 
 
 class ManifestColumn(NamedTuple):
+    """Whatever it `holds`, it is stored as rows.
+
+    A "number", or an array of `step_shape`, is a row of one step. "text" is a row of UTF-8, and
+    so are "json" and "json_list". "nested" has each row's numbers end to end, and is followed by
+    a column of "lengths" for each level of inner lists.
+    """
+
     name: str
     dtype: np.dtype[Any]
     step_shape: tuple[int, ...]
-    holds: str = "rows"  # a "number" is stored as a row of one, and "text" as a row of UTF-8
+    holds: str = "rows"
+
+    @property
+    def holds_arrays(self) -> bool:
+        return self.holds == "number" and bool(self.step_shape)
 
 
 class StoredFile(NamedTuple):
@@ -77,10 +89,9 @@ def encode_manifest(manifest: Manifest, indent: int | None = 1) -> bytes:
     for column in columns:
         if column["holds"] == "rows":
             del column["holds"]
-    version = 2 if manifest.left_out or any("holds" in column for column in columns) else 1
     content = {
         "format": FORMAT,
-        "version": 3 if manifest.appends else version,
+        "version": _lowest_version(manifest),
         "rows": sum(shard.rows for shard in manifest.shards),
         "columns": columns,
         "options": manifest.options,
@@ -100,6 +111,16 @@ def encode_manifest(manifest: Manifest, indent: int | None = 1) -> bytes:
     if len(data) > MAX_BYTES:
         raise ValueError(f"the manifest would pass {MAX_BYTES:,} bytes; use larger shards")
     return data
+
+
+def _lowest_version(manifest: Manifest) -> int:
+    columns = manifest.columns
+    kinds = {column.holds for column in columns}
+    has_arrays = any(column.holds_arrays for column in columns)
+    has_other_kinds = not kinds <= {"rows", "number", "text"}
+    if manifest.appends or columns[0].holds != "rows" or has_arrays or has_other_kinds:
+        return 3
+    return 2 if manifest.left_out or len(kinds) > 1 else 1
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -139,8 +160,12 @@ def decode_manifest(data: bytes) -> Manifest:
     if _count(content, "rows") != sum(shard.rows for shard in shards):
         raise _damaged('"rows" is not the sum of the shards\' rows')
     skipped = None if content.get("skipped") is None else _stored(content["skipped"])
-    if columns[0].holds != "rows":
+    if version < 3 and columns[0].holds != "rows":
         raise _damaged("the first column must hold rows")
+    kinds = [column.holds for column in columns]
+    for before, after in zip([None, *kinds], [*kinds, None]):
+        if before != "lengths" and (before == "nested") != (after == "lengths"):
+            raise _damaged("columns of lengths must follow each nested column, and no other")
     for number, column in enumerate(columns):
         if column.holds == "number" and any(s.values[number].count != s.rows for s in shards):
             raise _damaged(f"column {column.name!r} does not have one number for each row")
@@ -178,7 +203,9 @@ def _column(entry: Any) -> ManifestColumn:
     if not sizes or math.prod(shape) >= 1 << 48:
         raise _damaged('"step_shape" is not the shape of an array')
     holds = entry.get("holds", "rows")
-    if holds not in HOLDS or (holds != "rows" and shape) or (holds == "text" and dtype != "uint8"):
+    is_bytes, is_lengths = holds in HOLDS_BYTES, holds == "lengths"
+    fits = not (is_bytes or is_lengths) or (dtype, shape) == ("uint8" if is_bytes else "int64", [])
+    if holds not in HOLDS or not fits:
         raise _damaged(f'"holds" must be one of {", ".join(HOLDS)}, and fit the dtype and shape')
     return ManifestColumn(_field(entry, "name", str), np.dtype(dtype), tuple(shape), holds)
 

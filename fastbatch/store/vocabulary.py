@@ -35,16 +35,17 @@ class Vocabulary(NamedTuple):
     columns: list[str]  # those whose ids came from the tokenizer
     delimiters: list[int]  # the ids that start or end a text
     read_tokens: Callable[[], Tokens] | None  # None if the corpus does not list them
-    # For each column that has any, how many of the tokenizer's own markers end every row.
-    closing_markers: Mapping[str, int] = {}
+    # For each column that has any, how many of the tokenizer's own markers end every row. It is a
+    # list for rows that were joined from corpora which differ in that.
+    closing_markers: Mapping[str, int | list[int]] = {}
 
 
 def encode_vocabulary(
     definition: str,
     columns: list[str],
     delimiters: list[int],
-    tokens: Tokens,
-    closing_markers: Mapping[str, int],
+    tokens: Tokens | None,
+    closing_markers: Mapping[str, int | list[int]],
 ) -> bytes:
     listed = json.dumps(tokens, separators=(",", ":")).encode() + b"\n"
     header: dict[str, Any] = {
@@ -54,7 +55,7 @@ def encode_vocabulary(
     }
     if closing_markers:
         header["closing_markers"] = closing_markers
-    header["tokens_sha256"] = hashlib.sha256(listed).hexdigest()
+    header["tokens_sha256"] = None if tokens is None else hashlib.sha256(listed).hexdigest()
     return encode_sidecar("vocabulary", header) + listed
 
 
@@ -74,9 +75,21 @@ def read_vocabulary(path: Path) -> Vocabulary | None:
     with reading_sidecar(path):
         columns, delimiters = _list_of(header["columns"], str), _list_of(header["delimiters"], int)
         closing = dict(header.get("closing_markers", {}))
-        if min(_list_of(list(closing.values()), int), default=0) < 0:
+        if any(min(_list_of(as_counts(counts), int)) < 0 for counts in closing.values()):
             raise ValueError("a count of closing markers is negative")
-        return Vocabulary(str(header["definition"]), columns, delimiters, read_tokens, closing)
+        reader = None if header["tokens_sha256"] is None else read_tokens
+        return Vocabulary(str(header["definition"]), columns, delimiters, reader, closing)
+
+
+def verify_vocabulary(path: Path) -> None:
+    """Reads all of a sidecar file, if there is one. A `ValueError` says that it is damaged."""
+    vocabulary = read_vocabulary(path)
+    if vocabulary and vocabulary.read_tokens:
+        vocabulary.read_tokens()
+
+
+def as_counts(closing_markers: int | list[int]) -> list[int]:
+    return closing_markers if isinstance(closing_markers, list) else [closing_markers]
 
 
 def _list_of(value: Any, *types: type) -> list[Any]:
@@ -144,6 +157,19 @@ def check_compatible(columns: Sequence[TokenColumn]) -> None:
                 raise _two_meanings(first, second, token_id, texts)
 
 
+def are_compatible(columns: Sequence[TokenColumn]) -> bool:
+    """Whether `check_compatible` lets them pass."""
+    try:
+        check_compatible(columns)
+    except _DifferentVocabularies:
+        return False
+    return True
+
+
+class _DifferentVocabularies(ValueError):
+    """Tells a refusal from the error of a damaged file."""
+
+
 def _renamed_markers(first: TokenColumn, second: TokenColumn) -> _Differences:
     """The markers on which two vocabularies differ. Any other difference is an error."""
     read_first, read_second = first.vocabulary.read_tokens, second.vocabulary.read_tokens
@@ -167,7 +193,7 @@ def _check_by_names(first: TokenColumn, second: TokenColumn) -> None:
         raise _refusal(first, second, "one holds UTF-8 bytes, and the other a model's tokens")
     if first.tokenizer != second.tokenizer:
         unlisted = first if first.vocabulary.read_tokens is None else second
-        raise ValueError(
+        raise _DifferentVocabularies(
             f"{first} and {second} have different tokenizers, so one id may mean different things. "
             f"{unlisted.path} does not list its tokens; to have them compared, repeat the call of "
             "prepare that made it, with append=True, or pass check_tokenizers=False"
@@ -182,7 +208,7 @@ def _two_meanings(
 
 
 def _refusal(first: TokenColumn, second: TokenColumn, reason: str) -> ValueError:
-    return ValueError(
+    return _DifferentVocabularies(
         f"{first} and {second} have different vocabularies: {reason}; prepare both with one "
         "tokenizer, or pass check_tokenizers=False to use them together anyway"
     )

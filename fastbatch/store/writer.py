@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,7 +12,7 @@ from fastbatch.arrays.arguments import as_int
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import DTypeLike
 from fastbatch.store.draft import Draft
-from fastbatch.store.manifest import DEFAULT_COLUMN
+from fastbatch.store.manifest import DEFAULT_COLUMN, ManifestColumn
 from fastbatch.store.shard_files import OFFSETS
 from fastbatch.store.shards import ShardWriter, as_columns
 from fastbatch.system.files import PathLike
@@ -104,10 +104,13 @@ class CorpusWriter:
         self._check_open()
         try:
             self._finish_shard()
-            self._draft.publish(self._names)
+            self._publish()
             self._stop("closed")
         finally:
             self._stop("abandoned after an error")
+
+    def _publish(self) -> None:
+        self._draft.publish(self._names)
 
     def _write(self, columns: list[Ragged], ends: Any) -> None:
         start = written = 0
@@ -139,3 +142,24 @@ class CorpusWriter:
             if self._shard is not None:
                 self._shard.discard()
             self._draft.close()
+
+
+class DescribedWriter(CorpusWriter):
+    """A writer that is told what its columns hold, and what to record beside the rows."""
+
+    def __init__(
+        self,
+        path: PathLike,
+        columns: Sequence[ManifestColumn],
+        options: Mapping[str, Any],
+        sidecars: Mapping[str, bytes],
+        *,
+        overwrite: bool,
+    ) -> None:
+        self._columns, self._options, self._sidecars = tuple(columns), options, sidecars
+        super().__init__(path, {c.name: c.dtype for c in columns}, overwrite=overwrite)
+
+    def _publish(self) -> None:
+        self._draft.publish(
+            self._names, columns=self._columns, options=self._options, sidecars=self._sidecars
+        )

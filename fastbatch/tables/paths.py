@@ -47,4 +47,4 @@ def _url_leads_to_corpus(url: str) -> bool:
         with store.connect(folder) as system:
             return any(map(system.isfile, (f"{folder}/{MANIFEST}", f"{folder}.idx")))
     except ConnectionError:
-        return True  # a corpus that was fetched before may open without its server
+        return True  # so that `Corpus.open` reports the fault

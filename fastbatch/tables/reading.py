@@ -89,10 +89,13 @@ class TableReader:
         names: The columns that the table shows, in its order.
         hidden_names: Those that are read only if they are named, such as the levels of an index.
         is_arrow: Whether Arrow holds the values, so that `batches` copies and changes nothing.
+        saved_key, saved_aligned: The `length_key` and `aligned` that `DataSet.save` recorded.
     """
 
     hidden_names: Sequence[Any] = ()
     is_arrow = False
+    saved_key: str | None = None
+    saved_aligned: Any = None
 
     def __init__(self, source: Any, names: list[Any], argument: str) -> None:
         self._source, self.names, self._argument = source, names, argument
@@ -292,6 +295,11 @@ class _Corpora(TableReader):
                 )
         super().__init__(corpora, list(first.columns), argument)
         self._check_tokenizers = check_tokenizers
+        saved = [(each.options.get("length_key"), each.options.get("aligned")) for each in corpora]
+        if all(key == saved[0][0] for key, _ in saved):
+            self.saved_key = saved[0][0]
+        if all(meanings == saved[0] for meanings in saved):
+            self.saved_aligned = saved[0][1]
 
     def _column(self, name: Any) -> Column:
         parts = [corpus.columns[name] for corpus in self._source]

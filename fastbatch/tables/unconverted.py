@@ -151,7 +151,7 @@ def datasets_column(dataset: Any, order: Int64Array | None, name: str) -> Column
 
 def stored_column(name: str, parts: list[Any], check_tokenizers: bool) -> Column:
     """A column of one corpus, or of several end to end."""
-    from fastbatch.store.corpus import decode_rows
+    from fastbatch.store.values import decode_rows
 
     def joined(rows: list[Ragged]) -> Ragged:
         if len(rows) == 1:
@@ -161,14 +161,22 @@ def stored_column(name: str, parts: list[Any], check_tokenizers: bool) -> Column
     with naming(name):
         if len({isinstance(part, Ragged) for part in parts}) > 1:
             raise TypeError("it holds lists in one corpus and single values in another")
-        if len({part.dtype.hasobject for part in parts}) > 1:
-            raise TypeError("it holds text in one corpus and numbers in another")
         if isinstance(parts[0], Ragged):
             return Numbers.of_rows(joined(parts))
-        dtype, stored = np.result_type(*[part.dtype for part in parts]), [p.rows for p in parts]
+        forms = {(part._holds, part._shape, len(part._levels)) for part in parts}
+        if {holds for holds, _, _ in forms} == {"text", "number"}:
+            raise TypeError("it holds text in one corpus and numbers in another")
+        if len(forms) > 1:
+            raise TypeError("its values differ in kind or shape between the corpora")
+        (holds, shape, inner_levels), stored = forms.pop(), [part.rows for part in parts]
+        if holds == "nested" or shape:
+            levels = [joined(list(level)) for level in zip(*[part._levels for part in parts])]
+            rows, depth = joined(stored), 1 + inner_levels if levels else 0
+            return Numbers(rows, Kind(rows.dtype, depth, shape), levels)
+        dtype = np.result_type(*[part.dtype for part in parts])
         if dtype.hasobject:
-            rows = joined(stored)
-            return Objects(name, len(rows), functools.partial(decode_rows, rows), Kind())
+            rows, kind = joined(stored), Kind(None, int(holds == "json_list"))
+            return Objects(name, len(rows), functools.partial(decode_rows, rows, holds=holds), kind)
         if dtype.kind in "iu" and np.can_cast(dtype, np.int64):
             dtype = np.dtype(np.int64)  # arithmetic on the narrow stored type would wrap
         # A view widens only integers, so a corpus of another sort of number is converted.

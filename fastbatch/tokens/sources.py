@@ -34,7 +34,9 @@ class Tokens(NamedTuple):
 def read_tokens(source: Any, name: str) -> Tokens:
     """The tokens of a `DataSet`, a `Corpus` or plain rows, which errors call `name`."""
     if isinstance(source, Corpus):
-        key = IDS if IDS in source.columns else next(iter(source.columns))
+        saved = source.options.get("length_key")
+        is_rows = isinstance(source.columns.get(saved or ""), Ragged)
+        key = IDS if IDS in source.columns else saved if is_rows else source._first_ragged()
         source = DataSet.open(source, length_key=key)
     if isinstance(source, DataSet):
         return _read_columns(source, name)

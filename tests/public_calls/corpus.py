@@ -33,7 +33,7 @@ def good_arguments():
 
 ACCEPTED = {
     "Corpus": {"follow_links": v.FLAG},
-    "Corpus.open": {"follow_links": v.FLAG},
+    "Corpus.open": {"follow_links": v.FLAG, "cache": v.TEXT, "storage_options": v.DICTS},
     "Corpus.to_megatron": {"prefix": v.TEXT},
     # A dict is a dtype for each column, and NumPy reads None as float64.
     "CorpusWriter": {"dtype": v.NONE | {"{'a': None}"}, "shard_bytes": v.POSITIVE},

@@ -133,7 +133,7 @@ def closing_markers(source: TableHolder) -> set[int]:
     """
     view = source._table.view
     if view is None:
-        return {getattr(source, "_closing_markers", 0)}
+        return set(getattr(source, "_closing_markers", [0]))
     if view.skips is not None:
         return {0}
     kept = view.max_length if view.keep_end or view.max_length == UNLIMITED else view.keep_last
