@@ -76,7 +76,9 @@ def test_every_way_of_opening_shares_one_download(server, cache):
     for url in (f"{server.url}/", f"{server.url}/manifest.json"):
         assert fb.DataSet.open(url).column("tokens").tolist() == ROWS
     batches = (
-        next(iter(fb.Mixture({"a": source}, {"a": 1}, 10).loader(2, num_batches=1)))["input_ids"].tolist()
+        next(iter(fb.Mixture({"a": source}, {"a": 1}, 10).loader(2, num_batches=1)))[
+            "input_ids"
+        ].tolist()
         for source in (server.url, server.root / "corpus")
     )
     assert next(batches) == next(batches)
