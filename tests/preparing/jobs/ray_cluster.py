@@ -15,6 +15,26 @@ import pytest
 import fastbatch as fb
 from tests.preparing.preparing import files_of, jsonl, sentences
 
+NODE_OPTIONS = {
+    "resources": {"TPU": 0},  # on finding a TPU, Ray would ask the metadata server about it
+    "include_dashboard": False,
+    "object_store_memory": 100 << 20,
+}
+
+
+def check_settings():
+    assert (Path.home() / "ray_bootstrap_config.yaml").exists()
+    assert os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
+    assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
+
+
+def start_head(**options):
+    """Starts a head node, connects this process to it, and returns the cluster's address."""
+    check_settings()
+    import ray
+
+    return ray.init(address="local", **NODE_OPTIONS, **options).address_info["gcs_address"]
+
 
 def raise_loopback():
     """As `ip link set lo up`, which a new network namespace needs."""
@@ -66,8 +86,7 @@ def check_cluster(folder, address):
 
 
 def main(folder):
-    assert (Path.home() / "ray_bootstrap_config.yaml").exists()
-    assert os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
+    check_settings()
     if "--isolated" in sys.argv:
         raise_loopback()
     import ray
@@ -79,16 +98,10 @@ def main(folder):
         fb.prepare(folder / "one.txt", folder / "none", executor="ray")
     assert not ray.is_initialized() and not (folder / "none").exists()
 
-    context = ray.init(
-        address="local",
-        num_cpus=2,
-        resources={"TPU": 0},  # on finding a TPU, Ray would ask the metadata server about it
-        include_dashboard=False,
-        object_store_memory=100 << 20,
-    )
+    address = start_head(num_cpus=2)
     print("started", flush=True)
     try:
-        check_cluster(folder, context.address_info["gcs_address"])
+        check_cluster(folder, address)
     finally:
         ray.shutdown()
     print("all checks passed")

@@ -13,8 +13,8 @@ pytestmark = pytest.mark.frameworks
 
 
 @pytest.fixture
-def loopback_settings():
-    """Settings that keep a Ray instance on loopback.
+def ray_settings():
+    """Settings that keep Ray from asking any address but those of its own nodes.
 
     Without a cluster config in HOME, Ray asks the clouds' metadata addresses where it runs, even
     with usage statistics off. Without cluster mode, it does not probe for an outside address.
@@ -47,20 +47,35 @@ def _network_namespace():
     return []
 
 
-def test_ray_gives_the_local_bytes_though_a_worker_dies(tmp_path, loopback_settings):
-    isolate = _network_namespace()
-    command = [*isolate, sys.executable, "-m", "tests.preparing.jobs.ray_cluster", tmp_path]
-    command += ["--isolated"] if isolate else []
+def _run_checks(command, folder, settings, timeout=None):
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("RAY_")}
+    options = {"env": inherited | settings, "cwd": folder, "timeout": timeout}
     # Ray gives its node a fixed 30 s to start, which a busy machine can miss. Only that is retried.
     for _ in range(3):
-        result = subprocess.run(
-            command, env=inherited | loopback_settings, cwd=tmp_path, capture_output=True, text=True
-        )
+        result = subprocess.run(command, capture_output=True, text=True, **options)
         if "started" in result.stdout.splitlines() or "timed out" not in result.stderr.lower():
             break
     assert result.returncode == 0, result.stderr
     assert "all checks passed" in result.stdout
+
+
+def test_ray_gives_the_local_bytes_though_a_worker_dies(tmp_path, ray_settings):
+    isolate = _network_namespace()
+    command = [*isolate, sys.executable, "-m", "tests.preparing.jobs.ray_cluster", tmp_path]
+    command += ["--isolated"] if isolate else []
+    _run_checks(command, tmp_path, ray_settings)
+
+
+def test_two_nodes_give_the_local_bytes_though_one_is_killed(tmp_path, ray_settings):
+    from tests.preparing.jobs.ray_nodes import NEW_HOST, TIME_LIMIT
+
+    if not (shutil.which("ip") and shutil.which("unshare")):
+        pytest.skip("needs the commands ip (iproute2) and unshare (util-linux)")
+    trial = [*NEW_HOST, "ip", "link", "add", "type", "veth"]
+    if (refused := subprocess.run(trial, capture_output=True, text=True)).returncode:
+        pytest.skip(f"needs root, for namespaces and a veth pair: {refused.stderr.strip()}")
+    command = [*NEW_HOST, sys.executable, "-m", "tests.preparing.jobs.ray_nodes", tmp_path]
+    _run_checks(command, tmp_path, ray_settings | {"HF_HUB_OFFLINE": "1"}, TIME_LIMIT + 10)
 
 
 def test_an_address_that_would_start_a_cluster_is_refused(tmp_path, monkeypatch):
