@@ -52,6 +52,6 @@ def save(setting: Setting):
 
     peers = [
         Peer("flatten_indices and save_to_disk", lambda: flattened, "datasets", agrees),
-        Peer("save_to_disk alone", lambda: direct, "datasets", agrees),
+        Peer("save_to_disk alone, with no checksum or sync", lambda: direct, "datasets", agrees),
     ]
     return Race(f"{described}, shuffled", ours, peers)

@@ -93,7 +93,7 @@ def _describe_column(name: str, column: Ragged | StoredValues) -> dict[str, Any]
     described: dict[str, Any] = {
         "name": name,
         "dtype": type_name(column),
-        "step_shape": rows.step_shape,
+        "step_shape": column.step_shape,
     }
     if rows is column:
         described |= {

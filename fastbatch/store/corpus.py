@@ -231,6 +231,7 @@ class StoredValues:
 
     Attributes:
         dtype: That of the numbers, or `object` for strings, lists and dicts.
+        step_shape: That of each array, or of the steps in nested lists. Otherwise it is `()`.
         rows: The column as it is stored: rows of numbers, or of UTF-8 bytes.
     """
 
@@ -239,7 +240,7 @@ class StoredValues:
         described, *later = files.manifest.columns[list(files.holds).index(column) :]
         levels = itertools.takewhile(lambda other: other.holds == "lengths", later)
         self.rows = StoredRows(files, column)
-        self._holds, self._shape = described.holds, described.step_shape
+        self._holds, self.step_shape = described.holds, described.step_shape
         self._levels = [StoredRows(files, level.name) for level in levels]
         self.dtype = self.rows.dtype if self._holds == "number" else np.dtype(object)
 
@@ -260,7 +261,7 @@ class StoredValues:
     def __iter__(self) -> Iterator[Any]:
         for start in range(0, len(self), _VALUES_AT_ONCE):
             values = self[start : start + _VALUES_AT_ONCE]
-            yield from values if self.dtype.hasobject or self._shape else values.tolist()
+            yield from values if self.dtype.hasobject or self.step_shape else values.tolist()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -280,8 +281,8 @@ class StoredValues:
         taken = self.rows.take(indices)
         if self._levels:
             return _nested_lists(taken, [level.take(indices) for level in self._levels])
-        if self._shape:
-            return taken.values.reshape(len(taken), *self._shape)
+        if self.step_shape:
+            return taken.values.reshape(len(taken), *self.step_shape)
         if (taken.lengths != 1).any():
             raise ValueError("a row does not hold one number; Corpus.verify names the damaged file")
         return taken.values

@@ -163,7 +163,7 @@ def stored_column(name: str, parts: list[Any], check_tokenizers: bool) -> Column
             raise TypeError("it holds lists in one corpus and single values in another")
         if isinstance(parts[0], Ragged):
             return Numbers.of_rows(joined(parts))
-        forms = {(part._holds, part._shape, len(part._levels)) for part in parts}
+        forms = {(part._holds, part.step_shape, len(part._levels)) for part in parts}
         if {holds for holds, _, _ in forms} == {"text", "number"}:
             raise TypeError("it holds text in one corpus and numbers in another")
         if len(forms) > 1:

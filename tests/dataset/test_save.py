@@ -92,6 +92,13 @@ def test_derived_sets_are_saved_from_memory_and_from_a_corpus(tmp_path, derive):
         assert_same(derive(ds), saved(derive(source), tmp_path / str(number)))
 
 
+def test_every_kind_of_column_spans_shards(tmp_path, monkeypatch):
+    monkeypatch.setitem(fb.CorpusWriter.__init__.__kwdefaults__, "shard_bytes", 1)
+    ds = open_set(every_kind())
+    assert_same(ds, saved(ds, tmp_path), seed=0)
+    assert fb.Corpus.open(tmp_path).shard_count == 4
+
+
 def test_an_arrow_table_is_saved(tmp_path):
     pa = pytest.importorskip("pyarrow")
     names = ("id", "input_ids", "words", "nested", "flag")
