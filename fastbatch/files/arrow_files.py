@@ -116,7 +116,7 @@ def column_at(batch: Any, path: Sequence[str]) -> Any:
 
 
 def null_rows(values: Any) -> Any:
-    return np.flatnonzero(values.is_null())
+    return np.flatnonzero(values.is_null() if values.null_count else [])
 
 
 def decode_utf8(binary: Any) -> Any:

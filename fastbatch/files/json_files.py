@@ -87,7 +87,7 @@ def _count_objects(data: bytearray) -> int:
     pyarrow takes any white space between objects, and old releases crash on a bare `null`.
     """
     view = np.frombuffer(data, np.uint8)
-    first_bytes = view[:1].tobytes() + view[1:][view[:-1] == ord("\n")].tobytes()
+    first_bytes = view[:1].tobytes() + view[np.flatnonzero(view[:-1] == ord("\n")) + 1].tobytes()
     return 0 if first_bytes.translate(None, b"{\r\n") else first_bytes.count(b"{")
 
 

@@ -180,3 +180,24 @@ def test_a_wrong_argument_is_named_and_nothing_is_written(tmp_path, name, value,
     with pytest.raises(kind, match=name.removesuffix("s")):
         fb.prepare(**{"inputs": tmp_path / "a.txt", "out": tmp_path / "out", name: value})
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.filterwarnings("ignore:skipped 2 bad")
+def test_a_stream_of_many_chunks_keeps_each_row_and_lists_each_bad_line(tmp_path):
+    """A worker joins a stream's chunks, some of which have bad lines, and integers or floats."""
+    scores = [n + 0.5 if n % 900 == 899 else n for n in range(3000)]
+    lines = [json.dumps({"text": f"{n} " * 200, "score": score}) for n, score in enumerate(scores)]
+    lines[1000], lines[1300] = "{", "[]"
+    data = "\n".join(lines).encode()
+    (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(data, 1))
+    corpus = fb.prepare(
+        tmp_path / "a.jsonl.gz",
+        tmp_path / "out",
+        keep="score",
+        on_error="skip",
+        shard_bytes=2 << 20,
+    )
+    good = [n for n in range(3000) if n not in (1000, 1300)]
+    assert texts_of(corpus.columns["text"]) == [f"{n} " * 200 for n in good]
+    assert np.asarray(corpus.columns["score"]).tolist() == [scores[n] for n in good]
+    assert [record["line"] for record in corpus.skipped] == [1001, 1301]

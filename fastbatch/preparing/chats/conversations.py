@@ -1,6 +1,7 @@
 """Chats as records: the messages are in one field, or in a prompt's and a completion's."""
 
 import functools
+import itertools
 import json
 import operator
 from datetime import datetime
@@ -14,7 +15,7 @@ from fastbatch.preparing.chats import dialects
 from fastbatch.preparing.chats.messages import (
     Message,
     Tools,
-    is_plain,
+    are_plain,
     read_messages,
     read_tools,
     read_variables,
@@ -41,6 +42,8 @@ _DROPS_REASONING = (
     "it does when the model is used. To train on it, give each turn a chat of its own"
 )
 _ROLE, _CONTENT = operator.itemgetter("role"), operator.itemgetter("content")
+_OPTIONAL_FIELDS = (*dialects.TOOL_FIELDS, "chat_template_kwargs", *dialects.SYSTEM_FIELDS)
+_OPTIONAL = operator.itemgetter(*_OPTIONAL_FIELDS)
 
 
 class ChatKind(RecordKind):
@@ -49,7 +52,7 @@ class ChatKind(RecordKind):
     `from_tables` says that nulls in the records' objects are not the user's own.
     """
 
-    optional = (*dialects.TOOL_FIELDS, "chat_template_kwargs", *dialects.SYSTEM_FIELDS)
+    optional = _OPTIONAL_FIELDS
 
     def __init__(
         self,
@@ -85,23 +88,28 @@ class ChatKind(RecordKind):
         if self._from_tables:
             record = {name: table_value(value) for name, value in record.items()}
         # Most records have nothing beside their messages.
-        has_more = any(record[name] is not None for name in self.optional)
+        has_more = any(map(operator.is_not, _OPTIONAL(record), itertools.repeat(None)))
         tools = read_tools(record) if has_more else None
         variables = read_variables(record["chat_template_kwargs"]) if has_more else None
         messages: list[Message] = []
+        came_plain = not has_more  # then the messages need no reading, and have no weights
         for field in fields:
-            last = read_messages(record[field], field)
+            last = record[field]
+            if not are_plain(last):
+                last, came_plain = read_messages(last, field), False
             messages += last
         if has_more:
             messages = with_system(record, messages)
         roles = tuple(map(_ROLE, messages))
-        trained = self._trained(messages, roles, len(messages) - len(last), fields[-1])
+        # Removing the weight lets a message take the fast path for plain ones.
+        weights = None if came_plain else [message.pop("weight", 1) for message in messages]
+        trained = self._trained(roles, weights, len(messages) - len(last), fields[-1])
         try:
             name = TOOL_USE if tools and TOOL_USE in self._sources else DEFAULT
             traits = self._traits(name, variables)
         except ValueError as error:
             raise BadRecord(f"with its chat_template_kwargs, {error}") from None
-        if not tools and all(map(is_plain, messages)):
+        if came_plain or (not tools and are_plain(messages)):
             contents = list(map(_CONTENT, messages))
             quick = _render_plain(traits, messages, roles, contents, trained)
             text, spans = quick or self._render(traits, messages, None, trained)
@@ -131,16 +139,14 @@ class ChatKind(RecordKind):
         return aliased
 
     def _trained(
-        self, messages: list[Message], roles: tuple[str, ...], first: int, field: str
+        self, roles: tuple[str, ...], weights: list[int] | None, first: int, field: str
     ) -> Positions:
         """The positions of the answers to train on. `field` starts at message `first`."""
-        # Removing the weight lets a message take the fast path for plain ones.
-        weights = [message.pop("weight", 1) for message in messages]
         if self._train_on == "all":
             return ()
-        answers = [n for n in range(first, len(roles)) if roles[n] == "assistant"]
+        answers = _answers(roles, first)
         chosen = answers[-1:] if self._train_on == "last" else answers
-        if trained := tuple(filter(weights.__getitem__, chosen)):
+        if trained := tuple(filter(weights.__getitem__, chosen)) if weights else chosen:
             return trained
         lack = "weight 0 on each answer to train on" if answers else "no message of the assistant"
         raise BadRecord(f"the field {field!r} has {lack}, so there is nothing to train on")
@@ -179,6 +185,11 @@ class ChatKind(RecordKind):
         doubled[doubled] = ids.values[ids.offsets[1:][doubled] - 2] == eos_id(eos)
         values = np.delete(ended.values, ended.offsets[1:][doubled] - 1)
         return Ragged.from_lengths(values, ended.lengths - doubled)
+
+
+@functools.lru_cache(maxsize=1024)
+def _answers(roles: tuple[str, ...], first: int) -> Positions:
+    return tuple(n for n in range(first, len(roles)) if roles[n] == "assistant")
 
 
 @functools.lru_cache(maxsize=64)

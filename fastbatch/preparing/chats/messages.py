@@ -32,20 +32,25 @@ def read_messages(value: Any, field: str) -> list[Message]:
     messages: list[Message] = []
     for number, message in enumerate(listed, 1):
         try:
-            messages.append(message if is_plain(message) else _read_message(message))
+            messages.append(message if are_plain([message]) else _read_message(message))
         except BadRecord as error:
             raise BadRecord(f"message {number} of the field {field!r} {error}") from None
     return messages
 
 
-def is_plain(message: Any) -> bool:
-    """Whether a message is a known role and a text, and nothing else."""
-    return (
-        type(message) is dict
-        and len(message) == 2
-        and type(message.get("content")) is str
-        and message.get("role") in ROLES
-    )
+def are_plain(messages: Any) -> bool:
+    """Whether this is a list of messages that are each a known role and a text, and no more."""
+    if type(messages) is not list:
+        return False
+    for message in messages:
+        if not (
+            type(message) is dict
+            and len(message) == 2
+            and type(message.get("content")) is str
+            and message.get("role") in ROLES
+        ):
+            return False
+    return bool(messages)
 
 
 def with_system(record: dict[str, Any], messages: list[Message]) -> list[Message]:
@@ -124,7 +129,7 @@ def _without_nulls(value: Any) -> Any:
 
 def table_value(value: Any) -> Any:
     """A field of a table, as it was before the table gave all its objects the same keys."""
-    if value is None or (type(value) is list and all(map(is_plain, value))):
+    if value is None or are_plain(value):
         return value
     return _without_nulls(without_arrays(value))
 

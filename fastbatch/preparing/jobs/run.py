@@ -131,19 +131,13 @@ class Job:
         if sources[0].in_memory or recorded != old.options:
             raise identity.no_history_error(old)
         with self._draft(sources, sample, history, old) as draft:
-            draft.store_sidecars(self._sidecars(history), old.manifest)
+            draft.store_sidecars(_sidecars(history, self._vocabulary(history)), old.manifest)
 
     def _add_missing_vocabulary(self, old: CorpusFolder, history: History) -> None:
         path = old.sidecar_path("vocabulary")
         if not path.exists() and (vocabulary := self._vocabulary(history)):
             with contextlib.suppress(OSError):  # a call that adds no rows may find `out` read-only
                 write_whole(path, vocabulary, path.parent)
-
-    def _sidecars(self, history: History) -> dict[str, bytes]:
-        sidecars = {"history": encode_history(history)}
-        if vocabulary := self._vocabulary(history):
-            sidecars["vocabulary"] = vocabulary
-        return sidecars
 
     def _vocabulary(self, history: History) -> bytes | None:
         """The content of the vocabulary file, for a corpus that needs one."""
@@ -224,6 +218,7 @@ class Job:
         if request.record_kind:
             request.record_kind.begin(draft.workspace.scratch)
         warn_of_unknown_eos(self._tokenizer, self._options["eos"])
+        vocabulary = self._vocabulary(history)  # now, while the tokenizer's engine is loading
         try:
             runner = self._run_tasks(draft, sources, request)
         except WrongIds:
@@ -241,7 +236,7 @@ class Job:
             options=identity.with_fingerprint(options, history.inputs, history.tokenizer),
             skipped=itertools.chain(old.skipped() if old else (), runner.skipped()),
             left_out=runner.total("left_out") + (old.left_out if old else 0),
-            sidecars=self._sidecars(history._replace(engines=engines)),
+            sidecars=_sidecars(history._replace(engines=engines), vocabulary),
         )
         show(runner.notices())
         if skipped := runner.total("skipped"):
@@ -262,10 +257,16 @@ class Job:
             if not local:
                 tokenizer.share(workspace.scratch)
             flag = new_running_flag(workspace.scratch)
-            attempt = Attempt(workspace, flag, for_workers, tokenizer, eos, self._skip, local)
+            attempt = Attempt(
+                workspace, flag, for_workers, tokenizer, eos, self._skip, local, in_bulk
+            )
             runner = TaskRunner(attempt, pool, bar)
             runner.run(split_into_tasks(sources, request, size, workspace))
         return runner
+
+
+def _sidecars(history: History, vocabulary: bytes | None) -> dict[str, bytes]:
+    return {"history": encode_history(history)} | ({"vocabulary": vocabulary} if vocabulary else {})
 
 
 def _progress_bar(sources: Sequence[InputFile], progress: bool | None) -> Any:

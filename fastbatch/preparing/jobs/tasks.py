@@ -4,6 +4,7 @@ The split depends only on the inputs and the options, so the shards are the same
 tasks, in whatever order and however often.
 """
 
+import itertools
 import pickle
 import platform
 import zlib
@@ -12,6 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fastbatch.files.arrow_files import pa
 from fastbatch.files.reading import split_file
 from fastbatch.files.records import BadLine, Chunk, Span
 from fastbatch.files.stores import InputFile
@@ -138,13 +140,21 @@ def _with_checksum(task: Task, workspace: Workspace) -> Task:
     if task.sources[0].in_memory:
         return task
     try:
-        checksum = zlib.crc32(pickle.dumps(task.records, pickle.HIGHEST_PROTOCOL))
+        checksum: int | None = _checksum(task.records)
     except RecursionError:
         checksum = None
     shard = workspace.finished(task.name)
     if shard and (checksum is None or shard.notes.get("checksum") != checksum):
         workspace.manifest_path(task.name).unlink()
     return task._replace(checksum=checksum)
+
+
+def _checksum(value: object) -> int:
+    buffers: list[pickle.PickleBuffer] = []  # of Arrow arrays, which are then not copied
+    checksum = zlib.crc32(pickle.dumps(value, 5, buffer_callback=buffers.append))
+    for buffer in buffers:
+        checksum = zlib.crc32(buffer, checksum)
+    return checksum
 
 
 class Attempt(NamedTuple):
@@ -161,6 +171,7 @@ class Attempt(NamedTuple):
     eos: dict[str, Eos]  # by field
     skip: bool
     local: bool  # whether the workers are threads of the calling process
+    in_bulk: bool  # whether no Python code sees each record
 
 
 def run_task(attempt: Attempt, task: Task) -> Any:
@@ -218,7 +229,7 @@ def _not_shared(path: object) -> OSError:
 
 def _read(attempt: Attempt, task: Task, source: InputFile) -> Iterator[Chunk]:
     if task.records is not None:
-        yield from task.records
+        yield from _joined(task.records, attempt.request) if attempt.in_bulk else task.records
         if task.refused:
             raise task.refused
         return
@@ -227,3 +238,22 @@ def _read(attempt: Attempt, task: Task, source: InputFile) -> Iterator[Chunk]:
         yield from inputs.read(source, attempt.request, task.span)
     except FileNotFoundError:
         raise _not_shared(source.path) from None
+
+
+def _joined(chunks: Sequence[Chunk], request: Request) -> Iterator[Chunk]:
+    """Chunks of the size that workers read. A stream's are smaller, since they fix its shards."""
+    ends = itertools.accumulate(conversion.size(chunk, request) for chunk in chunks)
+    keys = [
+        (end // request.chunk_bytes, [column.type for column in chunk.columns.values()])
+        for chunk, end in zip(chunks, ends)
+    ]
+    for _, group in itertools.groupby(zip(keys, chunks), lambda pair: pair[0]):
+        parts = [chunk for _, chunk in group]
+        yield parts[-1]._replace(
+            columns={
+                name: pa.concat_arrays([part.columns[name] for part in parts])
+                for name in parts[0].columns
+            },
+            bad=[bad for part in parts for bad in part.bad],
+            left_out=sum(part.left_out for part in parts),
+        )

@@ -55,6 +55,7 @@ def select_fields(chunk: Chunk, request: Request) -> tuple[Chunk, int]:
         return chunk, chunk.left_out
     builder = ChunkBuilder(request._replace(transform=None, record_kind=None))
     kind, records, left_out = request.record_kind, [], chunk.left_out
+    absent = dict.fromkeys(request.optional)
     for line, record, size in chunk.records:
         if request.transform:
             record = _transform(line, record, request)
@@ -64,12 +65,15 @@ def select_fields(chunk: Chunk, request: Request) -> tuple[Chunk, int]:
         if kind is None:
             builder.add(line, record)
             continue
-        values = {name: look_up(record, name) for name in (*kind.fields, *kind.optional)}
-        if missing := [name for name in kind.fields if values[name] is MISSING]:
-            builder.bad.append(BadLine(line, describe_missing(record, missing[0])))
-        elif builder.add(line, record):
-            values |= {name: None for name in kind.optional if values[name] is MISSING}
-            records.append(Record(line, values, size))
+        values = absent.copy()
+        for name in (*filter(record.__contains__, absent), *kind.fields):
+            values[name] = look_up(record, name)
+            if values[name] is MISSING:
+                builder.bad.append(BadLine(line, describe_missing(record, name)))
+                break
+        else:
+            if not request.names or builder.add(line, record):
+                records.append(Record(line, values, size))
     selected = builder.take(chunk.last_line, chunk.position)
     return selected._replace(bad=sorted([*chunk.bad, *selected.bad]), records=records), left_out
 

@@ -192,7 +192,8 @@ def check_json(chunks: Iterable[Chunk], request: Request) -> Iterator[Chunk]:
     """Checks the chunks of a JSON file."""
     builder = ChunkBuilder(request)
     for chunk in chunks:
-        if chunk.columns:  # the decoder has checked their types
+        are_dicts = request.as_records and all(type(it.value) is dict for it in chunk.records)
+        if are_dicts or chunk.columns:  # the decoder has checked the types of columns
             yield chunk
             continue
         for record in chunk.records:
@@ -231,9 +232,12 @@ def _check_columns(chunk: Chunk, request: Request) -> Iterator[Chunk]:
     starts = np.cumsum(sizes + 1) - sizes - 1
     cuts = np.flatnonzero(np.diff(starts // request.chunk_bytes, prepend=-1)).tolist()
     for start, stop in zip(cuts, [*cuts[1:], chunk.rows]):
-        good_rows = start + np.flatnonzero(is_good[start:stop])
         bad_rows = start + np.flatnonzero(~is_good[start:stop])
-        # `take` copies: a slice would drag its whole batch along when it is sent to a worker.
-        taken = {field: values.take(good_rows) for field, values in columns.items()}
+        taken = {field: values[start:stop] for field, values in columns.items()}
+        # Both copy: a slice would drag its whole batch along when it is sent to a worker.
+        taken = {
+            field: part.filter(is_good[start:stop]) if len(bad_rows) else pa.concat_arrays([part])
+            for field, part in taken.items()
+        }
         bad = [BadLine(before + 1 + row, reasons[row]) for row in bad_rows.tolist()]
         yield Chunk(before + stop, chunk.position, taken, bad=bad)

@@ -12,7 +12,7 @@ from fastbatch.files.arrow_files import LIST_TYPES, decode_utf8, null_rows, pa, 
 from fastbatch.files.records import ReadError, is_encodable
 from fastbatch.preparing.tokenizers.base import ByteTokenizer, Tokenizer
 from fastbatch.preparing.tokenizers.eos import Eos, eos_id
-from fastbatch.preparing.tokenizers.texts import as_texts
+from fastbatch.preparing.tokenizers.texts import as_texts, utf8_rows
 from fastbatch.store.dtypes import smallest_dtype
 
 NOT_TEXT = "not text or"
@@ -88,7 +88,9 @@ class Text(FieldKind):
         binary = values.cast(pa.large_binary())
         text = decode_utf8(binary)
         problems = {"is null": null_rows(binary), "is not valid UTF-8": null_rows(text)}
-        return CheckedColumn(text, pc.binary_length(binary).fill_null(0).to_numpy(), problems)
+        sizes = utf8_rows(binary).lengths.copy()
+        sizes[problems["is null"]] = 0
+        return CheckedColumn(text, sizes, problems)
 
     def matches(self, value: Any) -> bool:
         return type(value) is str
@@ -100,7 +102,7 @@ class Text(FieldKind):
         return as_texts(values)
 
     def size(self, values: Any) -> int:
-        return int(pc.sum(pc.binary_length(values)).as_py())
+        return len(utf8_rows(values).values)
 
     def rows(self, values: Any, tokenizer: Tokenizer) -> Ragged:
         return tokenizer.encode_documents(values)

@@ -44,6 +44,11 @@ class Masked(NamedTuple):
     def mask_rows(self) -> Ragged:
         return Ragged(self.mask, self.ids.offsets)
 
+    def has_trained_token(self) -> Array:
+        found = self.ids.lengths > 0  # `reduceat` takes no empty rows
+        found[found] = np.logical_or.reduceat(self.mask, self.ids.offsets[:-1][found])
+        return found
+
 
 class RecordKind(ABC):
     """Makes a text of each side of a record, tokenizes it whole, and marks the tokens to train on.
@@ -99,8 +104,7 @@ class RecordKind(ABC):
         if not good:
             return {}, bad
         masked, count = self._tokenize(examples, tokenizer), len(self._sides)
-        trained_before = np.concatenate([[0], np.cumsum(masked.mask)])[masked.ids.offsets]
-        is_trained = (np.diff(trained_before) > 0).reshape(-1, count).all(axis=1)
+        is_trained = masked.has_trained_token().reshape(-1, count).all(axis=1)
         for position in np.array(good)[~is_trained].tolist():
             bad[position] = BadLine(records[position].line, "it has no token to train on")
         columns, first_rows = {}, np.flatnonzero(is_trained) * count
@@ -149,10 +153,11 @@ class RecordKind(ABC):
 def _encode(examples: list[Example], tokenizer: Tokenizer) -> Masked:
     texts = as_texts([example.text for example in examples])
     ids, found = tokenizer.locate(texts, _byte_spans(examples))
-    edges = np.zeros(len(ids.values) + 1, np.int8)
-    np.add.at(edges, ids.offsets[found.rows] + found.starts, 1)
-    np.add.at(edges, ids.offsets[found.rows] + found.stops, -1)
-    return Masked(ids, np.cumsum(edges[:-1], dtype=np.int8) > 0)
+    spans = np.stack([found.starts, found.stops], axis=1) + ids.offsets[found.rows, None]
+    # Two spans may share a token. The running maximum starts the later one where the other stops.
+    edges = np.maximum.accumulate(spans[spans[:, 0].argsort(kind="stable")].ravel())
+    runs = np.diff(edges, prepend=0, append=len(ids.values))
+    return Masked(ids, np.repeat(np.arange(len(runs)) % 2 == 1, runs))
 
 
 def _byte_spans(examples: list[Example]) -> RowSpans:

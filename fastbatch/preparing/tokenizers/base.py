@@ -44,9 +44,13 @@ class Tokenizer(ABC):
 
     name: str
     largest_id: int | None  # None if it is not known before the texts are tokenized
-    engine: str | None = None  # the package that computes the ids, with its version
     markers = Markers()  # those that `encode` adds
     special = SpecialTokens({}, 0, "keep")
+
+    @property
+    def engine(self) -> str | None:
+        """The package that computes the ids, with its version."""
+        return None
 
     @abstractmethod
     def encode(self, texts: Any) -> Ragged:

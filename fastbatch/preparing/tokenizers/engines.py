@@ -7,6 +7,7 @@ import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from types import GenericAlias
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from fastbatch.system.extras import require
 _SERIAL = {"TOKENIZERS_PARALLELISM": "false", "FASTOKENS_BPE_THREADS": "1"}
 # The characters of one call of tokenizers 0.x, whose results take about 30 times as much memory.
 _CALL_SIZE = 256 << 10
+# The parts of a model that are nearly all of a tokenizer.json.
+TABLES = ("vocab", "merges")
 
 
 class Reference(ABC):
@@ -75,6 +78,22 @@ class _Tokenizers1(Reference):
 
 def is_tokenizers_0() -> bool:
     return not hasattr(require("tokenizers", "corpus").Tokenizer, "compile")
+
+
+def read_definition(source: bytes) -> dict[str, Any]:
+    """A tokenizer.json, with its `TABLES` left as JSON text. Only the engines need them parsed."""
+    msgspec = require("msgspec", "corpus")
+    unparsed_object = GenericAlias(dict, (str, msgspec.Raw))
+
+    def parse_except(data: Any, unparsed: tuple[str, ...]) -> dict[str, Any]:
+        parts = msgspec.json.decode(data, type=unparsed_object)
+        return {
+            name: part if name in unparsed else msgspec.json.decode(part)
+            for name, part in parts.items()
+        }
+
+    definition = parse_except(source, ("model",))
+    return definition | {"model": parse_except(definition.get("model", b"{}"), TABLES)}
 
 
 def load_reference(definition: bytes, split_special_tokens: bool) -> Reference:

@@ -7,10 +7,10 @@
 """
 
 import itertools
-import json
 import operator
 import string
 import zlib
+from concurrent.futures import Future, ThreadPoolExecutor
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ import numpy as np
 from fastbatch.arrays.lengths import row_holding
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array
-from fastbatch.preparing.tokenizers.engines import Reference
+from fastbatch.preparing.tokenizers.engines import TABLES, Reference
 from fastbatch.preparing.tokenizers.origin import components
 from fastbatch.preparing.tokenizers.texts import as_texts, not_in_nfc, utf8_rows
 from fastbatch.system.extras import require
@@ -80,8 +80,8 @@ class Features(NamedTuple):
 
 def supported_features(definition: dict[str, Any], tokenizers_0: bool) -> Features | None:
     """None unless fastokens is known to be right, and faster than the installed `tokenizers`."""
-    model = dict(definition.get("model") or {})
-    has_merges = model.pop("vocab", None) and model.pop("merges", None)
+    model = dict(definition["model"])
+    has_merges = all(bytes(model.pop(table, b"")).strip(b"[]{} \t\r\n") for table in TABLES)
     normalizers = components(definition.get("normalizer"))
     splitters = components(definition.get("pre_tokenizer"))
     processors = [step.get("type") for step in components(definition.get("post_processor"))]
@@ -147,7 +147,7 @@ class WrongIds(RuntimeError):
 
 
 class Fastokens:
-    """A tokenizer that `load_fastokens` gave, and the `reference` that defines its right ids."""
+    """A tokenizer that `start_loading` gave, and the `reference` that defines its right ids."""
 
     def __init__(self, loaded: Any, features: Features, reference: Reference) -> None:
         self._loaded, self._features, self._reference = loaded, features, reference
@@ -158,9 +158,9 @@ class Fastokens:
         ids, offsets = self._loaded.encode_batch_flat(strings, add_special_tokens)
         return Ragged(np.frombuffer(ids, "<u4"), np.frombuffer(offsets, "<i8"))
 
-    def encode_all(self, texts: Any, strings: list[str], add_special_tokens: bool) -> Ragged:
-        """The ids of all `texts`, which `strings` lists. The reference takes the rare hard ones."""
-        is_hard = self._needs_reference(texts, strings)
+    def encode_all(self, strings: list[str], add_special_tokens: bool) -> Ragged:
+        """The ids of any texts. The reference takes the rare hard ones."""
+        is_hard = self._needs_reference(strings)
         if not is_hard.any():
             return self._encode_or_halve(strings, add_special_tokens)
         easy, hard = np.flatnonzero(~is_hard), np.flatnonzero(is_hard)
@@ -176,8 +176,7 @@ class Fastokens:
         strings = [*_PROBE, *(f"a{token}b {token} \n{token}{token}" for token in added_tokens)]
         try:
             return all(
-                self.encode_all(as_texts(part), part, add).tolist()
-                == self._reference.encode(part, add).tolist()
+                self.encode_all(part, add).tolist() == self._reference.encode(part, add).tolist()
                 for part, add in ((strings, False), (strings[:3], True))
             )
         except Exception:  # neither package raises anything narrower
@@ -206,7 +205,7 @@ class Fastokens:
             start = place % max(len(strings[row]) - left, 1)
             excerpt = [strings[row][start : start + left]]
             sample += excerpt
-            found += self.encode_all(as_texts(excerpt), excerpt, add_special_tokens).tolist()
+            found += self.encode_all(excerpt, add_special_tokens).tolist()
         for text, got, right in zip(sample, found, reference.encode(sample, add_special_tokens)):
             if got != right.tolist():
                 raise WrongIds(
@@ -229,7 +228,7 @@ class Fastokens:
             [self._encode_or_halve(half, add_special_tokens) for half in halves]
         )
 
-    def _needs_reference(self, texts: Any, strings: list[str]) -> Array:
+    def _needs_reference(self, strings: list[str]) -> Array:
         is_hard = np.zeros(len(strings), bool)
         if self._features.nfc:
             is_hard |= not_in_nfc(strings)
@@ -238,23 +237,38 @@ class Fastokens:
             is_hard |= np.fromiter(holds, bool, len(strings))
         if self._features.single_digits:
             pc = require("pyarrow.compute", "corpus")
-            found = pc.match_substring_regex(texts, _OTHER_NUMERAL).cast("uint8")
-            is_hard |= np.frombuffer(found.buffers()[1], bool, len(found))
+            rows = np.flatnonzero(~np.fromiter(map(str.isascii, strings), bool, len(strings)))
+            not_ascii = as_texts([strings[row] for row in rows.tolist()])
+            found = pc.match_substring_regex(not_ascii, _OTHER_NUMERAL).cast("uint8")
+            is_hard[rows] |= np.frombuffer(found.buffers()[1], bool, len(found))
         return is_hard
 
 
-def load_fastokens(source: bytes, definition: dict[str, Any], features: Features) -> Any:
-    """None if fastokens is not installed, as where it has no wheel, or refuses the definition."""
+def start_loading(definition: dict[str, Any], features: Features) -> Future[Any] | None:
+    """Loads fastokens on a thread, since that takes longer than all else before the first task.
+
+    There is no result if it is not installed, as where it has no wheel, or refuses the definition.
+    """
     try:
         package = require("fastokens", "corpus")
-        rewritten = _rewrite(definition, features)
-        text = source.decode() if rewritten == definition else json.dumps(rewritten)
-        loaded = package.Tokenizer.from_json_str(text)
-        loaded.no_truncation()
-        loaded.no_padding()
-        return loaded
+        text = require("msgspec", "corpus").json.encode(_rewrite(definition, features)).decode()
     except (ImportError, ValueError, KeyError):
         return None
+    # The thread gets only the call that needs no GIL: `tokenizers` holds that while it loads.
+    thread = ThreadPoolExecutor(1)
+    loading = thread.submit(_load, package, text)
+    thread.shutdown(wait=False)
+    return loading
+
+
+def _load(package: Any, definition: str) -> Any:
+    try:
+        loaded = package.Tokenizer.from_json_str(definition)
+    except ValueError:
+        return None
+    loaded.no_truncation()
+    loaded.no_padding()
+    return loaded
 
 
 def _rewrite(definition: dict[str, Any], features: Features) -> dict[str, Any]:
@@ -268,7 +282,7 @@ def _rewrite(definition: dict[str, Any], features: Features) -> dict[str, Any]:
         # pre-tokenizer, the one for which fastokens has vector code.
         definition["pre_tokenizer"] = components(definition["pre_tokenizer"])[-1]
         options = dict.fromkeys(("single_word", "lstrip", "rstrip", "special"), False)
-        vocabulary = definition["model"]["vocab"]
+        vocabulary = require("msgspec", "corpus").json.decode(definition["model"]["vocab"])
         digits = [
             {"id": vocabulary[digit], "content": digit, "normalized": True, **options}
             for digit in string.digits

@@ -6,10 +6,8 @@ import contextlib
 import copy
 import functools
 import hashlib
-import json
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,12 +21,13 @@ from fastbatch.preparing.tokenizers.engines import (
     is_tokenizers_0,
     keep_batches_serial,
     load_reference,
+    read_definition,
     serial_batches,
 )
 from fastbatch.preparing.tokenizers.fast import (
     Fastokens,
     WrongIds,
-    load_fastokens,
+    start_loading,
     supported_features,
 )
 from fastbatch.preparing.tokenizers.origin import (
@@ -53,8 +52,6 @@ from fastbatch.store.vocabulary import Tokens
 from fastbatch.system.extras import require
 from fastbatch.system.files import write_whole
 
-_ALIASES_LOCK = threading.Lock()
-
 
 class _Options(NamedTuple):
     fast: bool
@@ -64,38 +61,45 @@ class _Options(NamedTuple):
 class _Engines:
     """One definition, loaded into `tokenizers`, and into fastokens if the guards allow."""
 
-    def __init__(self, source: bytes, definition: dict[str, Any], options: _Options) -> None:
-        self._source, self._options = source, options
+    def __init__(self, source: bytes, options: _Options) -> None:
+        self._source, self._options, self._lock = source, options, threading.Lock()
         self._aliased: _Engines | None = None
-        if definition.get("model", {}).get("dropout"):
+        definition = read_definition(source)
+        if definition["model"].get("dropout"):
             # In the definition itself, since tokenizers 1.x does not load one with dropout.
             definition["model"]["dropout"] = None
-            source = json.dumps(definition).encode()
+            source = require("msgspec", "corpus").json.encode(definition)
         may_be_fast = options.fast and not options.split_special_tokens
-        features = supported_features(definition, is_tokenizers_0()) if may_be_fast else None
-        # fastokens takes longer to load than all the rest, and does so without the GIL.
-        with serial_batches(), ThreadPoolExecutor(1) as thread:
-            loading = features and thread.submit(load_fastokens, source, definition, features)
-            self.reference = load_reference(source, options.split_special_tokens)
-            self.digest = hashlib.sha256(self.reference.editable.to_str().encode()).hexdigest()
-            self.tokens = _list_tokens(self.reference)
-            self.fast: Fastokens | None = None
-            if features and loading and loading.result():
-                fast = Fastokens(loading.result(), features, self.reference)
-                added = [token["content"] for token in definition.get("added_tokens", [])]
-                self.fast = fast if fast.passes_probe(added) else None
+        self._features = supported_features(definition, is_tokenizers_0()) if may_be_fast else None
+        self._loading = start_loading(definition, self._features) if self._features else None
+        self._fast: Fastokens | None = None
+        self.reference = load_reference(source, options.split_special_tokens)
+        self.digest = hashlib.sha256(self.reference.editable.to_str().encode()).hexdigest()
+        self.tokens = _list_tokens(self.reference)
+        self._added = [token["content"] for token in definition.get("added_tokens", [])]
         steps = components(definition.get("pre_tokenizer"))
         normalizers = {step.get("type") for step in components(definition.get("normalizer"))}
         is_byte_level = any(step.get("type") == "ByteLevel" for step in steps)
         self._tokens_are_bytes = is_byte_level and normalizers <= {"NFC"}
+        self.normalizes = bool(normalizers)
+
+    @property
+    def fast(self) -> Fastokens | None:
+        """The first use waits for it to load. Until then, a job reads its first records."""
+        with self._lock:
+            if self._features and self._loading and (loaded := self._loading.result()):
+                fast = Fastokens(loaded, self._features, self.reference)
+                with serial_batches():
+                    self._fast = fast if fast.passes_probe(self._added) else None
+            self._loading = None
+            return self._fast
 
     def with_aliases(self, aliases: dict[str, str]) -> _Engines:
         """It is loaded at its first use, since most jobs have no text that needs it."""
-        with _ALIASES_LOCK:
+        with self._lock:
             if self._aliased is None:
                 source = rename_tokens(self._source, aliases)
-                options = self._options._replace(fast=False)
-                self._aliased = _Engines(source, json.loads(source), options)
+                self._aliased = _Engines(source, self._options._replace(fast=False))
             return self._aliased
 
     @functools.cached_property
@@ -125,23 +129,21 @@ class HuggingFaceTokenizer(Tokenizer):
         # A copy, since the user's own keeps its truncation and padding.
         self._source = origin.file.read_bytes() if origin.file else given.to_str().encode()
         try:
-            definition = json.loads(self._source)
-            engines = _Engines(self._source, definition, self._options)
+            engines = _Engines(self._source, self._options)
         except Exception as error:  # tokenizers raises nothing narrower
             raise ValueError(
                 f"the tokenizer {self.name!r} is not a tokenizer.json that the installed "
                 f"tokenizers can read ({first_line(error)})"
             ) from error
         self._loaded: _Engines | None = engines
-        self._options = self._options._replace(fast=engines.fast is not None)
-        self._digest, self.engine = engines.digest, (engines.fast or engines.reference).name
-        self._own_markers = _find_markers(engines.reference)
+        self._digest = engines.digest
+        with serial_batches():
+            self._own_markers = _find_markers(engines.reference)
         self.markers = self._own_markers if add_special_tokens else Markers()
         # The ids that a post-processor adds need not be in the vocabulary.
         self._marker_ids = self._own_markers.before + self._own_markers.after
         self.largest_id = max((len(engines.tokens) - 1, *self._marker_ids))
         self._dtype = smallest_dtype(0, self.largest_id)
-        self._normalizes = bool(components(definition.get("normalizer")))
         added = {} if self._options.split_special_tokens else engines.reference.added_tokens
         special = {token.content: n for n, token in sorted(added.items()) if token.special}
         self.special = SpecialTokens(special, self.largest_id + 1, special_tokens)
@@ -153,6 +155,10 @@ class HuggingFaceTokenizer(Tokenizer):
     @property
     def _engines(self) -> _Engines:
         return self._loaded or _load_shared(self._path, self._options)
+
+    @property
+    def engine(self) -> str:
+        return (self._engines.fast or self._engines.reference).name
 
     def encode(self, texts: Any) -> Ragged:
         return self._encode(texts, self._add_special_tokens)
@@ -184,7 +190,7 @@ class HuggingFaceTokenizer(Tokenizer):
             if fast is None:
                 ids = reference.encode(strings, add_special_tokens)
             else:
-                ids = fast.encode_all(texts, strings, add_special_tokens)
+                ids = fast.encode_all(strings, add_special_tokens)
                 fast.check_sample(texts, strings, ids, add_special_tokens)
         except (WrongIds, MemoryError):
             raise
@@ -197,10 +203,10 @@ class HuggingFaceTokenizer(Tokenizer):
         if sizes is None:
             return ids, self._locate_slowly(texts, ids, spans)
         bounds = np.zeros(len(ids.values) + 1, np.int64)
-        np.cumsum(sizes[ids.values], out=bounds[1:])
+        np.cumsum(sizes.take(ids.values), out=bounds[1:])
         # The sizes do not hold for a text in which the tokenizer added, dropped or replaced bytes.
         changed = np.diff(bounds[ids.offsets]) != utf8_rows(texts).lengths
-        if self._normalizes:
+        if self._engines.normalizes:
             changed |= not_in_nfc(texts.to_pylist())
         slow = changed[spans.rows]
         starts, stops = np.empty_like(spans.starts), np.empty_like(spans.stops)
@@ -258,6 +264,8 @@ class HuggingFaceTokenizer(Tokenizer):
         return f"{self._digest} split" if self._options.split_special_tokens else self._digest
 
     def share(self, folder: Path) -> None:
+        # This waits for fastokens, so no executor forks while that is loading.
+        self._options = self._options._replace(fast=self._engines.fast is not None)
         self._path = folder / f"tokenizer-{self._digest[:16]}.json"
         write_whole(self._path, self._source, folder)
 
@@ -265,8 +273,7 @@ class HuggingFaceTokenizer(Tokenizer):
 @functools.lru_cache(maxsize=1)
 def _load_shared(path: Path, options: _Options) -> _Engines:
     keep_batches_serial()
-    source = path.read_bytes()
-    return _Engines(source, json.loads(source), options)
+    return _Engines(path.read_bytes(), options)
 
 
 def _list_tokens(reference: Reference) -> Tokens:

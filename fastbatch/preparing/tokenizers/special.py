@@ -41,8 +41,11 @@ class SpecialTokens:
 
     def rows_with_more(self, ids: Ragged, count: int) -> Int64Array:
         """The rows that have more than `count` special tokens."""
-        places = np.flatnonzero((ids.values < self._gap[0]) | (ids.values > self._gap[1]))
-        places = places[np.isin(ids.values[places], self._sorted)]
+        values, (low, high) = ids.values, self._gap
+        if not len(values) or low <= values.min() <= values.max() <= high:
+            return np.empty(0, np.int64)
+        places = np.flatnonzero((values < low) | (values > high))
+        places = places[np.isin(values[places], self._sorted)]
         if len(places) == count * len(ids):
             return places[:0]
         return np.flatnonzero(np.diff(np.searchsorted(places, ids.offsets)) > count)

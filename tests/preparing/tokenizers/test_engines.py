@@ -146,6 +146,7 @@ def test_an_engine_that_fails_the_sample_stops_the_work(tmp_path, wrong_on, text
 @pytest.mark.parametrize("row_bytes", [10, 1500, 1_000_000])
 def test_the_sample_is_a_thousandth_and_always_the_same(tmp_path, monkeypatch, row_bytes):
     tokenizer, samples = load_tokenizer(save(tmp_path, define())), []
+    assert tokenizer.engine.startswith("fastokens")  # so the probe is over
     reference = tokenizer._engines.reference
     encode = reference.encode
     monkeypatch.setattr(reference, "encode", lambda *a: samples.append(a[0]) or encode(*a))
