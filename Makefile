@@ -108,5 +108,4 @@ $(VENV)/peers: $(VENV)/frameworks
 	$(PIP) --no-deps darts cloudpickle holidays joblib narwhals patsy scikit-learn statsmodels \
 		threadpoolctl xarray
 	$(PIP) --no-deps litdata boto3 botocore jmespath obstore s3transfer tifffile
-	$(PIP) --no-deps --upgrade --target build/tokenizers-1 "tokenizers>=1.0.1,<2"
 	touch $@

@@ -28,7 +28,7 @@ CHARTED = ("grouper", "get_batches", "permutation", "argsort", "argsort/wide", "
 CHARTED += ("pack", "bucket", "balance", "blend/sources=4", "pad", "unpad", "flatten")
 CHARTED += ("window_starts", "windows/wide", "windows/narrow")
 # Whole jobs that the chart leaves out, as another case races the same job against a faster peer.
-OUTDONE = ("prepare", "windows/darts")
+OUTDONE = ("windows/darts",)
 # The sections that stand under "Kernels".
 KERNELS = ("The classic API", "Planning", "Packing quality", "Moving data", "Small inputs", "Scale")
 
