@@ -292,18 +292,16 @@ def as_batches(rows: _Int64, part_of: _Int64, parts: int) -> tuple[_Int64, _Int6
 
 @final
 class Blender:
-    def __new__(
-        cls, periods: NDArray[np.float64], drawn: Sequence[int] | None = None
-    ) -> Blender: ...
+    def __new__(cls, periods: Sequence[float], drawn: Sequence[int] | None = None) -> Blender: ...
     @property
     def drawn(self) -> tuple[int, ...]: ...
     def seek(self, time: int) -> None: ...
     def draw(self, count: int) -> tuple[_Int64, _Int64]: ...
 
 def blend_draws(
-    numbers: NDArray[np.intp],
-    sizes: _Int64,
-    periods: NDArray[np.float64],
+    numbers: Sequence[int],
+    sizes: Sequence[int],
+    periods: Sequence[float],
     start: int,
     count: int,
     key: int | None,

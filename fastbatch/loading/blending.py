@@ -14,6 +14,8 @@ from fastbatch.arrays.types import Array, Int64Array, Integers
 
 # Draws are timed in floating point, which must still tell neighbouring draws well apart.
 MAX_DRAWS = 1 << 36
+# A smaller share never comes due either, and its period could be too large for a float.
+_LEAST_SHARE = 1e-200
 
 
 def blend(
@@ -39,33 +41,36 @@ def blend(
     >>> sources.tolist(), rows.tolist()
     ([0, 1, 0, 1, 0, 1], [0, 0, 1, 1, 2, 0])
     """
-    sizes, shares = as_int64(sizes, "sizes"), as_weights(weights)
+    # Sources are few, and on so few numbers lists are quicker than arrays.
+    counts, shares = as_int64(sizes, "sizes").tolist(), as_weights(weights)
     n, key = as_int(n, "n", 0, MAX_DRAWS), seed_key(seed, epoch)
     start = as_int(start, "start", 0, MAX_DRAWS - n)
-    if len(sizes) != len(shares):
+    if len(counts) != len(shares):
         raise ValueError(
             f"sizes and weights must have one entry for each source, "
-            f"not {len(sizes)} and {len(shares)}"
+            f"not {len(counts)} and {len(shares)}"
         )
-    if len(sizes):
-        as_int(sizes.min(), f"sizes[{sizes.argmin()}]")
+    if counts and (least := min(counts)) < 0:
+        as_int(least, f"sizes[{counts.index(least)}]")
     if not n:
         return np.empty(0, np.int64), np.empty(0, np.int64)
-    used = np.flatnonzero(shares)
-    if not len(used):
+    used = [source for source, share in enumerate(shares) if share]
+    if not used:
         raise ValueError(f"cannot make {n} draws: no source has a weight above 0")
-    sizes, shares = sizes[used], shares[used]
-    if not sizes.all():
-        raise ValueError(f"source {used[sizes.argmin()]} has no rows; give it a weight of 0")
-    return blend_draws(used, sizes, periods_of(shares), start, n, key)
+    if len(used) < len(shares):
+        counts, shares = [counts[s] for s in used], [shares[s] for s in used]
+    if 0 in counts:
+        raise ValueError(f"source {used[counts.index(0)]} has no rows; give it a weight of 0")
+    return blend_draws(used, counts, periods_of(shares), start, n, key)
 
 
-def periods_of(weights: Array) -> Array:
+def periods_of(weights: Sequence[float]) -> list[float]:
     """How many draws lie between two of each source, on average, for positive weights."""
-    shares = weights / weights.max()
-    # A share too small for a float never comes due. fsum is exact, so the same on every machine.
-    periods: Array = math.fsum(shares) / np.maximum(shares, 1e-200)
-    return periods
+    most = max(weights)
+    shares = [weight / most for weight in weights]
+    # fsum is exact, so the same on every machine.
+    total = math.fsum(shares)
+    return [total / (share if share > _LEAST_SHARE else _LEAST_SHARE) for share in shares]
 
 
 def as_weight(weight: object, source: object) -> float:
@@ -81,10 +86,10 @@ def as_weight(weight: object, source: object) -> float:
     return share
 
 
-def as_weights(weights: object) -> Array:
+def as_weights(weights: object) -> list[float]:
     """A sequence of weights, checked."""
     if hasattr(weights, "__array__"):
         weights = np.asanyarray(weights).tolist()
     if not isinstance(weights, Sequence) or isinstance(weights, (str, bytes)):
         raise TypeError(f"weights must be a sequence of numbers, not {type(weights).__name__}")
-    return np.fromiter(map(as_weight, weights, range(len(weights))), float, len(weights))
+    return list(map(as_weight, weights, range(len(weights))))

@@ -53,7 +53,7 @@ class MixedOrder(Order):
         # By name, so that the order in which the user lists the sources changes nothing.
         used = sorted((source.name, i) for i, source in enumerate(each) if source.weight)
         self._used = np.array([i for _, i in used], np.int64)
-        self._periods = periods_of(np.array([each[i].weight for i in self._used]))
+        self._periods = periods_of([each[i].weight for i in self._used])
         self._keys = None
         if seed is not None:
             self._keys = np.array([subkey(seed, source.number) for source in each], np.uint64)

@@ -105,7 +105,7 @@ def open_sources(sources: Any, weights: Any) -> list[MixtureSource]:
         named, shares = sources, _weights_by_name(sources, weights)
     elif isinstance(sources, (list, tuple)):
         named = {str(i): rows for i, rows in enumerate(sources)}
-        shares = as_weights(weights).tolist()
+        shares = as_weights(weights)
         if len(shares) != len(named):
             raise ValueError(
                 f"sources and weights must have one entry for each source, "
