@@ -10,16 +10,48 @@ import multiprocessing
 import os
 import platform
 import re
+import subprocess
 import sys
+import time
 import traceback
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import fastbatch as fb
 from benchmarks import report
+from benchmarks.case import CASES
 from benchmarks.measure import load_cases, run_case
 from fastbatch._core import simd_path
+
+# NumPy's best peers stand on its vector sort, whose AVX-512 path is slow on some AMD processors.
+WITHOUT_AVX512 = {"NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR"}
+SECTIONS_THAT_SORT = ("Planning", "Small inputs")
+TIME_A_SORT = """
+import numpy, timeit
+keys = numpy.random.default_rng(0).integers(2**62, size=1_000_000)
+print(min(timeit.repeat(lambda: numpy.sort(keys), number=1)))
+"""
+
+
+def is_avx2_sort_faster(processor: object) -> bool:
+    def seconds(variables: dict[str, str]) -> float:
+        command = [sys.executable, "-c", TIME_A_SORT]
+        return float(subprocess.check_output(command, env=os.environ | variables))
+
+    return "AMD" in str(processor) and seconds(WITHOUT_AVX512) < seconds({})
+
+
+def run_apart(name: str, variables: dict[str, str], *options: object) -> report.Result:
+    """In a process of its own: one case's heap, and its peers' threads, must not slow the next."""
+    start, context = time.perf_counter(), multiprocessing.get_context("spawn")
+    with (
+        mock.patch.dict(os.environ, variables),
+        concurrent.futures.ProcessPoolExecutor(1, context) as pool,
+    ):
+        result = pool.submit(run_case, name, *options).result()
+    return result | {"case_seconds": round(time.perf_counter() - start, 1)}
 
 
 def describe_machine() -> dict[str, object]:
@@ -40,13 +72,13 @@ def describe_machine() -> dict[str, object]:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("names", nargs="*", help='cases, or patterns such as "pad*" (default: all)')
+    add("names", nargs="*", help='cases, or patterns such as "pad*" (default: all but the slow)')
     add("--list", action="store_true", help="list the cases")
     add("--data", type=Path, metavar="DIR", help="the real data sets (default: synthetic input)")
     add("--scale", type=float, default=1.0, help="times the usual size of the inputs")
-    add("--seconds", type=float, default=2.0, help="rounds go on this long (default: 2)")
+    add("--seconds", type=float, default=1.0, help="rounds go on this long (default: 1)")
     add("--growth", action="store_true", help="also time a tenth of the size, and ten times")
-    add("--json", type=Path, metavar="FILE", help="save the results")
+    add("--json", type=Path, metavar="FILE", help="save the results, after each case")
     add("--show", type=Path, metavar="RUN.json", help="print a saved run, with its targets")
     add("--compare", type=Path, metavar="OLD.json", help="exit with 1 if a case has regressed")
     arguments = parser.parse_args()
@@ -61,7 +93,8 @@ def parse_arguments() -> argparse.Namespace:
     for pattern in arguments.names:
         if not fnmatch.filter(every, pattern):
             parser.error(f"no case is named {pattern}; see --list")
-    patterns = arguments.names or ["*"]
+    usual = [name for name in every if CASES[name].by_default or arguments.list or arguments.show]
+    patterns = arguments.names or usual
     arguments.names = [name for name in every if any(fnmatch.fnmatch(name, p) for p in patterns)]
     return arguments
 
@@ -77,19 +110,18 @@ def main() -> int:
                 print("", *report.describe(result), sep="\n")
         return 0
     machine, results, failed = describe_machine(), [], False
+    sorting = WITHOUT_AVX512 if is_avx2_sort_faster(machine["processor"]) else {}
+    machine["numpy_sort"] = "AVX2" if sorting else "default"
     print(", ".join(f"{key} {value}" for key, value in machine.items()))
     options = (arguments.data, arguments.scale, arguments.seconds, arguments.growth)
     for name in arguments.names:
-        # One case's heap, and the threads that its peers start, must not slow the next.
-        with concurrent.futures.ProcessPoolExecutor(
-            1, multiprocessing.get_context("spawn")
-        ) as pool:
-            try:
-                results.append(pool.submit(run_case, name, *options).result())
-            except Exception:
-                print(f"\n{name} FAILED\n{traceback.format_exc()}", file=sys.stderr)
-                failed = True
-                continue
+        variables = sorting if CASES[name].section in SECTIONS_THAT_SORT else {}
+        try:
+            results.append(run_apart(name, variables, *options))
+        except Exception:
+            print(f"\n{name} FAILED\n{traceback.format_exc()}", file=sys.stderr)
+            failed = True
+            continue
         print("", *report.describe(results[-1]), sep="\n", flush=True)
         if name in arguments.old:
             line, regressed = report.compare(arguments.old[name], results[-1])

@@ -24,6 +24,7 @@ SECTIONS = (
     "Small inputs",
     "Scale",
 )
+EXACT = 4
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ def exhaust(batches: Iterable[Any]) -> None:
 
 @dataclass(frozen=True)
 class Peer:
+    # It stands beside the verdict, so it says what the peer leaves out, if that does less than we.
     name: str
     # Does the untimed set-up, and returns the call to time.
     prepare: Callable[[], Callable[[], Any]]
@@ -68,8 +70,6 @@ class Peer:
     # Given our output and the peer's, before any timing. A case whose timed call drops its
     # batches as it goes compares them itself, batch by batch, in here.
     agrees: Callable[[Any, Any], bool] = equal
-    # The target is against the fastest peer that is not merely shown.
-    shown_only: bool = False
     # Whether it works on every core, as we do. Most peers can use only one.
     all_cores: bool = False
 
@@ -93,6 +93,7 @@ class Figure:
     target: str = ""  # in words, as "under 100 MB"
     met: bool | None = None  # worked out from the value; None where there is no target
     packages: tuple[str, ...] = ()  # the peers behind it, whose versions are recorded
+    digits: int = 2  # the significant ones: two of a timing, and EXACT of what no run changes
 
 
 @dataclass(frozen=True)
@@ -103,8 +104,9 @@ class Case:
     target: float | None  # times faster than the peer
     goal: float | None
     equal_threads: bool  # whether target and goal allow us no more threads than the peer
-    goal_share: float | None  # or this share of the limit's speed
+    goal_share: float | None  # or this share of the limit's speed, both on one thread
     grows: bool  # whether --growth times ours at a tenth of the size, and at ten times
+    by_default: bool  # whether it runs without being named; slow side studies do not
 
 
 CASES: dict[str, Case] = {}
@@ -119,13 +121,16 @@ def case(
     equal_threads: bool = False,
     goal_share: float | None = None,
     grows: bool = False,
+    by_default: bool = True,
 ) -> Callable[[Any], Any]:
     """Registers the decorated function under `name`, such as "pad" or "pad/32"."""
     if section not in SECTIONS or name in CASES:
         raise ValueError(f"case {name!r} is repeated, or its section is not one of {SECTIONS}")
 
     def register(build: Any) -> Any:
-        CASES[name] = Case(name, section, build, target, goal, equal_threads, goal_share, grows)
+        CASES[name] = Case(
+            name, section, build, target, goal, equal_threads, goal_share, grows, by_default
+        )
         return build
 
     return register

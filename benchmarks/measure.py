@@ -10,7 +10,7 @@ import random
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +24,9 @@ SHORTEST_TIMING = 0.002
 # A call shorter than this runs untimed before each timing. Otherwise its time depends on what ran
 # before: our run on one thread would find the cache filled by our run on all.
 LONGEST_REHEARSED = 0.2
-# A call longer than this is timed once, as its output is checked.
-LONGEST_REPEATED = 30.0
+# A peer whose first call takes this many seconds, and is this far behind the fastest peer's,
+# decides no verdict. That call is its only timing.
+SLOW_PEER_SECONDS, SLOW_PEER_FACTOR = 0.5, 4
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 21
 
 Result = dict[str, Any]
@@ -51,26 +52,24 @@ class Contender:
         self.run, self.threads, self.calls = run, threads, 1
         self.times: list[float] = []
         self.peak: int | None = None
-        self.repeated, self.rehearsed = True, False
+        self.first_seconds = 0.0
 
     def warm_up(self) -> Any:
         """Runs the call for its output and its peak memory."""
         (seconds, output), self.peak = with_peak(self._time)
-        if seconds > LONGEST_REPEATED:
-            self.times, self.repeated = [seconds], False
-        self.rehearsed = seconds < LONGEST_REHEARSED
+        self.first_seconds = seconds
         while seconds < 50 * SHORTEST_TIMING and self._time()[0] * self.calls < SHORTEST_TIMING:
             self.calls *= 2
         return output
 
     def time_once(self) -> None:
-        if self.rehearsed:
+        if self.first_seconds < LONGEST_REHEARSED:
             self._time()
-        if self.repeated:
-            self.times.append(self._time()[0])
+        self.times.append(self._time()[0])
 
     def summary(self) -> Result:
-        return {"seconds": statistics.median(self.times), "times": self.times, "peak": self.peak}
+        times = self.times or [self.first_seconds]
+        return {"seconds": statistics.median(times), "times": times, "peak": self.peak}
 
     def _time(self) -> tuple[float, Any]:
         # The last output is freed after the clock stops.
@@ -94,8 +93,19 @@ def take_turns(contenders: list[Contender], seconds: float) -> None:
             contender.time_once()
 
 
+def shuffled_rounds(calls: Mapping[Any, Callable[[], Any]], rounds: int) -> list[dict[Any, Any]]:
+    """What each call returns in each round, for calls that measure themselves."""
+    generator = random.Random(0)
+    return [
+        {name: calls[name]() for name in generator.sample(list(calls), len(calls))}
+        for _ in range(rounds)
+    ]
+
+
 def run_race(name: str, race: Race, seconds: float) -> Result:
-    ours, alone = Contender(race.ours), Contender(race.ours, threads=1)
+    ours = Contender(race.ours)
+    needs_one_thread = race.limit or not all(peer.all_cores for peer in race.peers)
+    alone = Contender(race.ours, threads=1) if needs_one_thread else None
     limit = None if race.limit is None else Contender(race.limit)
     # First, so that its peak includes the pages and caches of a first call, as a peer's does.
     output = ours.warm_up()
@@ -111,15 +121,17 @@ def run_race(name: str, race: Race, seconds: float) -> Result:
             raise AssertionError(f"{name}: the output of {peer.name} differs from ours")
         peers.append((peer, contender))
     del output
-    take_turns([*filter(None, (ours, alone, limit)), *(timed for _, timed in peers)], seconds)
+    fastest = min((timed.first_seconds for _, timed in peers), default=0)
+    slow = max(SLOW_PEER_SECONDS, SLOW_PEER_FACTOR * fastest)
+    close = [timed for _, timed in peers if timed.first_seconds < slow]
+    take_turns([*filter(None, (ours, alone, limit)), *close], seconds)
     return {
         "input": race.input,
         "ours": ours.summary(),
-        "one_thread": alone.summary(),
+        "one_thread": None if alone is None else alone.summary(),
         "limit": None if limit is None else limit.summary(),
         "peers": [
-            {"name": peer.name, "shown_only": peer.shown_only, "all_cores": peer.all_cores}
-            | timed.summary()
+            {"name": peer.name, "all_cores": peer.all_cores} | timed.summary()
             for peer, timed in peers
         ],
         "skipped": skipped,
@@ -140,7 +152,7 @@ def time_ours(case: Case, setting: Setting, factor: float, seconds: float) -> fl
 def run_case(name: str, data: Path | None, scale: float, seconds: float, growth: bool) -> Result:
     """The result of one case, as plain JSON values."""
     case = next(case for case in load_cases() if case.name == name)
-    result = {key: value for key, value in vars(case).items() if key not in ("build", "grows")}
+    result = {key: value for key, value in vars(case).items() if key != "build"}
     with tempfile.TemporaryDirectory(prefix="fastbatch-benchmark-") as scratch:
         setting = Setting(data, scale, Path(scratch))
         built = case.build(setting)

@@ -1,8 +1,8 @@
-"""Rewrites the tables and the chart of docs/benchmarks.md from a saved run.
+"""Rewrites the results in docs/benchmarks.md, and the README's table, from a saved run.
 
 Usage: python -m benchmarks.page RUN.json [OTHER.json ...]
 
-Another run holds the cases whose peer needs another Python, and gets a table of its own.
+Another run holds the cases whose peer needs another Python.
 """
 
 from __future__ import annotations
@@ -14,89 +14,110 @@ from pathlib import Path
 
 from benchmarks import report
 from benchmarks.case import SECTIONS
-from benchmarks.report import Result, show_bytes, show_number, show_seconds
+from benchmarks.reasons import reason_for
+from benchmarks.report import Result
 
-DOCS = Path(__file__).parent.parent / "docs"
-RACE_COLUMNS = ["Case", "fastbatch", "Peer", "Peer's time", "Times faster", "On equal threads"]
-RACE_COLUMNS += ["Of a copy", "Peak, ours / peer"]
-# Up to this ratio a peer counts as winning or tying.
+ROOT = Path(__file__).parent.parent
+# Under this ratio a peer counts as winning or tying.
 TIE = 1.1
-# Cases whose figures stand in a guide instead.
-ELSEWHERE = ("shard/balance",)
-# The kernels in the chart, beside every whole job.
-CHARTED = ("grouper", "get_batches", "permutation", "argsort", "argsort/wide", "cluster/max_tokens")
-CHARTED += ("pack", "bucket", "balance", "blend/sources=4", "pad", "unpad", "flatten")
-CHARTED += ("window_starts", "windows/wide", "windows/narrow")
-# Whole jobs that the chart leaves out, as another case races the same job against a faster peer.
-OUTDONE = ("windows/darts",)
-# The sections that stand under "Kernels".
-KERNELS = ("The classic API", "Planning", "Packing quality", "Moving data", "Small inputs", "Scale")
+UNEXPLAINED = "The cause is not known"
+# The README's races, with the job in words.
+HEADLINE_RACES = {
+    "loader": "An epoch of padded batches from a `datasets` table",
+    "mixture": "Pre-training batches from three corpora",
+    "windows/masked": "Masked forecasting windows with covariates",
+    "squad/encode": "SQuAD's words and characters to padded ids",
+    "prepare/chats": "Chats to ids and loss masks",
+}
+# The README's figures: the case, words from the figure's label, the job, and the peer.
+HEADLINE_FIGURES = [
+    (
+        "loader/shapes",
+        "mean, from Arrow",
+        "Padded and packed batches, mean of nine shapes",
+        "NumPy",
+    ),
+    ("prepare", "gigatoken", "JSON Lines to a GPT-2 corpus", "gigatoken, without checksums"),
+]
 
 
 def table(columns: list[str], rows: list[list[str]]) -> str:
-    """A Markdown table, without the columns that are empty throughout."""
-    used = [i for i in range(len(columns)) if any(row[i] for row in rows)]
     lines = [columns, ["---"] * len(columns), *rows] if rows else []
-    return "".join("| " + " | ".join(line[i] for i in used) + " |\n" for line in lines)
+    return "".join("| " + " | ".join(line) + " |\n" for line in lines)
 
 
-def speeds(result: Result, peer: Result) -> tuple[float, float]:
-    """How many times faster we are: on all threads, and on as many as the peer has."""
-    equal = report.on_equal_threads(result, peer)
-    return report.ratio(peer, result["ours"])[0], report.ratio(peer, equal)[0]
+def against_fastest(result: Result) -> list[str]:
+    """The fastest peer, and how many times faster we are: on all threads, and on as many as it."""
+    peer = report.fastest_peer(result)
+    timings = result["ours"], report.on_equal_threads(result, peer)
+    return [peer["name"], *(report.show_ratio(peer, ours) for ours in timings)]
 
 
-def fastest_first(result: Result) -> list[Result]:
-    return sorted(result["peers"], key=lambda peer: peer["seconds"])
+def judged_figures(result: Result) -> list[Result]:
+    return [figure for figure in result.get("figures", ()) if figure["met"] is not None]
 
 
-def race_rows(result: Result) -> list[list[str]]:
-    ours, rows = result["ours"], []
-    case = [f"`{result['name']}`: {result['input']}", show_seconds(ours["seconds"])]
-    share = report.limit_share(result)
-    for peer in fastest_first(result):
-        speed = "**{}** ({}–{})".format(*map(show_number, report.ratio(peer, ours)))
-        race = [peer["name"], show_seconds(peer["seconds"]), speed]
-        race.append(show_number(speeds(result, peer)[1]))
-        race.append(f"{share:.0%}" if share and not rows else "")
-        peaks = ours["peak"], peer["peak"]
-        shown = any(peak and peak >= 1e6 for peak in peaks)
-        race.append(" / ".join(map(show_bytes, peaks)) if shown else "")
-        rows.append((["", ""] if rows else case) + race)
-    return rows
+def outcomes(result: Result) -> list[bool]:
+    """Whether each of the case's targets is met."""
+    met = report.reaches(result, "target") if result.get("peers") else None
+    return [figure["met"] for figure in judged_figures(result)] if met is None else [met]
 
 
-def section(depth: int, title: str, results: list[Result]) -> str:
-    races = [row for result in results if "peers" in result for row in race_rows(result)]
-    if title == "Small inputs":
-        races = [[*row[:6], "", ""] for row in races]
-    figures = [
-        [f"`{result['name']}`" if i == 0 else "", figure["label"], report.show_figure(figure)[0]]
-        for result in results
-        for i, figure in enumerate(result.get("figures", ()))
-    ]
-    tables = [table(RACE_COLUMNS, races), table(["Case", "Measure", "Value"], figures)]
-    return "\n".join([f"{'#' * depth} {title}\n", *filter(None, tables)])
+def is_lost(result: Result) -> bool:
+    """Whether a peer wins or ties. A target under 1 bounds what a feature costs, and is no race."""
+    peer = report.fastest_peer(result)
+    if peer is None or (result["target"] or 1) < 1:
+        return False
+    timings = result["ours"], report.on_equal_threads(result, peer)
+    return min(report.ratio(peer, ours)[0] for ours in timings) < TIE
+
+
+def race_row(result: Result) -> list[str]:
+    target = report.verdict(result, "target").replace("missed", "**missed**")
+    threads = " on equal threads" if target and result["equal_threads"] else ""
+    seconds = report.show_seconds(result["ours"]["seconds"])
+    job = f"`{result['title']}`: {result['input']}"
+    return [job, seconds, *against_fastest(result), target + threads]
+
+
+def figure_row(result: Result, figure: Result) -> list[str]:
+    value, target = report.show_figure(figure)
+    label = f"`{result['title']}`: {figure['label'].strip()}"
+    return [label, value, target.replace("missed", "**missed**")]
+
+
+def verdicts(results: list[Result]) -> str:
+    races = [r for r in results if r.get("peers") and (outcomes(r) or r["name"] in HEADLINE_RACES)]
+    columns = ["Case", "Our time", "Fastest peer", "Times faster", "On equal threads", "Target"]
+    parts = [table(columns, [race_row(r) for r in races if r["section"] != "Small inputs"])]
+    if small := [r for r in races if r["section"] == "Small inputs"]:
+        ratios = ", ".join(f"`{r['title']}` {against_fastest(r)[1]}" for r in small)
+        parts.append(f"On 32 and 1,000 rows, times faster than the fastest peer: {ratios}.\n")
+    figures = [figure_row(r, figure) for r in results for figure in judged_figures(r)]
+    parts.append(table(["Measure", "Value", "Target"], figures))
+    if growth := [f"`{r['title']}` {report.show_growth(r)}" for r in results if "growth" in r]:
+        said = "The time for each item at a tenth / at ten times the size, the usual being 1"
+        parts.append(f"{said}: {', '.join(growth)}.\n")
+    met = [outcome for result in results for outcome in outcomes(result)]
+    return "\n".join(["## Verdicts\n", f"{sum(met)} of {len(met)} targets are met.\n", *parts])
+
+
+def behind(results: list[Result]) -> list[Result]:
+    return [result for result in results if is_lost(result) or not all(outcomes(result))]
 
 
 def losses(results: list[Result]) -> str:
-    rows = [
-        [f"`{result['name']}`", peer["name"], *map(show_number, speeds(result, peer))]
-        for result in results
-        for peer in result.get("peers", ())
-        if min(speeds(result, peer)) < TIE
-    ]
-    said = f"The rows in which fastbatch is less than {TIE} times as fast as a peer"
-    listed = f"{said}:\n\n{table(['Case', 'Peer', 'Times faster', 'On equal threads'], rows)}"
-    return "## The rows we lose\n\n" + (listed if rows else f"{said}: none.\n")
-
-
-def growth(results: list[Result]) -> str:
-    rows = [
-        [f"`{r['name']}`", *report.show_growth(r).split(" / ")] for r in results if "growth" in r
-    ]
-    said = "The time for each item, that at the usual size being 1."
-    return f"### Growth\n\n{said}\n\n{table(['Case', 'At a tenth', 'At ten times'], rows)}"
+    rows = []
+    for result in behind(results):
+        if "peers" in result:
+            said = "{1}× ({2}× on equal threads) against {0}".format(*against_fastest(result))
+        else:
+            missed = (figure for figure in judged_figures(result) if not figure["met"])
+            said = ", ".join(report.show_figure(figure)[0] for figure in missed)
+        rows.append([f"`{result['title']}`", said, reason_for(result["name"]) or UNEXPLAINED])
+    said = f"These miss a target, or are less than {TIE} times as fast as their fastest peer."
+    listed = f"{said}\n\n{table(['Case', 'Result', 'Why'], rows)}" if rows else "None.\n"
+    return f"## The rows we lose\n\n{listed}"
 
 
 def set_up(run: Result) -> str:
@@ -106,61 +127,53 @@ def set_up(run: Result) -> str:
         "Python {python}, fastbatch {fastbatch}"
     ).format(**run["machine"])
     peers = ", ".join(f"{name} {version}" for name, version in sorted(versions))
-    return f"Run on {machine}.\n\nPeers: {peers}.\n"
+    return f"Run on {machine}. Peers: {peers}.\n"
 
 
-def draw_chart(results: list[Result], path: Path) -> None:
-    """A bar for each whole job, and for the main case of each kernel, against its fastest peer."""
-    import matplotlib
-    from matplotlib.figure import Figure
-
-    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "fastbatch"})
-    races = [r for r in reversed(results) if r.get("peers") and r["name"] not in OUTDONE]
-    panels = {
-        "Whole jobs": [r for r in races if r["section"] == "Whole jobs"],
-        "Kernels": [r for r in races if r["name"] in CHARTED],
-    }
-    heights = [len(shown) + 1 for shown in panels.values()]
-    figure = Figure(figsize=(10, 1 + 0.26 * sum(heights)), layout="constrained")
-    both = figure.subplots(2, sharex=True, height_ratios=heights)
-    for axes, (title, shown) in zip(both, panels.items()):
-        peers = [fastest_first(result)[0] for result in shown]
-        labels = [f"{r['name']} vs {peer['name']}" for r, peer in zip(shown, peers)]
-        ratios = [speeds(r, peer)[1] for r, peer in zip(shown, peers)]
-        drawn = axes.barh(labels, [ratio - 1 for ratio in ratios], left=1, color="#2b6cb0")
-        axes.bar_label(drawn, [f"{show_number(ratio)}×" for ratio in ratios], padding=4, fontsize=8)
-        axes.set_xscale("log")
-        axes.set_title(title, loc="left", fontsize=10)
-        axes.xaxis.set_major_formatter("{x:g}")
-        axes.axvline(1, color="black", linewidth=0.8)
-        axes.margins(x=0.12, y=0.01)
-        axes.use_sticky_edges = False
-        axes.tick_params(labelsize=8)
-        axes.spines[["top", "right"]].set_visible(False)
-    both[-1].set_xlabel("times faster than the peer, on equal threads (log scale)")
-    figure.savefig(path, metadata={"Date": None, "Creator": None})
+def joined(run: Result, *others: Result) -> list[Result]:
+    """The results of all runs, each with a title that tells it from the others."""
+    results = [result | {"title": result["name"]} for result in run["results"]]
+    for other in others:
+        python = other["machine"]["python"]
+        results += [r | {"title": f"{r['name']} (Python {python})"} for r in other["results"]]
+    return sorted(results, key=lambda result: SECTIONS.index(result["section"]))
 
 
 def render(run: Result, *others: Result) -> str:
-    results = [result for result in run["results"] if result["name"] not in ELSEWHERE]
-    parts = [set_up(run)]
-    for title in SECTIONS:
-        if title == KERNELS[0]:
-            parts.append("## Kernels\n")
-        own = [result for result in results if result["section"] == title]
-        parts.append(section(3 if title in KERNELS else 2, title, own))
-    parts.append(growth(results))
-    for other in others:
-        parts.append(section(3, "On Python {python}".format(**other["machine"]), other["results"]))
-        results += other["results"]
-    return "\n".join([*parts, losses(results)])
+    results = joined(run, *others)
+    return "\n".join([set_up(run), verdicts(results), losses(results)])
+
+
+def headlines(run: Result) -> str:
+    """The README's table. In the figures both sides have as many threads, so one ratio serves."""
+    results = {result["name"]: result for result in run["results"]}
+    rows = [
+        [job, *against_fastest(results[name])]
+        for name, job in HEADLINE_RACES.items()
+        if results.get(name, {}).get("peers")
+    ]
+    for name, words, job, peer in HEADLINE_FIGURES:
+        for figure in results.get(name, {}).get("figures", ()):
+            if words in figure["label"]:
+                rows.append([job, peer, *[report.show_number(figure["value"])] * 2])
+    return table(["Job", "Fastest peer", "Times faster", "On equal threads"], rows)
+
+
+def rewrite(path: Path, results: str) -> None:
+    between = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
+    text, count = between.subn(lambda _: f"\n{results}\n", path.read_text(encoding="utf-8"))
+    if not count:
+        raise ValueError(f"{path} has no lines <!-- results --> and <!-- end of results -->")
+    path.write_text(text, encoding="utf-8")
 
 
 def main(*saved: str) -> None:
-    runs, page = [json.loads(Path(path).read_text()) for path in saved], DOCS / "benchmarks.md"
-    between = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
-    page.write_text(between.sub(lambda _: render(*runs), page.read_text()))
-    draw_chart(runs[0]["results"], DOCS / "benchmarks.svg")
+    runs = [json.loads(Path(path).read_text()) for path in saved]
+    rewrite(ROOT / "docs" / "benchmarks.md", render(*runs))
+    rewrite(ROOT / "README.md", headlines(runs[0]))
+    for result in behind(joined(*runs)):
+        if not reason_for(result["name"]):
+            print(f"{result['name']} needs a reason in benchmarks/reasons.py")
 
 
 if __name__ == "__main__":

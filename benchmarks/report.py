@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from typing import Any
 
@@ -9,6 +10,8 @@ Result = dict[str, Any]
 
 # A ratio must fall by this share, and out of its old spread, to count as a regression.
 REGRESSION = 0.1
+# With fewer rounds, quartiles would say more than is known.
+ROUNDS_FOR_QUARTILES = 9
 
 
 def show_seconds(seconds: float) -> str:
@@ -20,8 +23,16 @@ def show_seconds(seconds: float) -> str:
     return f"{show_number(seconds / size)} {unit}"
 
 
-def show_number(number: float) -> str:
-    return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3g}"
+def show_number(number: float, digits: int = 2) -> str:
+    rounded = float(f"{number:.{digits}g}")
+    return f"{rounded:,.0f}" if abs(rounded) >= 1000 else f"{rounded:g}"
+
+
+def show_ratio(peer: Result, ours: Result) -> str:
+    """Two digits, or one from a single timing. It rounds down, so never up to a missed target."""
+    value, is_single = ratio(peer, ours)[0], len(peer["times"]) == 1
+    step = 10.0 ** (math.floor(math.log10(value)) - (0 if is_single else 1))
+    return "about " * is_single + show_number(math.floor(round(value / step, 6)) * step)
 
 
 def show_bytes(size: int | None) -> str:
@@ -44,19 +55,19 @@ def on_equal_threads(result: Result, peer: Result) -> Result:
     return result["ours" if peer["all_cores"] else "one_thread"]
 
 
-def deciding_peer(result: Result) -> Result | None:
-    """The fastest of the peers that the target is against."""
-    peers = [peer for peer in result["peers"] if not peer["shown_only"]]
-    return min(peers, key=lambda peer: peer["seconds"], default=None)
+def fastest_peer(result: Result) -> Result | None:
+    """The peer that every verdict is against."""
+    return min(result.get("peers", ()), key=lambda peer: peer["seconds"], default=None)
 
 
 def limit_share(result: Result) -> float | None:
-    return result["limit"] and result["limit"]["seconds"] / result["ours"]["seconds"]
+    """Our speed as a share of a plain copy's, both on one thread."""
+    return result["limit"] and result["limit"]["seconds"] / result["one_thread"]["seconds"]
 
 
 def reaches(result: Result, which: str) -> bool | None:
     """Whether the ratio reaches its "target" or "goal"; None without such a bar or a peer."""
-    peer = deciding_peer(result)
+    peer = fastest_peer(result)
     if result[which] is None or peer is None:
         return None
     ours = on_equal_threads(result, peer) if result["equal_threads"] else result["ours"]
@@ -66,7 +77,7 @@ def reaches(result: Result, which: str) -> bool | None:
 def verdict(result: Result, which: str) -> str:
     """A "target" or "goal" with whether it is met; empty where there is none."""
     met, share = reaches(result, which), result["goal_share"] if which == "goal" else None
-    bars = [] if met is None else [f"{result[which]:g}×"]
+    bars = [] if met is None else [f"{result[which]:.2g}×"]
     if share is not None:
         bars.append(f"{share:.0%} of a copy")
         met = met or (limit_share(result) or 0) >= share
@@ -76,7 +87,7 @@ def verdict(result: Result, which: str) -> str:
 def show_figure(figure: Result) -> tuple[str, str]:
     """Its value, and its target with whether that is met."""
     value = figure["value"]
-    shown = f"{value:,.0f}" if value == int(value) or value >= 1000 else f"{value:.4g}"
+    shown = f"{value:,}" if isinstance(value, int) else show_number(value, figure["digits"])
     met = {True: ": met", False: ": missed", None: ""}[figure["met"]]
     return f"{shown} {figure['unit']}".strip(), figure["target"] + met
 
@@ -104,10 +115,13 @@ def describe(result: Result) -> list[str]:
 
     ours = result["ours"]
     lines = [f"{result['name']}: {result['input']}", line("fastbatch", ours)]
-    lines.append(line("fastbatch, one thread", result["one_thread"]))
+    if result["one_thread"]:
+        lines.append(line("fastbatch, one thread", result["one_thread"]))
     for peer in result["peers"]:
-        speeds = (*ratio(peer, ours), ratio(peer, on_equal_threads(result, peer))[0])
-        said = "{}× ({}–{}); {}× on equal threads".format(*map(show_number, speeds))
+        said = f"{show_ratio(peer, ours)}×"
+        if len(peer["times"]) >= ROUNDS_FOR_QUARTILES:
+            said += " ({}–{})".format(*map(show_number, ratio(peer, ours)[1:]))
+        said += f"; {show_ratio(peer, on_equal_threads(result, peer))}× on equal threads"
         lines.append(line(peer["name"], peer, said))
     lines += [f"  {name:<44}   skipped: not installed" for name in result["skipped"]]
     if result["limit"]:
@@ -125,7 +139,7 @@ def compare(old: Result, new: Result) -> tuple[str, bool]:
         was_met = {figure["label"] for figure in old.get("figures", ()) if figure["met"]}
         lost = [f["label"] for f in new["figures"] if f["met"] is False and f["label"] in was_met]
         return f"{name}: " + (f"no longer meets {lost}" if lost else "no target lost"), bool(lost)
-    peer = deciding_peer(new)
+    peer = fastest_peer(new)
     before = next((p for p in old.get("peers", ()) if peer and p["name"] == peer["name"]), None)
     if peer is None or before is None or old["input"] != new["input"]:
         return f"{name}: not comparable, as the input or the peer differs", False

@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 
 import fastbatch as fb
-from benchmarks.case import Figure, Peer, Race, Setting, case
+from benchmarks.case import EXACT, Figure, Peer, Race, Setting, case
 from benchmarks.lengths import read_lengths
 from benchmarks.measure import version_of
 
@@ -47,7 +47,7 @@ def chat_packs(setting: Setting):
             f"{described} in {len(squares)} steps, quadratic={quadratic}: sqrt(most − least ΣL²)"
         )
         target = ("under 438", bool(lag < 438)) if quadratic else ()
-        figures.append(Figure(label, lag, "tokens", *target))
+        figures.append(Figure(label, lag, "tokens", *target, digits=EXACT))
     return figures
 
 
@@ -63,7 +63,7 @@ def document_packs(setting: Setting):
         ratio = slowest_over_mean(step_sums(plan, costs))
         label = f"40,000 log-normal lengths, {way}: the slowest rank's cost"
         target = ("1.01", bool(ratio <= 1.01)) if "ranks" in options else ()
-        figures.append(Figure(label, ratio, "× the mean", *target))
+        figures.append(Figure(label, ratio, "× the mean", *target, digits=EXACT))
     more = 100 * (len(plan) / len(fb.pack(lengths, 131_072)) - 1)
     return [*figures, Figure("  packs beyond best fit", more, "%", "at most 1%", more <= 1)]
 
@@ -117,7 +117,7 @@ def balance_race(equal_rows, setting: Setting):
         lambda: [fb.balance(costs, RANKS, equal_rows=equal_rows) for costs in batches],
         [
             Peer("verl's Karmarkar-Karp", verl, "verl", same_rows),
-            Peer("greedy with heapq, less even", greedy, agrees=same_rows, shown_only=True),
+            Peer("greedy with heapq, which is less even", greedy, agrees=same_rows),
         ],
     )
 

@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 import fastbatch as fb
-from benchmarks.case import Figure, Peer, Race, Setting, case
+from benchmarks.case import EXACT, Figure, Peer, Race, Setting, case
 from benchmarks.lengths import WIKIPEDIA_ROWS, wikipedia
 from benchmarks.memory import with_peak
 from fastbatch.loading.order import Position
@@ -51,7 +51,9 @@ def billion(setting: Setting):
         label = f"BufferedSampler(pack), {rows:,} mapped lengths, rank 3 of 64: {name}"
         figures.append(Figure(label, seconds, "s", "under 1 s", seconds < 1))
         if own is not None:
-            figures.append(Figure("  its own memory", own / 1e6, "MB", "under 200 MB", own < 2e8))
+            figures.append(
+                Figure(f"{name}: its own memory", own / 1e6, "MB", "under 200 MB", own < 2e8)
+            )
             figures.append(
                 Figure("  with the shared page cache that it maps", with_file / 1e6, "MB")
             )
@@ -69,11 +71,18 @@ def quality(setting: Setting):
     full = 100 * sum(lengths) / (512 * packs)
     return [
         Figure(label, more, "%", "under 0.1%", more < 0.1),
-        Figure("batch_stream(pack), buffers of 1,000", full, "% full", "99.5%", full >= 99.5),
+        Figure(
+            "batch_stream(pack), buffers of 1,000",
+            full,
+            "% full",
+            "99.5%",
+            full >= 99.5,
+            digits=EXACT,
+        ),
     ]
 
 
-@case("buffered/randomness", "Any size")
+@case("buffered/randomness", "Any size", by_default=False)
 def randomness(setting: Setting):
     """How well batches of 256 mix a corpus whose first tenth is a domain of its own."""
     rows, figures = setting.size(10_000_000), []
@@ -85,7 +94,9 @@ def randomness(setting: Setting):
         batches = np.sort([batch for batch in sampler if len(batch) == 256])
         spread = 100 * (batches < rows // 10).mean(axis=1).std()
         neighbours = 100 * (np.diff(batches) == 1).mean()
-        figures.append(Figure(f"{name}: the deviation of the domain's share", spread, "points"))
+        figures.append(
+            Figure(f"{name}: the deviation of the domain's share", spread, "points", digits=EXACT)
+        )
         figures.append(Figure(f"{name}: rows in a batch with the next row", neighbours, "%"))
     return figures
 

@@ -37,17 +37,21 @@ def grouper_race(count, n, shorten=False):
         return ours[:-1] == theirs[:-1] and theirs[-1] == ours[-1][: count - n * (len(ours) - 1)]
 
     peers = [
-        Peer("classic", lambda: call(classic.grouper), agrees=list.__eq__),
-        Peer("cytoolz.partition_all", partitions, "cytoolz", agrees_unfilled, shorten),
+        Peer("the classic grouper, in Python", lambda: call(classic.grouper), agrees=list.__eq__),
+        Peer(
+            "cytoolz.partition_all, which neither fills nor drops None",
+            partitions,
+            "cytoolz",
+            agrees_unfilled,
+        ),
     ]
     if batched := getattr(itertools, "batched", None):  # Python 3.12 and later
         peers.append(
             Peer(
-                "itertools.batched",
+                "itertools.batched, which neither fills nor drops None",
                 lambda: lambda: list(batched(items, n)),
                 None,
                 agrees_unfilled,
-                shorten,
             )
         )
     described = f"a list of {count:,} ints, n={n}"
@@ -127,7 +131,9 @@ def epoch_race(sets, batches, pairs_of=lambda pair: [pair]):
         return lambda: collections.deque(batches(ds), maxlen=0)
 
     peer = Peer(
-        "classic", lambda: epoch(theirs), agrees=lambda *_: contents(ours) == contents(theirs)
+        "the classic DataSet, in Python",
+        lambda: epoch(theirs),
+        agrees=lambda *_: contents(ours) == contents(theirs),
     )
     whole = next(ours.get_batches(ours.num_examples))[1].data.values()
     return Race(described, epoch(ours), [peer], limit=lambda: list(map(tuple, whole)))

@@ -49,10 +49,10 @@ def open_corpus(shards, setting: Setting):
     ours = median_ms(lambda: fb.Corpus.open(folder))
     peer = median_ms(map_with_numpy, 3)
     return [
-        Figure(f"Corpus.open, {described}", ours, "ms", "milliseconds, no data read"),
+        Figure(f"Corpus.open, {described}", ours, "ms", "faster than np.load", ours < peer),
         Figure("np.load with mmap_mode, the same files", peer, "ms", packages=("numpy",)),
     ]
 
 
 case("corpus/open", "Scale")(functools.partial(open_corpus, 100))
-case("corpus/open/2000", "Scale")(functools.partial(open_corpus, 2000))
+case("corpus/open/2000", "Scale", by_default=False)(functools.partial(open_corpus, 2000))

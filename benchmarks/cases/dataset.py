@@ -37,7 +37,7 @@ def loader(setting: Setting):
     try:
         table, described = wikipedia_table(setting)
     except ImportError:
-        return [Figure("skipped: it needs the package datasets", 0, "")]
+        return []
     plan = fb.group(len(table), 64, seed=0).tolist()
     ds = fb.DataSet.open(table)  # untimed, as are the peers' set-up and their order of rows
 
@@ -170,7 +170,7 @@ def squad_with_encoding(setting: Setting):
     return job.race(job.loader, "with the encoding")
 
 
-@case("squad/parts", "The classic API")
+@case("squad/parts", "The classic API", by_default=False)
 def where_the_time_is(setting: Setting):
     job = Squad(setting)
     ours, batches = job.text, job.loader()

@@ -1,8 +1,10 @@
-"""`batched`, against that of itertools, which came with Python 3.12."""
+"""`batched` against that of itertools, which came with Python 3.12, and a lazy `grouper`."""
 
 import collections
+import functools
 import itertools
 
+import fastbatch as fb
 from benchmarks.case import Peer, Race, Setting, case
 from fastbatch.classic import batched
 
@@ -44,6 +46,25 @@ def batched_iterator_in_a_loop(setting: Setting):
     return batched_race(setting.size(1_000_000), "a loop over an iterator", iter, kept=1)
 
 
-@case("batched/loop/n=4", SECTION)
-def batched_by_four_in_a_loop(setting: Setting):
-    return batched_race(setting.size(1_000_000), "a loop over a list", lambda items: items, 1, 4)
+def small_batched(n, setting: Setting):
+    return batched_race(setting.size(1_000_000), "a loop over a list", lambda items: items, 1, n)
+
+
+def small_filled(n, setting: Setting):
+    items = list(range(setting.size(1_000_000)))
+
+    def loop(grouper):
+        return lambda: list(collections.deque(grouper(items, n, incomplete="fill"), 1))
+
+    def more_itertools():
+        from more_itertools import grouper
+
+        return loop(grouper)
+
+    peer = Peer("more-itertools' grouper", more_itertools, "more-itertools")
+    return Race(f"a loop over a list of {len(items):,} ints, n={n}", loop(fb.grouper), [peer])
+
+
+for n in (2, 4):
+    case(f"batched/loop/n={n}", SECTION, target=1.1)(functools.partial(small_batched, n))
+    case(f"grouper/fill/n={n}", SECTION, target=1.1)(functools.partial(small_filled, n))

@@ -13,7 +13,7 @@ from benchmarks import report
 from benchmarks.case import Figure, Setting, case, exhaust, same_batch
 from benchmarks.measure import Contender, take_turns
 
-SECONDS_FOR_EACH_SHAPE = 1.5
+SECONDS_FOR_EACH_SHAPE = 1
 MEAN_TARGET, MEAN_GOAL = 4, 6
 WORST_TARGET, WORST_GOAL = 2.2, 3
 
@@ -165,7 +165,7 @@ def race(shape: Shape, setting: Setting, folder: Path):
 
 def speed(label, ratio, target=None, goal=None):
     bars = ("", None) if target is None else (f"{target}× (goal {goal}×)", ratio >= target)
-    return Figure(label, float(f"{ratio:.2g}"), "× NumPy", *bars, packages=("numpy",))
+    return Figure(label, ratio, "× NumPy", *bars, packages=("numpy",))
 
 
 @case("loader/shapes", "Whole jobs")

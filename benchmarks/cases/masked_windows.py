@@ -160,6 +160,6 @@ def against_numpy(setting: Setting):
     return race(setting.size(300), peers)
 
 
-@case("windows/darts", "Whole jobs")
+@case("windows/darts", "Moving data", by_default=False)
 def against_darts(setting: Setting):
     return race(setting.size(10), [("darts' training data set", "darts", darts_batches)])

@@ -70,7 +70,7 @@ def is_a_mixture(output, tolerance, has_positions):
     )
 
 
-def megatron(corpora, steps, with_positions):
+def megatron(corpora, steps):
     import torch
     from megatron.core.datasets.blended_dataset import BlendedDataset
     from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
@@ -82,7 +82,7 @@ def megatron(corpora, steps, with_positions):
         random_seed=0,
         sequence_length=CONTEXT,
         tokenizer=types.SimpleNamespace(eod=END, vocab_size=END + 1, unique_identifiers="ids"),
-        reset_position_ids=with_positions,
+        reset_position_ids=False,
         reset_attention_mask=False,
         eod_mask_loss=False,
         create_attention_mask=False,
@@ -129,29 +129,21 @@ def mixture(setting: Setting):
     def ours():
         return run_through(mixed.loader(BATCH_SIZE, steps=steps), "input_ids")
 
-    def agree(tolerance, has_positions, own, theirs):
-        return is_a_mixture(own, 1, True) and is_a_mixture(theirs, tolerance, has_positions)
+    def agree(tolerance, own, theirs):
+        return is_a_mixture(own, 1, True) and is_a_mixture(theirs, tolerance, False)
 
     peers = [
         Peer(
             "Megatron's GPTDataset, without documents' positions",
-            functools.partial(megatron, corpora, steps, False),
+            functools.partial(megatron, corpora, steps),
             "megatron-core",
-            functools.partial(agree, 2, False),
-        ),
-        Peer(
-            "Megatron's GPTDataset, with them",
-            functools.partial(megatron, corpora, steps, True),
-            "megatron-core",
-            functools.partial(agree, 2, True),
-            shown_only=True,
+            functools.partial(agree, 2),
         ),
         Peer(
             "litdata, without positions, and with the weights only on average",
             functools.partial(litdata, corpora, steps),
             "litdata",
-            functools.partial(agree, 3 * (steps * BATCH_SIZE) ** 0.5, False),
-            shown_only=True,
+            functools.partial(agree, 3 * (steps * BATCH_SIZE) ** 0.5),
         ),
     ]
     batch_bytes = sum(array.nbytes for array in next(iter(mixed.loader(BATCH_SIZE))).values())
@@ -216,7 +208,9 @@ def billion(setting: Setting):
     )
     figures = [Figure(label, seconds, "s", "under 1 s", seconds < 1)]
     if with_files is not None:
-        figures.append(Figure("  its own memory", own / 1e6, "MB", "under 100 MB", own < 1e8))
+        figures.append(
+            Figure("the same: its own memory", own / 1e6, "MB", "under 100 MB", own < 1e8)
+        )
         figures.append(Figure("  with the shared page cache that it maps", with_files / 1e6, "MB"))
     return figures
 

@@ -1,8 +1,4 @@
-"""Shuffling, sorting and clustering by length.
-
-The strongest peers stand on NumPy's vector sort. Its AVX-512 path is slow on some AMD processors:
-there, also run with NPY_DISABLE_CPU_FEATURES="X86_V4 AVX512_ICL AVX512_SPR" and take its better.
-"""
+"""Shuffling, sorting and clustering by length."""
 
 import dataclasses
 import functools
@@ -99,7 +95,7 @@ def argsort(setting: Setting):
     return argsort_race(*wikipedia(setting, setting.size(SORTED_ROWS)))
 
 
-@case("argsort/int16", "Planning")
+@case("argsort/int16", "Planning", by_default=False)
 def argsort_int16(setting: Setting):
     lengths, described = wikipedia(setting, setting.size(SORTED_ROWS))
     return argsort_race(lengths.astype(np.int16), described)
@@ -131,8 +127,13 @@ def cluster_race(lengths, described, max_tokens):
 
     packed = functools.partial(packed_shuffle, len(lengths), lengths)
     peers = [
-        Peer("NumPy sort of packed keys, uncut", packed, "numpy", agrees),
-        Peer("fairseq's recipe in NumPy, uncut", lambda: shuffle_then_sort, "numpy", agrees),
+        Peer("NumPy sort of packed keys, which cuts no batches", packed, "numpy", agrees),
+        Peer(
+            "fairseq's recipe in NumPy, which cuts no batches",
+            lambda: shuffle_then_sort,
+            "numpy",
+            agrees,
+        ),
     ]
     return Race(described, lambda: fb.cluster(lengths, max_tokens=max_tokens, seed=0), peers)
 
@@ -172,7 +173,7 @@ def cluster_by_rows(setting: Setting):
 
     packed = functools.partial(packed_shuffle, len(lengths), lengths)
     peers = [
-        Peer("NumPy sort of packed keys, uncut", packed, "numpy", agrees),
+        Peer("NumPy sort of packed keys, which cuts no batches", packed, "numpy", agrees),
         Peer("transformers LengthGroupedSampler", length_grouped, "transformers", agrees),
     ]
     return Race(described, lambda: fb.cluster(lengths, 64, seed=0), peers)
@@ -227,7 +228,7 @@ def small_cluster_race(lengths, described):
 
     peers = [
         Peer("NumPy: shuffle, sort and cut", lambda: whole, "numpy", agrees),
-        *(dataclasses.replace(uncut, shown_only=True) for uncut in race.peers),
+        *race.peers,
     ]
     return dataclasses.replace(race, peers=peers)
 
@@ -242,4 +243,5 @@ for rows in (32, 1000):
         "argsort": argsort_race,
         "cluster": small_cluster_race,
     }.items():
-        case(f"{name}/{rows}", "Small inputs", target=1)(functools.partial(small, race, rows))
+        target = 1.1 if name == "cluster" else 1
+        case(f"{name}/{rows}", "Small inputs", target=target)(functools.partial(small, race, rows))

@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 import fastbatch as fb
-from benchmarks.case import Figure, Peer, Race, Setting, case
+from benchmarks.case import EXACT, Figure, Peer, Race, Setting, case
 from benchmarks.cases.order import packed_argsort
 from benchmarks.lengths import WIKIPEDIA_ROWS, read_lengths, wikipedia
 from benchmarks.memory import with_peak
@@ -55,7 +55,7 @@ def best_fit_patterns(counts, max_tokens):
     return [kind for kind in kinds if kind[2]]
 
 
-def histogram_peer(lengths):
+def histogram_peer(lengths, name="best fit on a histogram, in NumPy"):
     """Our own method as far as NumPy can take it, which is far ahead of any library."""
 
     def pack(argsort):
@@ -78,22 +78,17 @@ def histogram_peer(lengths):
         ours = loads_of(lengths, plan.indices, plan.offsets)
         return ours is not None and np.array_equal(ours, loads_of(lengths, *packs))
 
-    return Peer("best fit on a histogram, in NumPy", prepare, "numpy", agrees)
+    return Peer(name, prepare, "numpy", agrees)
 
 
-@case("pack", "Planning", grows=True)
+@case("pack", "Planning", target=1.1, equal_threads=True, grows=True)
 def pack(setting: Setting):
     lengths, described = wikipedia(setting, setting.size(1_000_000))
-    return Race(described, lambda: fb.pack(lengths, 512), [histogram_peer(lengths)])
+    peers = [histogram_peer(lengths), obfd_peer(lengths)]
+    return Race(described, lambda: fb.pack(lengths, 512), peers)
 
 
-@case("pack/lightbinpack", "Planning", target=39, goal=60, equal_threads=True)
-def pack_beside_a_library(setting: Setting):
-    lengths, described = wikipedia(setting, setting.size(1_000_000))
-    return Race(described, lambda: fb.pack(lengths, 512), [obfd_peer(lengths)])
-
-
-@case("pack/trl", "Planning")
+@case("pack/trl", "Planning", by_default=False)
 def pack_beside_trl(setting: Setting):
     """At a tenth of the size, since TRL needs 4 GB for a million rows."""
     lengths, described = wikipedia(setting, setting.size(100_000))
@@ -114,11 +109,11 @@ def pack_beside_trl(setting: Setting):
     return Race(described, lambda: fb.pack(lengths, 512), [histogram_peer(lengths), peer])
 
 
-@case("pack/seeded", "Planning", grows=True)
+@case("pack/seeded", "Planning", target=1.1, equal_threads=True, grows=True)
 def pack_seeded(setting: Setting):
     lengths, described = wikipedia(setting, setting.size(1_000_000))
-    described += "; the peer does not shuffle"
-    return Race(described, lambda: fb.pack(lengths, 512, seed=0), [histogram_peer(lengths)])
+    peer = histogram_peer(lengths, "best fit on a histogram, in NumPy, which does not shuffle")
+    return Race(described, lambda: fb.pack(lengths, 512, seed=0), [peer])
 
 
 @case("pack/sequential", "Planning", grows=True)
@@ -208,7 +203,7 @@ def timed(call, *args, **options):
     return result, time.perf_counter() - start
 
 
-@case("bucket_boundaries", "Scale")
+@case("bucket_boundaries", "Scale", by_default=False)
 def bucket_boundaries(setting: Setting):
     n = setting.size(100_000)
     lengths = np.random.default_rng(0).choice(100 * n, n, replace=False)
@@ -251,7 +246,7 @@ def quality(described, lengths, max_tokens, max_rows=None, most_packs=None, leas
         Figure(f"{label}: best fit", best_fit, "packs"),
         Figure(f"{label}: proven least", plan.lower_bound, "packs"),
         Figure(f"{label}: optimal", len(plan), "packs", *fewness),
-        Figure(f"{label}: full", percent, "%", *fullness),
+        Figure(f"{label}: full", percent, "%", *fullness, digits=EXACT),
         Figure(f"{label}: time", seconds, "s", f"under {MOST_SECONDS} s", seconds < MOST_SECONDS),
     ]
 
@@ -292,7 +287,7 @@ for name, described, file, options in [
     )
 
 
-@case("optimal/long", "Packing quality")
+@case("optimal/long", "Packing quality", by_default=False)
 def long_context(setting: Setting):
     """Rows of a fifth to half a pack, which the heuristics cannot settle: all the work is used."""
     n = setting.size(1_000_000)

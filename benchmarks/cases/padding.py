@@ -34,13 +34,13 @@ def each(function, *columns):
     return lambda: collections.deque(map(function, *columns), maxlen=0)
 
 
-def batch_peer(name, package, make, ours, *columns, same=equal, shown_only=False):
+def batch_peer(name, package, make, ours, *columns, same=equal):
     """The peer whose function of one batch `make` returns."""
 
     def agrees(*_):
         return all(map(same, map(ours, *columns), map(make(), *columns)))
 
-    return Peer(name, lambda: each(make(), *columns), package, agrees, shown_only)
+    return Peer(name, lambda: each(make(), *columns), package, agrees)
 
 
 def pad_by_loop(rows, dtype, batch):
@@ -92,8 +92,8 @@ def pad(setting: Setting):
         return lambda batch: join([tensors[i] for i in batch.tolist()]).numpy()
 
     ours = functools.partial(fb.pad, rows)
-    shown = batch_peer("torch pad_sequence", "torch", pad_sequence, ours, batches, shown_only=True)
-    race = pad_race(rows, list(rows), batches, described, peers=[shown])
+    by_torch = batch_peer("torch pad_sequence", "torch", pad_sequence, ours, batches)
+    race = pad_race(rows, list(rows), batches, described, peers=[by_torch])
     limit = plain_copy(rows.values, rows.values.nbytes // len(batches))
     return Race(race.input, race.ours, race.peers, limit)
 

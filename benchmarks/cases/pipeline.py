@@ -1,5 +1,6 @@
 """Streaming, resuming, blending, and how evenly a step's work falls on the ranks."""
 
+import collections
 import functools
 import importlib.machinery
 import importlib.metadata
@@ -14,6 +15,7 @@ import numpy as np
 import fastbatch as fb
 from benchmarks.case import Figure, Peer, Race, Setting, case
 from benchmarks.lengths import WIKIPEDIA_ROWS, read_lengths, wikipedia
+from benchmarks.measure import shuffled_rounds
 
 
 def streamed(dataset, workers):
@@ -22,35 +24,43 @@ def streamed(dataset, workers):
 
 
 def stream_race(workers, usual, setting: Setting):
+    """Both sides keep as many samples in flight, which decides how often a thread must wake."""
     samples = list(range(setting.size(usual)))
+    most = workers * fb.dataset_opts(workers).data_buffer_size
 
     def pooled():
         with ThreadPoolExecutor(workers) as pool:
-            return list(pool.map(samples.__getitem__, range(len(samples))))
+            ahead, results = collections.deque(), []
+            for key in range(len(samples)):
+                if len(ahead) == most:
+                    results.append(ahead.popleft().result())
+                ahead.append(pool.submit(samples.__getitem__, key))
+            return results + [future.result() for future in ahead]
 
-    def fetch_chunk(start):
-        return [samples[key] for key in range(start, min(start + 64, len(samples)))]
-
-    def pooled_in_chunks():
-        with ThreadPoolExecutor(workers) as pool:
-            chunks = pool.map(fetch_chunk, range(0, len(samples), 64))
-            return list(itertools.chain.from_iterable(chunks))
-
+    peer = Peer(f"ThreadPoolExecutor with the same prefetch of {most}", lambda: pooled)
     described = f"{len(samples):,} trivial samples, dataset_opts({workers})"
-    chunked = "The same on chunks of 64, in which one slow sample holds up the rest"
-    peers = [
-        Peer("ThreadPoolExecutor.map", lambda: pooled),
-        Peer(chunked, lambda: pooled_in_chunks, shown_only=True),
-    ]
-    return Race(described, lambda: streamed(samples, workers), peers)
+    return Race(described, lambda: streamed(samples, workers), [peer])
 
 
 for workers in (1, 2, 8):
     case(f"stream/workers={workers}", "Scale", target=1)(
-        functools.partial(stream_race, workers, 10_000)
+        functools.partial(stream_race, workers, 3000)
     )
 for count in (32, 1000):
     case(f"stream/{count}", "Small inputs", target=1)(functools.partial(stream_race, 2, count))
+
+
+@case("stream/unbounded", "Scale")
+def stream_against_unbounded(setting: Setting):
+    samples = list(range(setting.size(3000)))
+
+    def pooled():
+        with ThreadPoolExecutor(1) as pool:
+            return list(pool.map(samples.__getitem__, range(len(samples))))
+
+    peer = Peer("ThreadPoolExecutor.map, which does not bound its prefetch", lambda: pooled)
+    described = f"{len(samples):,} trivial samples, dataset_opts(1)"
+    return Race(described, lambda: streamed(samples, 1), [peer])
 
 
 class Slow(list):
@@ -92,6 +102,7 @@ def resume(setting: Setting):
             pass
         return running.state_dict(), next(batches)
 
+    plan_epoch = functools.partial(fb.cluster, lengths, max_tokens=16384, seed=0)
     positions = {f"at {share:.0%}": run(8, share) for share in (0, 0.5, 0.99)}
     positions["after 8, 6 and 8 ranks"] = run(8, 0.3, run(6, 0.3, run(8, 0.3)[0])[0])
     figures = []
@@ -100,11 +111,9 @@ def resume(setting: Setting):
         def first_batch(state=state, expected=expected):
             assert next(iter(sampler(8, state))) == expected
 
-        ratio = statistics.median(
-            seconds_of(first_batch)
-            / seconds_of(lambda: fb.cluster(lengths, max_tokens=16384, seed=0))
-            for _ in range(3)
-        )
+        calls = {"resume": first_batch, "plan": plan_epoch}
+        timings = {name: functools.partial(seconds_of, call) for name, call in calls.items()}
+        ratio = statistics.median(t["resume"] / t["plan"] for t in shuffled_rounds(timings, 5))
         label = f"resume {label}, {described}"
         figures.append(Figure(label, ratio, "× one plan", "1", ratio <= 1))
     return figures
@@ -122,7 +131,7 @@ def idle_share(plan, lengths, world_size):
     return 1 - slots.mean(axis=0).sum() / slots.max(axis=0).sum()
 
 
-@case("shard/balance", "Scale")
+@case("shard/balance", "Scale", by_default=False)
 def shard_balance(setting: Setting):
     if setting.data is None:
         sets = {"synthetic": (wikipedia(setting, setting.size(100_000))[0], 16384)}
@@ -177,18 +186,16 @@ def blend_race(sources, usual, setting: Setting):
 
     peers = [
         Peer(
-            "Megatron build_blending_indices",
+            "Megatron's build_blending_indices, which checks nothing",
             megatron,
             "megatron-core",
             functools.partial(within, 5),
-            shown_only=usual <= 1000,
         ),
         Peer(
             "NumPy choice and integers, which only keep the weights on average",
             lambda: at_random,
             "numpy",
             functools.partial(within, 3 * n**0.5),
-            shown_only=usual > 1000,
         ),
     ]
     return Race(f"{n:,} draws from {sources} sources", lambda: fb.blend(sizes, weights, n), peers)
@@ -200,4 +207,4 @@ case("blend/sources=4", "Planning", target=1, goal=2, equal_threads=True)(
 for sources in (16, 256):
     case(f"blend/sources={sources}", "Planning")(functools.partial(blend_race, sources, 1_000_000))
 for count in (32, 1000):
-    case(f"blend/{count}", "Small inputs", target=1)(functools.partial(blend_race, 4, count))
+    case(f"blend/{count}", "Small inputs", target=1.1)(functools.partial(blend_race, 4, count))

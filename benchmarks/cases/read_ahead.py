@@ -1,5 +1,6 @@
 """Batches from a corpus that is not in the page cache, and what reading ahead costs one that is."""
 
+import functools
 import gc
 import itertools
 import os
@@ -11,6 +12,7 @@ import numpy as np
 
 import fastbatch as fb
 from benchmarks.case import Figure, Setting, case, exhaust
+from benchmarks.measure import shuffled_rounds
 
 TOKENS, ROW_BYTES, BATCH, ROUNDS = 500, 1000, 32, 5
 
@@ -46,13 +48,16 @@ def timed(batches):
 
 def medians(contenders, folder=None):
     """The medians of `timed` for each function that makes batches, cold if given their `folder`."""
-    results = {make: [] for make in contenders}
-    for turn in range(ROUNDS):
-        for make in contenders[:: -1 if turn % 2 else 1]:
-            if folder:
-                evict(folder)
-            results[make].append(timed(make()))
-    return [tuple(map(statistics.median, zip(*own))) for own in results.values()]
+
+    def measure(make):
+        if folder:
+            evict(folder)
+        return timed(make())
+
+    rounds = shuffled_rounds(
+        {make: functools.partial(measure, make) for make in contenders}, ROUNDS
+    )
+    return [tuple(map(statistics.median, zip(*(r[make] for r in rounds)))) for make in contenders]
 
 
 def make_loader(folder, batch_size=BATCH, reads_ahead=True, **options):
@@ -89,10 +94,8 @@ def shuffled_and_cold(setting: Setting):
     speed, waste = peer_seconds / seconds, read / (steps * BATCH * ROW_BYTES)
     described = f"Shuffled batches of {BATCH} of {rows:,} rows of 1 kB, not cached"
     return [
-        Figure(f"{described}, against a loop of os.pread", speed, "x", "3 (goal 8)", speed >= 3),
-        Figure(
-            "  bytes read from the disk for each one used", waste, "x", "at most 10", waste <= 10
-        ),
+        Figure(f"{described}, against a loop of os.pread", speed, "×", "3 (goal 8)", speed >= 3),
+        Figure("bytes read from the disk for each one used", waste, "×", "at most 10", waste <= 10),
     ]
 
 

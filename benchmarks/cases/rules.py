@@ -53,7 +53,7 @@ def distinct(setting: Setting):
         )
 
     peer = Peer(
-        "NoDuplicatesBatchSampler",
+        "sentence-transformers' NoDuplicatesBatchSampler",
         no_duplicates,
         "sentence-transformers",
         agrees=lambda ours, theirs: is_right(ours) and is_right(theirs),

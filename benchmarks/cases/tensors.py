@@ -23,10 +23,21 @@ def collating(setting: Setting, packed: bool):
     return rows, batches, ours, f"{len(rows):,} paragraphs of {name}, {layout} by 64, with labels"
 
 
-def has_their_keys(ours, theirs):
-    """A peer may leave out some of the inputs that we give."""
-    pairs = zip(ours, theirs, strict=True)
-    return all(np.array_equal(own[key], its[key]) for own, its in pairs for key in its)
+def collator_race(described, ours, batches, peers):
+    """Each peer is a name, a package, and a function that makes its collator and its batches."""
+
+    def epoch(collate, batches):
+        return lambda: exhaust(map(collate, batches))
+
+    def peer(name, package, prepare):
+        def agrees(*_):
+            # A peer may leave out some of the inputs that we give.
+            pairs = zip(map(ours, batches), map(*prepare()), strict=True)
+            return all(np.array_equal(own[key], its[key]) for own, its in pairs for key in its)
+
+        return Peer(name, lambda: epoch(*prepare()), package, agrees)
+
+    return Race(described, epoch(ours, batches), [peer(*each) for each in peers])
 
 
 @case("Collator", SECTION, target=2)
@@ -40,7 +51,7 @@ def packing_collator(setting: Setting):
 
         collate = DataCollatorWithFlattening(return_flash_attn_kwargs=True)
         items = [{"input_ids": row} for row in rows.tolist()]
-        return lambda: [collate([items[row] for row in batch]) for batch in batches]
+        return (lambda batch: collate([items[row] for row in batch])), batches
 
     def by_numpy():
         import torch
@@ -64,13 +75,13 @@ def packing_collator(setting: Setting):
                 "max_length_q": int(lengths.max()),
             }
 
-        return lambda: list(map(collate, batches))
+        return collate, batches
 
     peers = [
-        Peer("transformers DataCollatorWithFlattening", flattening, "transformers", has_their_keys),
-        Peer("NumPy concatenate and repeat, without any check", by_numpy, "numpy", has_their_keys),
+        ("transformers DataCollatorWithFlattening", "transformers", flattening),
+        ("NumPy concatenate and repeat, without any check", "numpy", by_numpy),
     ]
-    return Race(described, lambda: list(map(ours, batches)), peers)
+    return collator_race(described, ours, batches, peers)
 
 
 @case("Collator/padded", SECTION, target=2)
@@ -98,12 +109,10 @@ def padding_collator(setting: Setting):
                 "labels": torch.from_numpy(labels),
             }
 
-        arrays = list(map(np.array, batches))
-        return lambda: list(map(collate, arrays))
+        return collate, list(map(np.array, batches))
 
     name = "NumPy indexing, on a copy made beforehand, without any check"
-    peer = Peer(name, by_numpy, "numpy", has_their_keys)
-    return Race(described, lambda: list(map(ours, batches)), [peer])
+    return collator_race(described, ours, batches, [(name, "numpy", by_numpy)])
 
 
 @case("data_loader", SECTION, target=1)

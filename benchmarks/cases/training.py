@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import functools
 import gzip
 import math
 import statistics
@@ -11,7 +12,7 @@ import numpy as np
 
 import fastbatch as fb
 from benchmarks.case import Figure, Setting, case
-from benchmarks.measure import version_of
+from benchmarks.measure import shuffled_rounds, version_of
 
 VOCABULARY = 2048
 STEP_TOKENS = 512
@@ -92,7 +93,8 @@ def training(setting: Setting):
     before = {way: summed_loss(model, loader) for way, (model, _, loader) in runs.items()}
     if not all(math.isclose(loss, before["random"], rel_tol=1e-5) for loss in before.values()):
         raise AssertionError(f"training: the batches give different losses: {before}")
-    rounds = [{way: train_epoch(*run) for way, run in runs.items()} for _ in range(ROUNDS)]
+    epochs = {way: functools.partial(train_epoch, *run) for way, run in runs.items()}
+    rounds = shuffled_rounds(epochs, ROUNDS)
 
     figures = []
     for way, (model, _, loader) in runs.items():
@@ -104,11 +106,11 @@ def training(setting: Setting):
             gain = statistics.median(times["random"] / times[way] for times in rounds)
             figures.append(Figure(f"{label}, speed", gain, "× random batches"))
         loss = summed_loss(model, loader) / (tokens - len(rows))
-        figures.append(Figure(f"{label}, loss after {ROUNDS} epochs", loss, "nats"))
+        figures.append(Figure(f"{label}, loss after {ROUNDS} epochs", loss, "nats", digits=3))
     return figures
 
 
-@case("training/balanced", "Balance")
+@case("training/balanced", "Balance", by_default=False)
 def balanced_training(setting: Setting):
     """What it costs in loss to put long rows into the same step. One process plays 4 ranks."""
     packages = ("torch", "transformers")
@@ -141,6 +143,8 @@ def balanced_training(setting: Setting):
             losses.append(summed_loss(model, tests) / int((held_out.lengths - 1).sum()))
         label = f"{way} packs of {name}, {len(plan) // ranks} steps: held-out loss"
         mean = statistics.mean(losses)
-        figures.append(Figure(f"{label}, mean of {seeds} seeds", mean, "nats", packages=packages))
+        figures.append(
+            Figure(f"{label}, mean of {seeds} seeds", mean, "nats", packages=packages, digits=3)
+        )
         figures.append(Figure("  most less least", max(losses) - min(losses), "nats"))
     return figures

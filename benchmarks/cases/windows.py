@@ -39,7 +39,7 @@ def drain(batches):
         pass
 
 
-def epoch_peer(name, package, windows, prepare, shown_only=False):
+def epoch_peer(name, package, windows, prepare):
     """A peer whose `prepare` returns a function that gives a shuffled epoch's batches."""
     prepare = functools.cache(prepare)
 
@@ -57,7 +57,7 @@ def epoch_peer(name, package, windows, prepare, shown_only=False):
         epoch = prepare()
         return lambda: drain(epoch())
 
-    return Peer(name, timed, package, agrees, shown_only)
+    return Peer(name, timed, package, agrees)
 
 
 def shuffled_starts(starts, batch_size):
@@ -103,7 +103,7 @@ def every_window(values, size):
     return np.moveaxis(np.lib.stride_tricks.sliding_window_view(values, size, axis=0), -1, 1)
 
 
-def view_peer(windows, shown_only=False):
+def view_peer(windows):
     """The strongest way in NumPy to an epoch of `wide_windows`."""
 
     def prepare():
@@ -111,7 +111,7 @@ def view_peer(windows, shown_only=False):
         starts = fb.window_starts(windows.series.lengths, WIDE)
         return lambda: ((x[chosen], y[chosen]) for chosen in shuffled_starts(starts, WIDE_BATCH))
 
-    return epoch_peer("indexing sliding_window_view", "numpy", windows, prepare, shown_only)
+    return epoch_peer("indexing sliding_window_view", "numpy", windows, prepare)
 
 
 def copy_limit(windows, batch_size):
@@ -144,7 +144,7 @@ def wide(setting: Setting):
     return Race(described, ours, [peer, view_peer(windows)], copy_limit(windows, WIDE_BATCH))
 
 
-@case("windows/keras", "Moving data", target=100, goal=400)
+@case("windows/keras", "Moving data", by_default=False)
 def against_frameworks(setting: Setting):
     # One series, since Keras knows no more; and a short one, since an epoch takes it so long.
     windows, described, ours = wide_windows(np.array([max(setting.size(30_000), WIDE)]))
@@ -176,8 +176,8 @@ def against_frameworks(setting: Setting):
 
     peers = [
         epoch_peer("Keras timeseries_dataset_from_array", "keras", windows, timeseries_dataset),
-        epoch_peer("PyTorch DataLoader", "torch", windows, data_loader, shown_only=True),
-        view_peer(windows, shown_only=True),
+        epoch_peer("PyTorch DataLoader", "torch", windows, data_loader),
+        view_peer(windows),
     ]
     return Race(described, ours, peers)
 
@@ -260,7 +260,7 @@ def in_memory(setting: Setting):
     return epoch_figures(lengths, "in memory", seconds, count, peak)
 
 
-@case("windows/12GB-mapped", "Scale")
+@case("windows/12GB-mapped", "Scale", by_default=False)
 def memory_mapped(setting: Setting):
     lengths = full_size_lengths(setting)
     # NumPy keeps a descriptor open for each map.

@@ -3,11 +3,12 @@ import functools
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
-from benchmarks import page, report
+from benchmarks import measure, page, report
 from benchmarks.__main__ import describe_machine
 from benchmarks.case import Peer, Race
 from benchmarks.measure import Contender, run_race
@@ -25,11 +26,9 @@ def timed(*times, **more):
 
 
 def result(ours, peer):
-    peers = [
-        timed(*peer, name="peer", shown_only=False, all_cores=False),
-        timed(1e-9, name="aside", shown_only=True),
-    ]
+    peers = [timed(*peer, name="peer", all_cores=False), timed(1e9, name="slow", all_cores=False)]
     bars = {"target": 4, "goal": 10, "goal_share": None, "limit": None, "equal_threads": False}
+    bars |= {"section": "Planning", "one_thread": timed(*ours), "versions": {}}
     return {"name": "case", "input": "rows", "ours": timed(*ours), "peers": peers, **bars}
 
 
@@ -56,7 +55,7 @@ def test_the_page_names_every_version_of_a_peer():
     assert "Peers: tokenizers 0.23.3, tokenizers 1.0.1." in said
 
 
-def test_verdicts_follow_the_deciding_peer():
+def test_verdicts_follow_the_fastest_peer():
     measured = result([1, 1, 1], [5, 5, 5])
     assert report.verdict(measured, "target") == "4× met"
     assert report.verdict(measured, "goal") == "10× missed"
@@ -115,6 +114,42 @@ def test_a_run_is_saved_compared_and_rendered(tmp_path):
     saved.write_text(json.dumps(impossible))
     second = run("argsort", "--scale", 0.001, "--compare", saved)
     assert (second.returncode, "REGRESSION argsort" in second.stdout) == (1, True)
+
+
+def test_a_peer_that_is_slow_and_far_behind_is_timed_once(monkeypatch):
+    monkeypatch.setattr(measure, "SLOW_PEER_SECONDS", 0.01)
+    slow = Peer("slow", lambda: lambda: time.sleep(0.2) or [])
+    peers = run_race("case", Race("rows", list, [slow, Peer("fast", lambda: list)]), 0)["peers"]
+    assert [len(peer["times"]) for peer in peers] == [1, 3]
+
+
+def test_a_ratio_is_rounded_down_to_the_digits_that_its_rounds_support():
+    ours = timed(1, 1, 1)
+    peers = timed(2.99, 2.99, 2.99), timed(0.3, 0.3, 0.3), timed(1444)
+    assert [report.show_ratio(peer, ours) for peer in peers] == ["2.9", "0.3", "about 1,000"]
+
+
+def test_a_copy_is_compared_with_our_run_on_one_thread():
+    measured = result([1], [5]) | {"one_thread": timed(2), "limit": timed(1)}
+    assert report.limit_share(measured) == 0.5
+
+
+def test_the_page_counts_the_targets_and_gives_a_lost_row_its_reason():
+    won, lost = result([1, 1, 1], [5, 5, 5]), result([2, 2, 2], [1, 1, 1]) | {"name": "blend/32"}
+    said = page.render({"machine": describe_machine(), "results": [won, lost]})
+    verdicts, losses = said.split("## The rows we lose")
+    assert "1 of 2 targets are met" in verdicts
+    assert "| `blend/32` | 0.5× (0.5× on equal threads) against peer | The peer is" in losses
+    assert "`case`" not in losses
+
+
+def test_the_readme_and_the_page_hold_the_saved_run():
+    saved = sorted(ROOT.glob("docs/benchmarks*.json"), reverse=True)
+    if not saved:
+        pytest.skip("the manual is not here")
+    runs = [json.loads(path.read_text()) for path in saved]
+    assert page.headlines(runs[0]) in (ROOT / "README.md").read_text(encoding="utf-8")
+    assert page.render(*runs) in (ROOT / "docs/benchmarks.md").read_text(encoding="utf-8")
 
 
 def test_an_unknown_case_is_refused():

@@ -1,0 +1,33 @@
+"""Why a case misses its target, or does not beat its peer. The page prints these beside it."""
+
+import fnmatch
+
+# The first pattern that matches a case's name gives its reason.
+REASONS = {
+    "prepare": "`prepare` also decodes JSON, checks each row, and writes checksummed shards that "
+    "it can resume from",
+    "loader/shapes": "Python's integers are stored in 8 bytes, twice what Arrow's ids take. In a "
+    "corpus, each column's shard and offsets must be looked up for each row",
+    "balance": "The target was set against verl, whose splits are about as even as ours",
+    "balance/equal_rows": "As for `balance`",
+    "grouper/shorten": "The target was set against the classic `grouper`, which also drops None",
+    "grouper/fill/*": "The peer is `zip_longest`, in C, and refills one tuple that nothing keeps",
+    "batched*": "The peer is in C too, and both must build the same tuples",
+    "pack/seeded": "A seed shuffles the rows of equal length and then the packs, which scatters "
+    "the reads. The peer does neither",
+    "cluster/growth": "Runs of equal lengths outgrow the cache, and take one more pass to shuffle",
+    "cluster/[0-9]*": "The peer only sorts. We also check the arguments, cut the batches, shuffle "
+    "them and build a plan",
+    "blend/[0-9]*": "The peer is one bare call into C++. Checking the sizes and the weights takes "
+    "longer than so few draws",
+    "blend/sources=256": "To keep the shares exact, each draw goes through heaps of the sources",
+    "stream/unbounded": "`dataset_opts(1)` keeps one sample in flight, so each wakes two threads. "
+    "The peer queues all samples at once. Raise `data_buffer_size` for cheap samples",
+    "data_loader": "The peer is the least that a `DataLoader` can cost, so at best we tie",
+    "resume": "Beside making the plan, it fingerprints the lengths and the plan, and assigns the "
+    "batches to the ranks. None of that grows with the position",
+}
+
+
+def reason_for(name: str) -> str | None:
+    return next((why for names, why in REASONS.items() if fnmatch.fnmatch(name, names)), None)
