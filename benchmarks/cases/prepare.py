@@ -31,7 +31,7 @@ from benchmarks.memory import status_bytes
 GPT2 = "openai-community/gpt2"
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXT_BYTES = 160_000_000
-ROUNDS = 7
+ROUNDS = 5
 CHATS, TURNS = 20_000, 3
 # Longer ones are generated tables.
 LONGEST_PARAGRAPH = 50_000

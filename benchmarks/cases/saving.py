@@ -4,7 +4,7 @@ import itertools
 import shutil
 
 import fastbatch as fb
-from benchmarks.case import Figure, Peer, Race, Setting, case
+from benchmarks.case import Peer, Race, Setting, case
 from benchmarks.cases.dataset import wikipedia_table
 
 
@@ -14,7 +14,7 @@ def save(setting: Setting):
     try:
         table, described = wikipedia_table(setting)
     except ImportError:
-        return [Figure("skipped: it needs the package datasets", 0, "")]
+        return []
     import datasets
 
     datasets.disable_progress_bars()
@@ -51,7 +51,12 @@ def save(setting: Setting):
         return fb.DataSet.open(our_folder).to_arrow().cast(theirs.schema).equals(theirs)
 
     peers = [
-        Peer("flatten_indices and save_to_disk", lambda: flattened, "datasets", agrees),
+        Peer(
+            "flatten_indices and save_to_disk, with no checksum",
+            lambda: flattened,
+            "datasets",
+            agrees,
+        ),
         Peer("save_to_disk alone, with no checksum or sync", lambda: direct, "datasets", agrees),
     ]
     return Race(f"{described}, shuffled", ours, peers)
