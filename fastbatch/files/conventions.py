@@ -12,12 +12,20 @@ DATASETS_METADATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.js
 DATASETS_CACHE = re.compile(r"cache-\w+\.arrow")
 # Notes about the data.
 NOTES = re.compile(
-    r"(read_?me|licen[cs]e|copying|notice|changelog|citation|(md5|sha\d+|check)sums?)"
+    r"(read_?me|licen[cs]e|copying|notice|changelog|citation|requirements|(md5|sha\d+|check)sums?)"
     r"(\.(txt|text|md|rst))?",
     re.IGNORECASE,
 )
-# What follows a data file's name in that of its checksum, index, lock or backup.
-COMPANION = re.compile(r"~|\.(crc|md5|sha\d*|sig|asc|idx|index|lock|meta(data)?|dvc|bak|orig|old)")
+# What follows a data file's name in that of its checksum, index, lock, backup or description.
+COMPANION = re.compile(
+    r"~|\.(crc|md5|sha\d*|sig|asc|idx|index|lock|meta(data)?|dvc|bak|orig|old)"
+    r"|.*\.(html?|md|pdf|png|jpe?g|py|ipynb|ya?ml)"
+)
+# Tables in formats that fastbatch does not read.
+UNREAD_TABLES = {".orc", ".avro", ".xlsx", ".xls", ".ods", ".tfrecord", ".tfrecords", ".lance"}
+UNREAD_TABLES |= {".h5", ".hdf5", ".sqlite", ".db", ".duckdb", ".mds", ".msgpack", ".vortex"}
+# Files that may hold anything: an archive, or a name with no extension.
+ANY_CONTENT = {"", ".zip", ".tar", ".tgz", ".7z", ".rar", ".pkl", ".pickle"}
 # How the Hub and TensorFlow Datasets name a table's files: train-00002-of-00041.parquet.
 NUMBERED = re.compile(r"(?P<stem>.+)[-.](?P<number>[0-9]+)-of-(?P<count>[0-9]+)[-.].*")
 # A split's name, as a word in a path in lower case.

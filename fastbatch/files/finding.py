@@ -216,7 +216,18 @@ def _without_leftovers(listing: _Listing) -> set[str]:
 
 def _check_left_out(store: Store, others: list[str], paths: set[str]) -> None:
     """Refuses to leave out what is named as more of the data: a rotated log, or half a download."""
+    stems = set(map(name_stem, paths))
+    series = set(map(_without_digits, stems))
     for path in others:
+        stem, extension = posixpath.splitext(without_compression(path))
+        is_table = extension.lower() in conventions.UNREAD_TABLES
+        is_part = extension.lower() in conventions.ANY_CONTENT and _without_digits(stem) in series
+        # A file with the name of one that is read is taken for its source.
+        if (is_table or is_part) and stem not in stems:
+            raise ValueError(
+                f"{store.display(path)} may hold rows too, but its name is not that of a format "
+                "that is read; convert it, or give a glob that leaves it out"
+            )
         rest = after_extension(posixpath.basename(path))
         is_unpacked = rest == ".zip" and path[: -len(rest)] in paths
         if rest and not is_unpacked and not conventions.COMPANION.fullmatch(rest):
@@ -224,6 +235,10 @@ def _check_left_out(store: Store, others: list[str], paths: set[str]) -> None:
                 f"{store.display(path)} may hold rows too, but its name does not end as that of a "
                 "data file; give a glob that takes it in or leaves it out"
             )
+
+
+def _without_digits(path: str) -> str:
+    return re.sub("[0-9]+", "", path)
 
 
 def _check_copies(paths: list[str], key: Callable[[str], str], way: str) -> None:
@@ -270,9 +285,10 @@ def _check_splits(store: Store, paths: list[str]) -> None:
     """Refuses files whose paths are alike up to the names of different splits."""
     splits: dict[str, dict[str | None, str]] = defaultdict(dict)  # by what comes before the name
     for path in paths:
-        lower = path.lower()
-        for match in conventions.SPLIT.finditer(lower, len(store.root)):
-            before = re.sub("[0-9]+", "", lower[: match.start()])
+        # A capital starts a word, as in imdbTrain.csv.
+        words = re.sub("(?<=[a-z])(?=[A-Z])", " ", path[len(store.root) :]).lower()
+        for match in conventions.SPLIT.finditer(words):
+            before = _without_digits(words[: match.start()])
             splits[before].setdefault(match.lastgroup, path)
     for examples in splits.values():
         if len(examples) > 1:

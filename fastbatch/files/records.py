@@ -76,6 +76,7 @@ class ReadError(ValueError):
 
     line: int
     reason: str
+    text: str | None = None  # the value at fault, where its line is not known
 
 
 def too_large(line: int) -> ReadError:

@@ -283,8 +283,10 @@ def _locked(folder: Path) -> Iterator[None]:
     import filelock  # reading a corpus does not need it
 
     owner, path = os.getpid(), folder / "lock"
-    # A writer may be closed on another thread. The fallback, a mere file, could outlive a crash.
+    # A writer may be closed on another thread. A mere file can outlive a crash, so `marker` is
+    # used only where the file system's own lock does not bind every machine.
     lock = filelock.FileLock(path, blocking=False, thread_local=False, fallback_to_soft=False)
+    marker = filelock.SoftFileLock(folder / "writer", blocking=False, thread_local=False)
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock.acquire()
@@ -295,24 +297,28 @@ def _locked(folder: Path) -> Iterator[None]:
     except OSError as error:  # some cluster file systems have no locks
         if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP):
             raise
-        _warn_of_locks(folder, "has no locks")
     try:
-        if has_local_locks(folder):
-            _warn_of_locks(folder, "has no locks across machines")
+        if not lock.is_locked or has_local_locks(folder):
+            _claim(marker, folder.parent)
         yield
     finally:
         if os.getpid() == owner:  # not in a forked child
+            marker.release()
             # Before the release, so that no other writer holds a file that is then removed.
             path.unlink(missing_ok=True)
             lock.release()
             _remove_if_empty(folder)
 
 
-def _warn_of_locks(folder: Path, problem: str) -> None:
-    notify(
-        f"the file system of {folder.parent} {problem}, so a second writer there would go "
-        "unnoticed and could spoil the corpus; make sure that only one runs at a time"
-    )
+def _claim(marker: Any, out: Path) -> None:
+    """Creates the file that stands in for a lock. One from a dead process here is taken over."""
+    try:
+        marker.acquire()
+    except TimeoutError:
+        raise BlockingIOError(
+            f"another writer is at work in {out}, whose file system has no locks across machines; "
+            f"wait for it to end, or if it was killed, delete {marker.lock_file}"
+        ) from None
 
 
 def _has_work(scratch: Path) -> bool:

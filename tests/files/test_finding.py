@@ -301,3 +301,30 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     assert fb.prepare("~/*.parquet", "~/x").path == tmp_path / "home" / "x"
     assert texts_of(fb.Corpus.open("~/x").rows) == ["a"]
     assert os.listdir(tmp_path) == ["home"]
+
+
+@pytest.mark.parametrize("name", ["b.orc", "sub/B.XLSX", "b.avro.gz", "part-2", "part-2.zip"])
+def test_a_folder_with_more_data_in_a_format_that_is_not_read_is_refused(tmp_path, name):
+    (tmp_path / "in/sub").mkdir(parents=True)
+    (tmp_path / "in/part-1.txt").write_text("a")
+    (tmp_path / "in" / name).write_text("b")
+    with pytest.raises(ValueError, match=f"{name} may hold rows too.*give a glob"):
+        read_path(tmp_path / "in")
+    assert read_path(tmp_path / "in/*.txt") == ["a"]
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "images.zip", "a.jsonl.ipynb", "requirements.txt"])
+def test_a_source_or_an_accessory_beside_the_data_is_left_out(tmp_path, name):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/a.jsonl").write_bytes(jsonl(["a"]))
+    (tmp_path / "in" / name).write_text("b")
+    with pytest.warns(match="left out 1 file"):
+        assert read_path(tmp_path / "in") == ["a"]
+
+
+def test_a_split_may_be_named_by_a_capital(tmp_path):
+    (tmp_path / "in").mkdir()
+    for name in ("imdbTrain.txt", "imdbTest.txt"):
+        (tmp_path / "in" / name).write_text(name)
+    with pytest.raises(ValueError, match="several splits"):
+        read_path(tmp_path / "in")

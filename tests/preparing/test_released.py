@@ -6,13 +6,17 @@ lay in `ORIGINAL_FOLDER` with a modification time of 0: a whole corpus, and one 
 
 import os
 import shutil
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
 import fastbatch as fb
 from fastbatch.files.stores import InputFile
+from fastbatch.preparing.jobs import identity
 from fastbatch.preparing.readers import inputs as input_reader
 from tests.preparing.preparing import files_of, texts_of
+from tests.preparing.tokenizers.families import FAMILIES, save
 from tests.store.stores import FIXTURES
 
 pytestmark = pytest.mark.filterwarnings("ignore:skipped")
@@ -115,3 +119,38 @@ def test_where_other_files_would_be_read_the_corpus_opens_and_the_call_is_refuse
     corpus = fb.Corpus.open(stored / "finished")
     corpus.verify()
     assert texts_of(corpus.rows) == TEXTS
+
+
+def test_a_folder_that_is_now_refused_names_the_glob_that_returns_the_corpus(stored):
+    files, before = sorted((stored / "raw").iterdir()), files_of(stored / "finished")
+    (stored / "raw/d.orc").write_text("0.1 left this out")
+    with pytest.raises(ValueError, match="give a glob that leaves it out"):
+        fb.prepare(stored / "raw", stored / "finished", **OPTIONS)
+    for inputs in (files, stored / "raw/[abc].*"):
+        assert texts_of(fb.prepare(inputs, stored / "finished", **OPTIONS).rows) == TEXTS
+    assert files_of(stored / "finished") == before
+
+
+def test_a_corpus_that_did_not_record_its_transforms_variables_names_the_way_on(
+    tmp_path, monkeypatch
+):
+    """A stored one would not serve: each minor version of Python gives a function other code."""
+    (tmp_path / "a.txt").write_text("a\nb")
+    words = ["b"]
+    call = partial(fb.prepare, tmp_path / "a.txt", tmp_path / "out")
+    call = partial(call, transform=lambda record: None if record["text"] in words else record)
+    with monkeypatch.context() as patch:
+        patch.setattr(identity, "Reads", lambda _: SimpleNamespace(checksum=None, unknown=None))
+        call()
+    with pytest.raises(FileExistsError, match=r"transform_version.*overwrite=True"):
+        call()
+    assert texts_of(call(transform_version="1").rows) == ["a"]
+
+
+def test_completions_that_were_stored_with_no_end_token_name_the_way_on(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"q": "a", "a": "b"}')
+    call = partial(fb.prepare, tmp_path / "a.jsonl", tmp_path / "out", prompt="q", completion="a")
+    call = partial(call, tokenizer=save(tmp_path / "model", FAMILIES["RoBERTa"]))
+    assert call(eos=False).options["eos"] == {}  # as the first release recorded its default
+    with pytest.raises(FileExistsError, match=r"Corpus\.open.*eos=False"):
+        call()

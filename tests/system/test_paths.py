@@ -3,6 +3,8 @@
 import errno
 import fcntl
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -66,28 +68,41 @@ def test_a_mount_without_memory_maps_is_refused_before_the_first_row(tmp_path, m
 
 
 @pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS])
-def test_a_mount_without_locks_gets_a_warning_at_the_users_line(tmp_path, monkeypatch, code):
+def test_a_mount_without_locks_still_takes_one_writer_at_a_time(tmp_path, monkeypatch, code):
     monkeypatch.setattr(fcntl, "flock", failing(code))
-    with pytest.warns(UserWarning, match="has no locks, so a second writer") as caught:
-        writer = fb.CorpusWriter(tmp_path / "out", None)
-    writer.close()
-    assert [warning.filename for warning in caught] == [__file__]
+    with fb.CorpusWriter(tmp_path / "out", None):
+        for _ in range(2):
+            with pytest.raises(BlockingIOError, match=r"another writer.*delete .*writer$"):
+                fb.CorpusWriter(tmp_path / "out", None)
+    fb.CorpusWriter(tmp_path / "out", None, overwrite=True).close()
+    assert not (tmp_path / "out/.unfinished").exists()
+
+
+def test_without_locks_a_writer_that_was_killed_here_is_no_obstacle(tmp_path, monkeypatch):
+    marker = tmp_path / "out/.unfinished/writer"
+    script = (
+        "import filelock, os, sys; x = filelock.SoftFileLock(sys.argv[1]).acquire(); os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", script, marker], check=True)
+    assert marker.exists()
+    monkeypatch.setattr(fcntl, "flock", failing(errno.ENOLCK))
+    assert write(tmp_path / "out").rows.tolist() == ROWS
 
 
 @pytest.mark.parametrize(
-    ("mount", "warns"),
+    ("mount", "is_local"),
     [
         ("nfs host:/data rw,vers=3,nolock,local_lock=all", True),
         ("fuse.gcsfuse bucket rw,user_id=0", True),
         ("nfs4 host:/data rw,local_lock=none", False),
     ],
 )
-def test_locks_of_one_machine_get_a_warning(tmp_path, monkeypatch, recwarn, mount, warns):
+def test_locks_of_one_machine_are_backed_by_a_file(tmp_path, monkeypatch, mount, is_local):
     device = tmp_path.stat().st_dev
     (tmp_path / "mounts").write_text(
         "1 0 999:999 / /other rw - fuse.s3fs other rw\n"
         f"2 1 {os.major(device)}:{os.minor(device)} / /data rw shared:1 - {mount}\n"
     )
     monkeypatch.setattr(mounts, "_MOUNTS", tmp_path / "mounts")
-    assert write(tmp_path / "out").rows.tolist() == ROWS
-    assert ["no locks across machines" in str(w.message) for w in recwarn] == [True] * warns
+    with fb.CorpusWriter(tmp_path / "out", None):
+        assert (tmp_path / "out/.unfinished/writer").exists() == is_local

@@ -16,6 +16,7 @@ from fastbatch.preparing.chats.messages import (
     Message,
     Tools,
     are_plain,
+    lists_tools,
     read_messages,
     read_tools,
     read_variables,
@@ -160,7 +161,7 @@ class ChatKind(RecordKind):
         turns = Turns(traits, adapted, tools, text)
         spans = turns.spans(trained) if trained else []
         turns.check_all_kept(adapted)
-        if tools and not traits.prints_tools:
+        if tools and not traits.prints_tools and not lists_tools(messages[0], tools):
             raise BadRecord(
                 "the chat template leaves out the schemas of its tools; pass another "
                 "chat_template=, or remove them with transform="

@@ -66,13 +66,21 @@ def with_system(record: dict[str, Any], messages: list[Message]) -> list[Message
         is_system = first["role"] in ("system", "developer")
         if not text or (text in text_of(first) if is_system else _begins_with(first, text)):
             continue
-        if is_system:
+        if is_system and text_of(first).strip():
             raise BadRecord(
                 f"the field {field!r} and the first message are two different system prompts; "
                 "choose one with transform="
             )
-        messages = [system, *messages]
+        messages = [system, *(messages[1:] if is_system else messages)]
     return messages
+
+
+def lists_tools(message: Message, tools: list[dict[str, Any]]) -> bool:
+    """Whether it is a system prompt that spells out the tools' schemas itself."""
+    names = (re.escape(str(function_of(tool).get("name"))) for tool in tools)
+    return message["role"] in ("system", "developer") and all(
+        re.search(rf"name['\"]: *['\"]{name}['\"]", text_of(message)) for name in names
+    )
 
 
 def _begins_with(message: Message, paragraph: str) -> bool:

@@ -46,6 +46,9 @@ _COUNT_STEP = (
     f"{{% if fastbatch_steps.count > {MAX_LOOP_STEPS} %}}"
     f"{{{{ raise_exception('{_TOO_MANY_STEPS}') }}}}{{% endif "
 )
+# A loop's `if` may reject every item, so it counts too, by a macro whose empty result is false.
+_FILTER_MACRO = "{% macro fastbatch_step()" + _COUNT_STEP + "%}{% endmacro %}\n"
+_COUNT_IN_FILTER = " fastbatch_step() or "
 # transformers 4 tracks `{% generation %}` in one object that all threads share.
 _GENERATION_LOCK = threading.Lock()
 
@@ -116,14 +119,16 @@ def _with_step_limit(source: str) -> str:
     An outermost loop ends soon enough, and is all that most chats run, so it is not slowed.
     """
     _parse(source)
-    pieces, depth, tag = [_COUNTER], 0, ""
+    pieces, depth, tag = [_COUNTER, _FILTER_MACRO], 0, ""
     for _, kind, text in (
         require("jinja2", "chat").Environment(keep_trailing_newline=True).lex(source)
     ):
         if kind.endswith("_begin") and text[2:3] == "-":
             pieces.append(" ")  # for the stripped whitespace, which may have parted two braces
-        if kind == "block_begin":
-            tag = ""
+        if kind in ("block_begin", "variable_begin"):
+            tag = "" if kind == "block_begin" else "print"
+        elif kind == "name" and (tag, text) == ("for", "if") and depth and pieces[-1] != ".":
+            text += _COUNT_IN_FILTER
         elif kind == "name":
             tag = tag or text
         elif kind == "block_end" and tag in ("for", "macro"):

@@ -1,17 +1,20 @@
 """What a `transform` or a tokenizer function reads, to tell whether it is the same as before."""
 
+import argparse
 import dis
 import enum
 import functools
 import hashlib
 import importlib.util
+import itertools
 import logging
+import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
 from datetime import date, timedelta
 from decimal import Decimal
-from types import CodeType, FunctionType, ModuleType, NoneType
+from types import CodeType, FunctionType, MappingProxyType, ModuleType, NoneType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -21,7 +24,9 @@ from fastbatch.preparing.tokenizers.base import describe_code
 # Values that their `repr` tells whole.
 _PLAIN = (int, float, str, bytes, NoneType, range, slice, date, timedelta, Decimal, np.generic)
 # Code that uses one of these names may read what no variable holds.
-_READS_OUTSIDE = frozenset({"open", "read_text", "read_bytes", "environ", "getenv", "globals"})
+_READS_OUTSIDE = {"open", "read_text", "read_bytes", "environ", "getenv", "globals", "listdir"}
+_READS_OUTSIDE |= {"load", "loadtxt", "genfromtxt", "fromfile", "from_file", "from_pretrained"}
+_READS_OUTSIDE |= {"read_csv", "read_json", "read_parquet", "read_table", "connect"}
 _MAX_DEPTH = 50
 
 
@@ -68,8 +73,9 @@ class Reads:
         """What `value` consists of, or None if that cannot be told."""
         if isinstance(value, (list, tuple, set, frozenset)):
             return list(value)
-        if isinstance(value, dict):
-            return [part for item in value.items() for part in item]
+        if isinstance(value, (dict, MappingProxyType)):
+            default = getattr(value, "default_factory", None)
+            return [default, *itertools.chain.from_iterable(value.items())]
         if isinstance(value, re.Pattern):
             return [value.pattern, value.flags]
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
@@ -89,29 +95,60 @@ class Reads:
             return [getattr(value, "__func__", value.__name__), value.__self__]
         if hasattr(value, "__wrapped__"):  # as by `functools.cache`
             return [value.__wrapped__]
-        bases = [base for base in type(value).__mro__[:-1] if base.__module__ != "abc"]
-        if bases and hasattr(value, "__dict__") and not any(map(_installed_name, bases)):
-            return [type(value), vars(value)]
-        return None
+        return _state(value)
 
     def _variables(self, function: FunctionType) -> Iterator[Any]:
         """The values of a function's default arguments, its closure and the globals it names."""
         yield from function.__defaults__ or ()
         yield from (function.__kwdefaults__ or {}).values()
-        for cell in function.__closure__ or ():
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
             try:
-                yield cell.cell_contents
+                yield _used_part(cell.cell_contents, name, function.__code__)
             except ValueError:  # the variable has no value yet
                 yield None
         for code in _all_code(function.__code__):
             for step in dis.get_instructions(code):
                 name = step.argval
                 if step.opname == "LOAD_GLOBAL" and name in function.__globals__:
-                    yield function.__globals__[name]
+                    yield _used_part(function.__globals__[name], name, function.__code__)
                 elif step.opname == "IMPORT_NAME" and not _is_installed(name):
                     self.unknown = self.unknown or f"the module {name}, which it imports"
             if outside := _READS_OUTSIDE.intersection(code.co_names):
                 self.unknown = self.unknown or f"what it reads through {min(outside)}"
+
+
+def _state(value: Any) -> list[Any] | None:
+    """What an object of the user's or of Python's own library holds, or None for any other."""
+    bases = type(value).__mro__[:-1]
+    packages = {base.__module__.partition(".")[0] for base in bases if _installed_name(base)}
+    if bases and packages <= {"abc"} and hasattr(value, "__dict__"):
+        return [type(value), vars(value)]
+    is_known = packages <= sys.stdlib_module_names or isinstance(value, np.dtype)
+    # A path stands for a file's content, and an iterator changes as it is read.
+    if not is_known or isinstance(value, (os.PathLike, Iterator)):
+        return None
+    try:
+        parts = value.__reduce_ex__(4)  # what pickle would store
+    except Exception:  # a class may refuse in any way
+        return None
+    return [list(part) if isinstance(part, Iterator) else part for part in parts]
+
+
+def _used_part(value: Any, name: str, code: CodeType) -> Any:
+    """The value of the variable `name`, but of a script's arguments only those that `code` reads.
+
+    The others, such as the number of workers, may change from one run to the next.
+    """
+    if not isinstance(value, (argparse.Namespace, SimpleNamespace)):
+        return value
+    used = []
+    for inner in _all_code(code):
+        for step, following in itertools.pairwise(dis.get_instructions(inner)):
+            if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF") and step.argval == name:
+                if following.opname != "LOAD_ATTR" or following.argval not in vars(value):
+                    return value
+                used.append(vars(value)[following.argval])
+    return used
 
 
 def _all_code(code: CodeType) -> Iterator[CodeType]:
@@ -124,6 +161,8 @@ def _all_code(code: CodeType) -> Iterator[CodeType]:
 
 def _is_behaviour(name: str, attribute: Any) -> bool:
     """Whether an attribute of a class is the user's, and not Python's own bookkeeping."""
+    if name in ("_generate_next_value_", "_new_member_", "_value_repr_"):  # those of an Enum
+        return False
     return isinstance(attribute, FunctionType) or not name.startswith(("__", "_abc_"))
 
 

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fastbatch.files.formats import name_stem
+from fastbatch.files.formats import name_stem, without_compression
 from fastbatch.files.stores import VERSION_BITS, InputFile, real_path
 from fastbatch.preparing.jobs.functions import Reads
 from fastbatch.preparing.tokenizers.base import describe_code
@@ -91,9 +91,17 @@ class Functions:
         return others | {key: before[key] for key in keys if key in before}
 
     def doubt(self, before: dict[str, Any], out: object, afresh: str) -> str | None:
-        """The message for earlier work whose functions may or may not be this call's."""
+        """The message for earlier work whose functions are not, or may not be, this call's."""
         checksum = self._reads.checksum
-        if self._version or _VERSION in before or before.get(_READS, checksum) != checksum:
+        if _VERSION in before:
+            return None
+        if before.get(_READS, checksum) != checksum:
+            return (
+                f"{out} was prepared with another tokenizer or transform, or with other values in "
+                f"the variables that it reads; {afresh}. If the function keeps a cache or a count, "
+                "also pass transform_version from now on"
+            )
+        if self._version:
             return None
         unknown = self._reads.unknown or (checksum and _READS not in before and "its variables")
         if not unknown:
@@ -176,10 +184,13 @@ def new_sources(
     for entry in history.inputs:
         held[real_path(entry.path)].append(entry)
     by_stem = {name_stem(place): entries[0] for place, entries in held.items()}
-    by_version = defaultdict(list)
+    by_version, by_time = defaultdict(list), defaultdict(list)
     for entry in history.inputs:
         if entry.size and entry.modified:
             by_version[entry.size, entry.modified].append(entry)
+            # gzip, zstd and xz give their output the time of their input, and bzip2 its seconds.
+            for time in {entry.modified, entry.modified - entry.modified % 10**9}:
+                by_time[time].append(entry)
     places = [real_path(source.path) for source in sources]
     new, given = [], set(places)
     for source, place in zip(sources, places):
@@ -194,8 +205,16 @@ def new_sources(
                 raise _held_already(source, "the name, size and time of change", original, old)
             if real_path(original.path) not in given and not os.path.exists(original.path):
                 raise _held_already(source, "the size and time of change", original, old)
+        for original in by_time[source.modified]:
+            is_gone = real_path(original.path) not in given and not os.path.exists(original.path)
+            if is_gone and _compression(original.path) != _compression(source.path):
+                raise _held_already(source, "the time of change", original, old)
         new.append(source)
     return new
+
+
+def _compression(path: str) -> str:
+    return path.removeprefix(without_compression(path))
 
 
 def _is_new_at_its_place(source: InputFile, entries: list[Input], old: CorpusFolder) -> bool:

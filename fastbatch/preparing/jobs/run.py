@@ -99,6 +99,10 @@ class Job:
             options = self._functions.as_in(before, self._stored)
             if before == identity.with_fingerprint(options, sources, history.tokenizer):
                 return
+            if self._record_kind and before.get("eos") == {} and self._stored["eos"]:
+                raise FileExistsError(
+                    f"{error}; its rows have no end token, as with eos=False"
+                ) from None
             raise
         with draft:
             if not draft.complete:

@@ -166,6 +166,7 @@ class TaskRunner:
             error = self._failures[self._first_failure]
             if isinstance(error, InputError):
                 *_, start = self._first_lines(self._first_failure + 1)
+                error.find_line(self._attempt.request, self.tasks[self._first_failure].span)
                 raise error.for_user(start)
             raise error
 

@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,9 @@ from fastbatch.files.reading import describe_error, read_file
 from fastbatch.files.records import NO_FIELD, BadLine, Chunk, ReadError, Span
 from fastbatch.files.stores import InputFile
 from fastbatch.preparing.readers import memory
-from fastbatch.preparing.readers.fields import Request, check_arrow, check_json
+from fastbatch.preparing.readers.fields import Request, check_arrow, check_json, look_up
 from fastbatch.preparing.readers.kinds import NOT_TEXT, TEXT, kind_of_column
+from fastbatch.system.notices import collecting
 from fastbatch.system.terminal import printable
 
 _OTHER_VALUES = (
@@ -30,6 +31,20 @@ class InputError(ValueError):
     source: InputFile
     bad: BadLine
     skippable: bool = False
+    text: str | None = None  # as in `ReadError`
+
+    def find_line(self, request: Request, span: Span | None) -> None:
+        """Reads the file again for the line of `text`. Columns do not keep their rows' lines."""
+        if self.text is None or self.source.in_memory:
+            return
+        transform = request.transform or dict  # any transform makes the chunks hold records
+        with collecting(), suppress(InputError):
+            for chunk in read(self.source, request._replace(transform=transform), span):
+                for line, record, _ in chunk.records:
+                    record = transform(record) or {}
+                    if any(_is_text(look_up(record, name), self.text) for name in request.fields):
+                        self.bad = self.bad._replace(line=line)
+                        return
 
     def for_user(self, lines_before: int = 0) -> ValueError:
         """The error to raise, with the file, the line or row, and the ways out."""
@@ -45,13 +60,18 @@ class InputError(ValueError):
         return error
 
 
+def _is_text(value: Any, text: str) -> bool:
+    return isinstance(value, str) and value == text
+
+
 @contextmanager
 def errors_of(source: InputFile) -> Iterator[None]:
     """Turns a `ReadError` into an `InputError` that names `source`."""
     try:
         yield
     except ReadError as error:
-        raise InputError(source, BadLine(error.line, error.reason)) from error.__cause__
+        bad = BadLine(error.line, error.reason)
+        raise InputError(source, bad, text=error.text) from error.__cause__
 
 
 def find_sources(

@@ -60,6 +60,7 @@ class SpecialTokens:
             f"the text {text[max(start - 30, 0) : stop + 30]!r} holds {token}; pass "
             'special_tokens="text" (--special-tokens text) to encode its letters, or "keep" to '
             "make it that token",
+            None if line else text,
         )
 
     def hide(self, value: Any) -> Any:

@@ -171,6 +171,24 @@ def test_a_system_field_becomes_the_first_message(field):
         shown({"messages": messages, field: "Be rude"})
 
 
+def test_a_system_field_fills_an_empty_system_message():
+    empty, full = ([{"role": "system", "content": text}, *TWO] for text in ("", "Be kind"))
+    assert shown({"messages": empty, "system": "Be kind"}) == shown(full)
+
+
+def test_schemas_that_the_system_prompt_spells_out_need_no_template_for_tools():
+    messages = [{"role": "system", "content": f"<tools>{TOOLS}</tools>"}, *TWO]
+    assert shown({"messages": messages, "tools": TOOLS}) == shown(messages)
+    with pytest.raises(ValueError, match="leaves out the schemas"):
+        shown({"messages": [messages[0] | {"content": "Be kind"}, *TWO], "tools": TOOLS})
+
+
+def test_counting_the_steps_of_an_inner_loop_leaves_its_filter_as_it_is():
+    loops = "{% for a in 'x' %}{% for b in 'pqr' if b > 'p' and b != 'r' %}{{ b }}"
+    template = loops + "{{ '!' if b else '?' }}{% endfor %}{% endfor %}" + TEMPLATE
+    assert shown(TWO, chat_template=template) == shown(TWO, chat_template="q!" + TEMPLATE)
+
+
 def test_the_older_functions_are_tools_and_unprinted_schemas_are_a_bad_record():
     template = "{{ tools | tojson }}" + TEMPLATE
     older = [
@@ -220,6 +238,7 @@ def test_a_template_that_prints_a_token_which_the_tokenizer_does_not_name(tmp_pa
     "endless",
     [
         "{% for a in range(100000) %}{% for b in range(100000) -%} {% endfor %}{% endfor %}",
+        "{% for a in range(99999) %}{% for b in range(99999) if b < 0 %}{% endfor %}{% endfor %}",
         "{% macro f(n) %}{% for a in 'ab' * 99 if n %}{{ f(n - 1) }}{% endfor %}{% endmacro %}"
         "{{ f(5) if messages[0].content == 'Q' }}",
     ],

@@ -183,6 +183,19 @@ def test_an_input_that_was_renamed_or_compressed_is_not_added_again(tmp_path, na
         append("in")
 
 
+@pytest.mark.parametrize("precision", [1, 10**9])
+def test_an_input_that_was_renamed_and_compressed_is_not_added_again(tmp_path, precision):
+    append(put("a", "one"))
+    old, new = tmp_path / "in/a.jsonl", tmp_path / "in/old.jsonl.gz"
+    new.write_bytes(gzip.compress(old.read_bytes()))
+    os.utime(new, ns=(0, old.stat().st_mtime_ns // precision * precision))
+    old.unlink()
+    with pytest.raises(ValueError, match=r"old\.jsonl\.gz has the time of change of .*a\.jsonl"):
+        append("in")
+    os.utime(new, (1, 1))
+    assert len(append("in")) == 2
+
+
 def test_many_small_appends_leave_few_shards():
     for number in range(40):
         corpus = append([{"text": "a" * number, "n": number}], keep="n")

@@ -1,9 +1,11 @@
 """Which calls a stored corpus answers to."""
 
+import argparse
 import re
 from functools import partial
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 
+import numpy as np
 import pytest
 
 import fastbatch as fb
@@ -109,6 +111,13 @@ def module_with(source):
         ("WORDS = ['?']", "any(word in text for word in WORDS)"),
         ("WORDS = {'k': {'?'}}", "text in WORDS['k']"),
         ("PATTERN = re.compile('?')", "PATTERN.match(text)"),
+        ("import argparse; args = argparse.Namespace(w='?')", "text == args.w"),
+        ("import argparse; args = argparse.Namespace(w='?')", "text in vars(args).values()"),
+        ("import string; T = string.Template('?')", "text == T.substitute()"),
+        ("import collections; Q = collections.deque('?')", "text in Q"),
+        ("import collections; D = collections.defaultdict(lambda: '?')", "D.default_factory()"),
+        ("import enum\nclass Word(enum.Enum): A = '?'", "text == Word.A.value"),
+        ("class Slim: __slots__ = ('w',)\nslim = Slim(); slim.w = '?'", "text == slim.w"),
         ("match = re.compile('?').match", "match(text)"),
         ("def helper(text): return text == '?'", "helper(text)"),
         ("class Rule:\n def test(self, text): return text == '?'", "Rule().test(text)"),
@@ -135,10 +144,10 @@ def test_an_edit_to_what_a_function_reads_is_another_call(tmp_path, argument, se
         call("y", append=True)
 
 
-def opaque(failing=None):
+def opaque(failing=""):
     """A transform that reads something that cannot be compared."""
-    state = SimpleNamespace(failing=failing)
-    return lambda record: {"text": record["text"][: 1 // (record["text"] != state.failing)]}
+    state = memoryview(failing.encode())
+    return lambda record: {"text": record["text"][: 1 // (record["text"].encode() != state)]}
 
 
 def test_what_cannot_be_compared_is_the_same_only_by_its_version(tmp_path):
@@ -167,3 +176,34 @@ def test_a_version_vouches_for_a_corpus_that_has_none(tmp_path):
     assert len(call(transform_version="1", append=True)) == 2
     with pytest.raises(ValueError, match="with transform_version '1', not '2'"):
         call(transform_version="2", append=True)
+
+
+def test_a_scripts_arguments_that_the_transform_does_not_read_may_change(tmp_path):
+    def script(name):
+        (tmp_path / name).write_text("abc")
+        args = argparse.Namespace(input=tmp_path / name, width=2)
+        cut = lambda record: {"text": record["text"][: args.width]}  # noqa: E731
+        return fb.prepare(args.input, tmp_path / "out", transform=cut, append=True)
+
+    script("a.txt")
+    assert texts_of(script("b.txt").rows) == ["ab", "ab"]
+
+
+def test_a_file_that_a_library_reads_for_the_transform_cannot_be_compared(tmp_path):
+    (tmp_path / "a.txt").write_text("1")
+    name = str(tmp_path / "a.txt")
+    use = defined("use = lambda record: {'text': str(np.loadtxt(name))}", np=np, name=name)
+    fb.prepare(name, tmp_path / "out", transform=use)
+    with pytest.raises(FileExistsError, match=r"through loadtxt.*transform_version"):
+        fb.prepare(name, tmp_path / "out", transform=use)
+
+
+def test_a_transform_that_fills_a_cache_is_told_of_the_version(tmp_path):
+    (tmp_path / "a.txt").write_text("a")
+    use = defined("cache = {}; use = lambda record: cache.setdefault(record['text'], record)")
+    call = partial(fb.prepare, tmp_path / "a.txt", tmp_path / "out", transform=use)
+    call()
+    with pytest.raises(FileExistsError, match=r"overwrite=True.*a cache.*transform_version"):
+        call()
+    call(transform_version="1", overwrite=True)
+    assert len(call(transform_version="1")) == 1

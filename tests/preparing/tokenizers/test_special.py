@@ -37,7 +37,9 @@ def letters(tmp_path, family, text):
 @pytest.mark.parametrize("on_error", ["raise", "skip"])
 def test_by_default_it_stops_the_job_and_names_the_choice(tmp_path, rows_of, family, on_error):
     folder = save(tmp_path / "model", FAMILIES[family])
-    words = r"a\.jsonl: the text 'a</s>b' holds the special token '</s>'.*\"text\".*\"keep\""
+    words = (
+        r"a\.jsonl, line 3: the text 'a</s>b' holds the special token '</s>'.*\"text\".*\"keep\""
+    )
     with pytest.raises(ValueError, match=words):
         rows_of("b", "", "a</s>b", tokenizer=folder, on_error=on_error)
     records = [{"q": "a", "a": "b"}, {"q": "a<", "a": "s>"}]
@@ -46,6 +48,18 @@ def test_by_default_it_stops_the_job_and_names_the_choice(tmp_path, rows_of, fam
         fb.prepare(records, tmp_path / "pairs", tokenizer=folder, **options)
     with pytest.raises(ValueError, match="special_tokens must be"):
         rows_of("b", special_tokens="letters")
+
+
+@pytest.mark.parametrize("shard_bytes", [None, 20])
+@pytest.mark.parametrize("name", ["a.txt", "a.jsonl", "a.jsonl.gz", "a.csv"])
+def test_the_error_has_the_line_of_a_plain_document(tmp_path, name, shard_bytes):
+    texts = ["b"] * 30 + ["a</s>b", "b"]
+    data = jsonl(texts) if "jsonl" in name else "\n".join(texts).encode()
+    data = (b"text\n" if "csv" in name else b"\n") + data
+    (tmp_path / name).write_bytes(gzip.compress(data) if "gz" in name else data)
+    options = {"tokenizer": save(tmp_path / "model", FAMILIES["GPT-2"]), "shard_bytes": shard_bytes}
+    with pytest.raises(ValueError, match="line 32: the text 'a</s>b'"):
+        fb.prepare(tmp_path / name, tmp_path / "out", **options)
 
 
 def test_text_encodes_the_letters_inside_the_tokenizers_own_markers(tmp_path, rows_of):
