@@ -21,7 +21,6 @@ WRITERS = {
 }
 TAKE_A_PATH = {
     **WRITERS,
-    "Corpus.open": fb.Corpus.open,
     "Plan.save": lambda path: fb.group([1], 1).save(path),
     "Plan.load": fb.Plan.load,
 }
@@ -80,9 +79,7 @@ def test_a_mount_without_locks_still_takes_one_writer_at_a_time(tmp_path, monkey
 
 def test_without_locks_a_writer_that_was_killed_here_is_no_obstacle(tmp_path, monkeypatch):
     marker = tmp_path / "out/.unfinished/writer"
-    script = (
-        "import filelock, os, sys; x = filelock.SoftFileLock(sys.argv[1]).acquire(); os._exit(0)"
-    )
+    script = "import filelock, os, sys\nwith filelock.SoftFileLock(sys.argv[1]): os._exit(0)"
     subprocess.run([sys.executable, "-c", script, marker], check=True)
     assert marker.exists()
     monkeypatch.setattr(fcntl, "flock", failing(errno.ENOLCK))

@@ -119,7 +119,7 @@ def _with_step_limit(source: str) -> str:
     An outermost loop ends soon enough, and is all that most chats run, so it is not slowed.
     """
     _parse(source)
-    pieces, depth, tag = [_COUNTER, _FILTER_MACRO], 0, ""
+    pieces, depth, tag = [_COUNTER], 0, ""
     for _, kind, text in (
         require("jinja2", "chat").Environment(keep_trailing_newline=True).lex(source)
     ):
@@ -128,6 +128,7 @@ def _with_step_limit(source: str) -> str:
         if kind in ("block_begin", "variable_begin"):
             tag = "" if kind == "block_begin" else "print"
         elif kind == "name" and (tag, text) == ("for", "if") and depth and pieces[-1] != ".":
+            pieces[0] = _COUNTER + _FILTER_MACRO
             text += _COUNT_IN_FILTER
         elif kind == "name":
             tag = tag or text

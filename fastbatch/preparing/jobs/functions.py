@@ -161,9 +161,10 @@ def _all_code(code: CodeType) -> Iterator[CodeType]:
 
 def _is_behaviour(name: str, attribute: Any) -> bool:
     """Whether an attribute of a class is the user's, and not Python's own bookkeeping."""
-    if name in ("_generate_next_value_", "_new_member_", "_value_repr_"):  # those of an Enum
-        return False
-    return isinstance(attribute, FunctionType) or not name.startswith(("__", "_abc_"))
+    if isinstance(attribute, (FunctionType, staticmethod)):
+        # An Enum, for one, has private functions of Python's own.
+        return not (name.startswith("_") and _is_installed(attribute.__module__))
+    return not name.startswith(("__", "_abc_"))
 
 
 def _installed_name(value: Any) -> str | None:

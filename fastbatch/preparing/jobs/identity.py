@@ -138,11 +138,6 @@ def check_options(old: CorpusFolder, options: dict[str, Any], functions: Functio
     before, now = _row_options(old.options), _row_options(functions.as_in(old.options, options))
     for name in (_VERSION, *before, *now):
         if before.get(name) != now.get(name):
-            if name == _READS:
-                raise ValueError(
-                    f"{old.path} was prepared with another tokenizer or transform, or with other "
-                    f"values in the variables that it reads; {_ADVICE}"
-                )
             then, here = (repr(side.get(name, "the default")) for side in (before, now))
             raise ValueError(
                 f"{old.path} was prepared with {name} {then}, not {here}; an append needs the "

@@ -9,6 +9,7 @@ import pyarrow.parquet as parquet
 import pytest
 
 import fastbatch as fb
+from fastbatch.preparing.chats import template as templates
 from tests.preparing.chats.chatting import (
     CALL,
     FUNCTION,
@@ -243,7 +244,10 @@ def test_a_template_that_prints_a_token_which_the_tokenizer_does_not_name(tmp_pa
         "{{ f(5) if messages[0].content == 'Q' }}",
     ],
 )
-def test_a_template_that_would_never_end_meets_a_limit(endless):
+def test_a_template_that_would_never_end_meets_a_limit(endless, monkeypatch):
+    monkeypatch.setattr(templates, "_with_step_limit", templates._with_step_limit.__wrapped__)
+    for name in ("_COUNT_STEP", "_FILTER_MACRO"):  # the real limit takes seconds to reach
+        monkeypatch.setattr(templates, name, getattr(templates, name).replace("1000000", "9999"))
     with pytest.raises(ValueError, match="limit of 1,000,000 loop steps"):
         shown(TWO, chat_template=endless + TEMPLATE, on_error="skip")
 

@@ -115,7 +115,10 @@ def module_with(source):
         ("import argparse; args = argparse.Namespace(w='?')", "text in vars(args).values()"),
         ("import string; T = string.Template('?')", "text == T.substitute()"),
         ("import collections; Q = collections.deque('?')", "text in Q"),
-        ("import collections; D = collections.defaultdict(lambda: '?')", "D.default_factory()"),
+        (
+            "import collections; D = collections.defaultdict(lambda: '?')",
+            "text == D.default_factory()",
+        ),
         ("import enum\nclass Word(enum.Enum): A = '?'", "text == Word.A.value"),
         ("class Slim: __slots__ = ('w',)\nslim = Slim(); slim.w = '?'", "text == slim.w"),
         ("match = re.compile('?').match", "match(text)"),

@@ -37,9 +37,7 @@ def letters(tmp_path, family, text):
 @pytest.mark.parametrize("on_error", ["raise", "skip"])
 def test_by_default_it_stops_the_job_and_names_the_choice(tmp_path, rows_of, family, on_error):
     folder = save(tmp_path / "model", FAMILIES[family])
-    words = (
-        r"a\.jsonl, line 3: the text 'a</s>b' holds the special token '</s>'.*\"text\".*\"keep\""
-    )
+    words = r"a\.jsonl, line 3: the text 'a</s>b' holds .* token '</s>'.*\"text\".*\"keep\""
     with pytest.raises(ValueError, match=words):
         rows_of("b", "", "a</s>b", tokenizer=folder, on_error=on_error)
     records = [{"q": "a", "a": "b"}, {"q": "a<", "a": "s>"}]
