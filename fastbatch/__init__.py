@@ -1,4 +1,20 @@
-"""Turns variable-length data into training batches."""
+"""Turns variable-length data into training batches.
+
+>>> import fastbatch as fb
+>>> data = fb.DataSet.open({"tokens": [[1, 2, 3], [4], [5, 6]], "label": [0, 1, 0]})
+>>> for batch in data.loader(batch_size=2):
+...     print(batch["tokens"].tolist(), batch["label"].tolist())
+[[1, 2, 3], [4, 0, 0]] [0, 1]
+[[5, 6]] [0]
+
+Where to go next:
+
+- `DataSet.open` reads a table or files, and `DataSet.loader` gives padded or packed batches.
+- `prepare` tokenizes text or chats into a corpus on disk.
+- `Blocks` and `Mixture` cut corpora into blocks for pre-training.
+- `Windows` slides windows over time series.
+- `cluster`, `bucket` and `pack` plan batches from lengths alone; `pad` and `flatten` build them.
+"""
 
 import importlib
 from typing import TYPE_CHECKING
