@@ -77,7 +77,7 @@ def as_markdown(docstring: str) -> str:
             # The doctests run these where they stand, among their module's names.
             paragraph = f"```text\n{paragraph}\n```"
         elif re.match(r"(Args|Attributes|Raises):\n", paragraph):
-            paragraph = re.sub(r"^ {4}([\w*, ]+):", r"- `\1`:", paragraph, flags=re.MULTILINE)
+            paragraph = re.sub(r"^ {4}([\w*][\w*, ]*):", r"- `\1`:", paragraph, flags=re.MULTILINE)
             paragraph = re.sub(r"^ +", "  ", paragraph.partition("\n")[2], flags=re.MULTILINE)
         paragraphs.append(paragraph)
     return "\n\n".join(paragraphs)

@@ -88,12 +88,14 @@ def cluster(
         lengths: One for each row, or `(n, k)` for rows of several parts. Those sort by their
             longest part, and then by the first part's length minus the last's.
         batch_size: The most rows in a batch. Give this, `max_tokens` or both.
-        max_tokens: The most that rows x longest row, the size after padding, may be. An empty
-            row counts as 1. For `(n, k)` lengths it bounds each column; give one or `k`.
-        multiple_of: Rounds a batch's rows down to a multiple, wherever that many fit.
-        width_multiple: Counts a batch's width rounded up to a multiple, as `pad`'s `multiple_of`
-            makes it, so that `max_tokens` bounds that array. Give one or `k`.
-        jitter: Sorts as if each length were off by up to this share, from 0 to 1, so that each
+        max_tokens: The limit on a batch's size after padding, which is its number of rows times its
+            longest row. An empty row counts as 1. For `(n, k)` lengths it limits each column; give
+            one value or `k` values.
+        multiple_of: Rounds the number of rows in a batch down to a multiple of this, if at least
+            that many fit.
+        width_multiple: Rounds a batch's width up to a multiple of this before checking
+            `max_tokens`. Use it with `pad`'s `multiple_of`. Give one value or `k` values.
+        jitter: Sorts as if each length were off by up to this fraction, from 0 to 1, so that each
             epoch's batches are made of different rows. Needs a seed.
         oversize: For a row longer than `max_tokens`: "error", "drop" to list it in `dropped`, or
             "alone" to give it a batch of its own.

@@ -58,11 +58,12 @@ def bucket(
 
     Args:
         lengths: Each row's length.
-        buckets: Ascending, inclusive upper bounds; or how many to take from `bucket_boundaries`
-            of the rows that are within `max_tokens`.
+        buckets: The buckets' inclusive upper bounds, in ascending order, or the number of buckets.
+            Given a number, `bucket_boundaries` chooses the bounds from the rows that are within
+            `max_tokens`.
         batch_size: The most rows in a batch.
-        max_tokens: The most rows x bound in a batch, a bound of 0 counting as 1. Give this,
-            `batch_size` or both.
+        max_tokens: The limit on a batch's number of rows times its bucket's bound. A bound of 0
+            counts as 1. Give this, `batch_size` or both.
         oversize: For a row past the last bound, or whose bound is past `max_tokens`: "error",
             "drop" to list it in `dropped`, or "alone" for a batch as wide as the row.
         seed: Shuffles each bucket's rows, and the batches. Without it the buckets come shortest

@@ -14,15 +14,15 @@ MAX_TOKENS = 2**31 - 1  # attention kernels count tokens in int32
 
 
 class Flat(NamedTuple):
-    """Rows end to end. A segment is one row, or the fill after the last row of a pack.
+    """Rows end to end. A segment is one row, or the padding after the last row of a pack.
 
     Attributes:
         values: The steps, of shape `(length, *features)` or `(packs, length, *features)`.
         position_ids: Each step's position in its segment, from 0, as int64.
-        segment_ids: Each step's row within its pack, from 1, as int32. The fill has 0.
-        cu_seqlens: Where each segment starts, and where the last ends, as int32. It counts
-            through all the packs as if they were one line.
-        max_length: The length of the longest segment, the fill included.
+        segment_ids: Each step's row within its pack, from 1, as int32. Padding has 0.
+        cu_seqlens: Where each segment starts, and where the last ends, as int32. It counts through
+            all the packs as if they were one sequence.
+        max_length: The length of the longest segment, which may be the padding.
     """
 
     values: Array
@@ -39,11 +39,11 @@ class Flat(NamedTuple):
 
 
 class PaddedFlat(NamedTuple):
-    """A `Flat` whose rows are each filled up to a multiple. That fill has segment 0 too.
+    """A `Flat` in which each row is padded to a multiple. That padding also has segment id 0.
 
     Attributes:
-        cu_seqlens: The running sum of the real tokens. It has an entry for each row, and one
-            without tokens for the fill that ends a pack.
+        cu_seqlens: The running sum of the real tokens. It has an entry for each row, and an empty
+            entry for the padding at the end of a pack.
         max_length: The most slots that one of those entries takes.
         cu_seqlens_padded: The running sum of their slots, which is where each starts in `values`.
     """

@@ -45,9 +45,10 @@ def permutation(n: int, seed: int | None, epoch: int = 0) -> Int64Array:
 def argsort(
     lengths: Integers, *, descending: bool = False, seed: int | None = None, epoch: int = 0
 ) -> Int64Array:
-    """The row numbers by length, in linear time. Stable; with a seed, ties fall in random order.
+    """The row numbers, sorted by length in linear time.
 
-    The generator is that of `permutation`.
+    The sort is stable. With a seed, rows of equal length are shuffled instead, by the same
+    generator as in `permutation`.
 
     >>> argsort([5, 2, 5, 1]).tolist(), argsort([5, 2, 5, 1], descending=True).tolist()
     ([3, 1, 0, 2], [0, 2, 1, 3])
@@ -60,9 +61,9 @@ def argsort(
 class LazyPermutation:
     """A random order of `0..n-1` in constant memory, for `n` up to 2**63 - 1.
 
-    Any position is computed directly, by an eight-round Feistel network whose keys SplitMix64
-    makes from the seed and the epoch. The order is a function of `(n, seed, epoch)` alone. Up to
-    `n` of 1,024 it is that of `permutation`, and above that it is not.
+    Any position is computed directly, by an eight-round Feistel network whose keys SplitMix64 makes
+    from the seed and the epoch. The order is a function of `(n, seed, epoch)` alone. It equals the
+    order of `permutation` for `n` up to 1,024, and differs above that.
 
     >>> order = LazyPermutation(10**15, seed=0)
     >>> order.take([0, -1]).tolist() == [order[0], order[10**15 - 1]]

@@ -63,14 +63,15 @@ def pack(
 ) -> Plan:
     """Puts rows end to end: each batch of the plan is a pack of at most `max_tokens` tokens.
 
-    The plan's `lower_bound` is a proven least number of packs for its rows, whatever the method,
-    and its `costs` are the tokens in each pack, or with `quadratic` what its rows cost.
+    The plan's `lower_bound` is a proven lower bound on the number of packs, whatever the method.
+    Its `costs` are the number of tokens in each pack, or with `quadratic` the total cost of the
+    pack's rows.
 
     Args:
         lengths: Each row's length, or `(n, k)` for rows of several parts. Such a plan has no
             `widths`, and cannot be made with "optimal", `quadratic` or `ranks`.
-        max_tokens: The most that a pack's lengths may sum to. For `(n, k)` lengths it bounds each
-            column; give one or `k`.
+        max_tokens: The most tokens in a pack. For `(n, k)` lengths it limits each column; give one
+            value or `k` values.
         method: "sequential" fills one pack after another, in row order. "best_fit" takes the rows
             longest first, and puts each in the fullest pack that has room. "optimal" solves the
             cutting-stock problem within a fixed amount of work, and is never worse than
@@ -86,11 +87,12 @@ def pack(
         quadratic: A row of length `L` costs `L + L**2 / quadratic`, as attention does, so that
             `shard` brings packs of similar cost into one step. Use about 6 times the model's
             hidden size.
-        ranks: Assigns the rows again, longest first, each to the cheapest pack that has room. The
-            packs then have similar costs wherever the lengths allow, and their number is a multiple
-            of `ranks` unless there are too few rows for that.
-        row_multiple: Counts each length rounded up to a multiple, as `flatten` fills the rows.
-            Give one or `k`.
+        ranks: Balances the packs for this many ranks. The rows are reassigned, longest first, each
+            to the pack with the lowest cost that has room. The packs then have similar costs
+            wherever the lengths allow, and their number is a multiple of `ranks` unless there are
+            too few rows for that.
+        row_multiple: Rounds each length up to a multiple of this, to match `flatten`'s option of
+            the same name. Give one value or `k` values.
 
     >>> plan = pack([5, 4, 3, 2, 2], 8)
     >>> plan.tolist(), plan.lower_bound
@@ -292,8 +294,9 @@ def balance(
     Args:
         costs: What each row costs, such as its length or its length squared.
         parts: The number of batches, such as one for each rank.
-        lengths: Each row's tokens, where those are not its cost.
-        max_tokens: The most tokens in a batch. If no split within it is found, a `ValueError`.
+        lengths: Each row's number of tokens, if that differs from its cost.
+        max_tokens: The most tokens in a batch. Raises `ValueError` if no split within this limit is
+            found.
         equal_rows: Gives every batch the same number of rows, which `parts` must divide.
         together: An integer key for each row. The rows of a key go into one batch.
 

@@ -223,9 +223,9 @@ def unpad(
         padded: An array, a tensor or lists of equal length.
         lengths: How many steps each row keeps.
         mask: `(rows, width)`, true or 1 on the steps to keep. It may have holes.
-        fill: The padding value, which may be NaN. Only its run at `side` is stripped: the same
-            value inside a row is data. A step is padding if all its features are.
-        side: Where the padding is. A mask says that itself.
+        fill: The padding value, which may be NaN. It is stripped only from the end that `side`
+            names; the same value inside a row is kept. A step is padding if all its features are.
+        side: Where the padding is. It is not needed with `mask`.
 
     >>> unpad([[1, 0, 2, 0], [0, 0, 0, 0]], fill=0).tolist()
     [[1, 0, 2], []]

@@ -19,7 +19,8 @@ def set_num_threads(n: int | None) -> None:
 def get_num_threads() -> int:
     """The most threads that a kernel called from here would use.
 
-    That is what `set_num_threads` set, else the environment's `FASTBATCH_NUM_THREADS`, else the
-    CPUs that this process may use. Inside a loader's worker it is always 1.
+    It is the number given to `set_num_threads`, if any. Otherwise it is the environment variable
+    `FASTBATCH_NUM_THREADS`, or without that the number of CPUs that this process may use. Inside a
+    loader's worker it is always 1.
     """
     return thread_count()

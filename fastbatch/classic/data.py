@@ -12,7 +12,8 @@ from fastbatch._core import refuse_mask
 class Data:
     """A base class for rows that a `DataSet` reads on demand, from a disk or a database.
 
-    A subclass gives `get_size` and `get_one`, and for adding sets up `get_empty` and `__add__`.
+    A subclass defines `get_size` and `get_one`. To support `+`, it also defines `get_empty` and
+    `__add__`.
 
     >>> class Squares(Data):
     ...     def get_size(self):

@@ -50,9 +50,9 @@ def grouper(
 ) -> list[tuple[Any, ...]] | Iterator[tuple[Any, ...]]:
     """Reads the whole iterable into a list of `n`-tuples, the last filled with `fillvalue`.
 
-    `num_groups` adds groups of nothing but fill up to that count, and never removes one.
-    `shorten=True` returns a one-shot iterator instead, with every `None` taken out of each group,
-    the data's own too. An `n` below 1 reads nothing.
+    `num_groups` adds groups of `fillvalue` until there are that many; it never removes a group.
+    `shorten=True` returns a one-shot iterator instead, with every `None` removed from each group,
+    including any that were in the data. An `n` below 1 reads nothing.
 
     With `incomplete` it is more-itertools' `grouper`: an iterator that reads one group at a time
     and keeps every `None`. A short last group is filled ("fill"), left out ("ignore"), or a

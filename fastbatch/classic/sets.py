@@ -139,16 +139,19 @@ class ClassicDataSet(Generic[Derived]):
         For each column `*k`, a batch also has a column `k` of what the paths lead to.
 
         Args:
-            batch_size: The most rows in a batch; the rest make a short one. None with `max_tokens`.
-            num_batches: One epoch by default. It may stop early, or run over several.
-            shuffle: Without `seed`, orders the rows once as `random.sample` does, and leaves
-                Python's `random` as that would. Every epoch uses that same order.
-            cluster: With `shuffle`, puts rows of like length together, and shuffles the batches
+            batch_size: The most rows in a batch. Leftover rows make a shorter batch. It may be None
+                if `max_tokens` is given.
+            num_batches: How many batches to yield; by default, one epoch. It may be less than an
+                epoch, or span several.
+            shuffle: Without `seed`, shuffles the rows once, with the same result and the same
+                effect on Python's `random` state as `random.sample`. Every epoch uses that same
+                order.
+            cluster: With `shuffle`, puts rows of similar length together, and shuffles the batches
                 in each epoch. Alone it does nothing.
-            seed: With `shuffle`, takes a new order for each epoch, from `epoch` on, from
-                `fb.group` or `fb.cluster`, and leaves `random` alone.
-            max_tokens: Clusters, even without `shuffle`, so that no batch's rows x longest row
-                is more than this.
+            seed: With `shuffle`, gives each epoch a new order, starting at `epoch`. The order comes
+                from `fb.group` or `fb.cluster`, and Python's `random` is not used.
+            max_tokens: Clusters, even without `shuffle`, and limits each batch's number of rows
+                times its longest row.
 
         >>> ds = DataSet({"x": ["aaa", "b", "cccc", "d"]}, "train", length_key="x")
         >>> [batch.data["x"] for _, batch in ds.get_batches(None, max_tokens=4)]
@@ -174,8 +177,8 @@ class ClassicDataSet(Generic[Derived]):
     ) -> Generator[tuple[Batch[Derived], ...], None, None]:
         """Yields a tuple of `num_batches_per_step` pairs `(idxs, batch)` for each step.
 
-        A step is one batch of `get_batches`, cut by `batch_size`. A part with no rows is `()`
-        with an empty set.
+        A step is one large batch of `get_batches`, cut into parts of `batch_size` rows. A part with
+        no rows is the pair of `()` and an empty data set.
 
         >>> step = next(DataSet({"x": "abcd"}, "train").get_multi_batches(3, 3))
         >>> [(idxs, batch.data["x"]) for idxs, batch in step]
@@ -235,7 +238,10 @@ class ClassicDataSet(Generic[Derived]):
         return batch
 
     def divide(self, integer: int) -> tuple[Derived, ...]:
-        """That many sets, of `ceil(num_examples / integer)` valid rows each until they run out."""
+        """Divides the valid rows into `integer` data sets.
+
+        Each gets `ceil(num_examples / integer)` rows, until the rows run out.
+        """
         parts = as_int(integer, "the number of parts", 1, _MOST_PARTS)
         rows = valid_rows(self)
         size = -(-len(rows) // parts)

@@ -60,12 +60,12 @@ class DataSet(ClassicDataSet["DataSet"]):
         data: A dict of columns (lists, arrays, `Ragged`s or other sequences), or a `Data`. A column
             named `*k` holds paths into `shared[k]`.
         data_type: A label, such as "train", that derived sets keep.
-        shared: What the paths lead into.
+        shared: The data that the paths point into. A path is a list of indices, as for `index`.
         valid_idxs: The numbers of the rows in use; all by default. They may repeat or be negative.
         num_examples: `len(valid_idxs)`. Set it whenever you set `valid_idxs`.
-        length_key: What to cluster by: the name of a column of sequences or of their lengths, or
-            a function of the row number. Derived sets keep a name but not a function, since their
-            rows have new numbers. An overridden `_sort_key` wins.
+        length_key: What to cluster by: the name of a column of sequences or of their lengths, or a
+            function of the row number. Derived sets keep a name but not a function, since their
+            rows have new numbers. An overridden `_sort_key` takes precedence.
 
     >>> ds = DataSet({"q": ["a", "b", "c"], "*x": [[1], [0], [1]]}, "dev", {"x": ["no", "yes"]})
     >>> [(idxs, batch.data["q"], batch.data["x"]) for idxs, batch in ds.get_batches(2)]
@@ -89,10 +89,11 @@ class DataSet(ClassicDataSet["DataSet"]):
         aligned: Iterable[str] | None = None,
         check_tokenizers: bool = True,
     ) -> IndexedDataSet:
-        """The set of files, a table or a corpus, whose rows are read by position.
+        """Opens files, a table or a corpus as a data set whose rows are read by position.
 
-        Numeric and list columns are borrowed, and Python lists are converted once. Columns of
-        unequal length and a mixed column are an error, and so is a null when it is read.
+        Numeric and list columns are not copied, and Python lists are converted once. Columns of
+        unequal length are an error, and so is a column of mixed types. A null is an error when it
+        is read.
 
         Args:
             source: A file of Parquet, Arrow, CSV, TSV, JSON or JSON Lines, or a folder, a glob or a
@@ -104,11 +105,13 @@ class DataSet(ClassicDataSet["DataSet"]):
             by: The column or columns of a long table's keys. The set has a row for each key, in
                 sorted order, and the other columns become aligned lists.
             time: The column that orders those lists. Ties stay as they are stored.
-            static: The columns that have one value for each key, and so become no lists.
+            static: The columns that have one value for each key, and so do not become lists.
             length_key: The column that gives a row's length. By default it is `input_ids`, else
-                `input_values`, else the only column of numeric rows that is no mask or labels.
-            aligned: The columns that have an entry for each token of that one, and so are cut and
-                packed with it. By default their names and lengths decide.
+                `input_values`, else the only column of numeric sequences, not counting masks and
+                labels.
+            aligned: The columns that have an entry for each token of the `length_key` column, and
+                so are truncated and packed with it. By default they are found from their names and
+                lengths.
             check_tokenizers: False joins corpora even if their vocabularies differ.
 
         >>> ds = DataSet.open([{"x": [1, 2], "y": 0}, {"x": [3], "y": 1}])
@@ -144,7 +147,7 @@ class DataSet(ClassicDataSet["DataSet"]):
     def select(self, positions: Any) -> IndexedDataSet:
         """A view of the valid rows at `positions`: integers, a range, a slice or a mask of bools.
 
-        It has the same `data` and `shared`, and other `valid_idxs`.
+        It shares `data` and `shared` with this set, and has its own `valid_idxs`.
 
         >>> ds = DataSet.open({"x": [[1, 2], [], [3]]})
         >>> ds.select(ds.lengths() > 0).valid_idxs.tolist()
@@ -161,16 +164,16 @@ class DataSet(ClassicDataSet["DataSet"]):
     ) -> tuple[IndexedDataSet, ...]:
         """Views that share no row, one for each of `fractions`, which sum to 1.
 
-        Without a seed, each part is the next run of rows. With one, its rows are drawn at random,
-        and keep their order. A row that `valid_idxs` repeats goes to one part with all its repeats.
-        With a seed, a corpus's rows stay in their parts when it is appended to. The pieces
+        Without a seed, each part is a run of consecutive rows. With a seed, its rows are drawn at
+        random, and keep their order. A row that `valid_idxs` repeats goes to one part with all its
+        repeats. With a seed, a corpus's rows stay in their parts when it is appended to. The pieces
         that `chunk` made of one row go to one part.
 
         Args:
             by: Columns of numbers, text or ids. Rows with one key go to one part, which depends
                 only on the key and the seed (None counts as 0). The fractions are then those of
                 the keys, on average.
-            stratify: Columns of classes, each of which is divided by the fractions.
+            stratify: Columns of class labels. Each class is divided by the fractions.
 
         >>> [len(part) for part in DataSet.open({"y": range(10)}).split(0.8, 0.2, seed=0)]
         [8, 2]
@@ -186,9 +189,9 @@ class DataSet(ClassicDataSet["DataSet"]):
     ) -> IndexedDataSet:
         """A set in which the strings of column `key`, at any depth, are ids from `vocabulary`.
 
-        For a column of paths, it is `shared` that is encoded, each value once. A string that is
-        not in the vocabulary becomes `unknown`, and without that is a `KeyError`. Of nested lists,
-        the innermost become tuples. A `Data` is read into memory.
+        For a column of paths, it is `shared` that is encoded, each value once. A string that is not
+        in the vocabulary becomes `unknown`, or raises `KeyError` if `unknown` is not given. In
+        nested lists, the innermost lists become tuples. A `Data` is read into memory.
 
         >>> ds = DataSet.open({"words": [["to", "be"], ["or"]]})
         >>> ds.encode("words", {"to": 2, "be": 3}, unknown=1).pad("words").tolist()
@@ -215,7 +218,8 @@ class DataSet(ClassicDataSet["DataSet"]):
         Nothing is copied, except that a `Data` is read into memory.
 
         Args:
-            max_length: A dict cuts each column that it names, with the columns that go with it.
+            max_length: The most tokens in a row. A dict gives a limit for each column that it
+                names, which also applies to the columns aligned with that one.
             keep: Which end of a long row stays.
             keep_last: How many final tokens a cut row keeps, within `max_length`. By default they
                 are the closing markers, such as `[SEP]`, that `prepare` recorded for the column.
@@ -306,29 +310,31 @@ class DataSet(ClassicDataSet["DataSet"]):
     ) -> dict[str, Any]:
         """The valid rows at `positions`, or all, as a dict with an entry for each column.
 
-        Numbers and arrays of one shape are stacked, and integers come as int64. Rows of any nesting
-        are padded, and such a column `k` brings `k_lengths`. Text and other objects come as a list.
-        `fill`, `dtype`, `length` and `multiple_of` are each one value or a dict by column.
+        Numbers and arrays of one shape are stacked, and integers come as int64. Sequences, however
+        deeply nested, are padded, and each padded column `k` adds `k_lengths`. Text and other
+        objects come as a list. `fill`, `dtype`, `length` and `multiple_of` are each one value or a
+        dict by column.
 
         Args:
-            positions: With `packed` it may be a `Plan`, which gives one line for each of its packs.
+            positions: With `packed` it may be a `Plan`; the arrays then have one row for each pack.
             keys: The columns to give; all by default. `*x` comes as `x`.
-            fill: The value of the padding. One value for all leaves bools and a tokenizer's
-                masks to be 0, and lists of `labels` to be -100.
+            fill: The value of the padding. If it is a single value, bools and a tokenizer's masks
+                are still padded with 0, and lists of `labels` with -100.
             masks: Adds `k_mask`, true on data, for each padded column `k`.
             index: The name of an added column of the rows' positions.
             packed: Lays the `length_key` column and those aligned with it end to end, as
-                `(1, tokens)`, beside `Flat`'s `position_ids`, `segment_ids` and `cu_seqlens`.
-                A pack has no `attention_mask`, which would join its rows. A list packs each
-                column `k` that it names, with `k_position_ids`, `k_segment_ids` and `k_cu_seqlens`.
+                `(1, tokens)`, beside `Flat`'s `position_ids`, `segment_ids` and `cu_seqlens`. A
+                pack has no `attention_mask`, which would let its rows attend to each other. A list
+                packs each column `k` that it names, with `k_position_ids`, `k_segment_ids` and
+                `k_cu_seqlens`.
             length: The width to pad or fill a pack to. A longer row is an error.
             multiple_of: Rounds each width up.
             side: Where the padding goes.
-            num_rows: Adds empty rows up to this count: of length 0, at position -1.
-            dtype: That of the arrays. A value that it cannot hold is an error.
+            num_rows: Adds empty rows until there are this many. They have length 0 and position -1.
+            dtype: The dtype of the arrays. A value that it cannot hold is an error.
             causal_labels: Adds `labels` for a causal model: the ids, or the stored `labels`, with
-                -100 on each row's first token, on padding, and where a mask of the loss or of
-                attention is false. Each `NAME_input_ids` gets `NAME_labels`.
+                -100 on each row's first token, on padding, and where a loss mask or an attention
+                mask is false. Each `NAME_input_ids` gets `NAME_labels`.
             row_multiple: Fills each row of a pack up to a multiple, and adds `cu_seqlens_padded`,
                 as in `PaddedFlat`.
 
@@ -371,36 +377,41 @@ class DataSet(ClassicDataSet["DataSet"]):
         """A `Loader` of `collate`'s dicts, with `len`, epochs, ranks and `state_dict`.
 
         It plans with `group` unless an argument asks for another planner. `seed`, `rank`,
-        `world_size`, `tail` and `num_batches` are as in `BatchSampler`; None is no shuffling.
+        `world_size`, `tail` and `num_batches` are as in `BatchSampler`; `seed=None` means no
+        shuffling.
 
         Args:
             batch_size: The most rows in a batch, or in a pack.
             max_tokens: The most slots in the `length_key` column's array, padding included. It
-                plans with `cluster`, unless there are buckets or packs. A dict gives each column
-                that it names a budget. For a column of one number a row, such as seconds, it may
-                be a float.
-            cluster: Plans with `cluster`, which batches rows of like length.
+                plans with `cluster`, unless there are buckets or packs. A dict sets a limit for
+                each column that it names. For a column with one number per row, such as seconds, it
+                may be a float.
+            cluster: Plans with `cluster`, which batches rows of similar length.
             buckets: Plans with `bucket`, from these bounds or this many, and pads to the bounds.
-            packed: Plans with `pack`. A batch is one pack of at most `max_tokens`, or without
-                that `batch_size` rows end to end. It packs the columns of a dict of budgets, or
-                those of a list as in `collate`.
-            packs: Makes a step of this many packs, as `(packs, max_tokens)`, and fills the last
-                with empty ones. It has only the token columns, `position_ids` and `segment_ids`.
+            packed: Plans with `pack`. A batch is one pack of at most `max_tokens` tokens. Without
+                `max_tokens`, it is `batch_size` rows end to end. If `max_tokens` is a dict, the
+                columns that it names are packed. `packed` may also list the columns, as in
+                `collate`.
+            packs: Puts this many packs in each batch, with shape `(packs, max_tokens)`. The last
+                batch is filled with empty packs. A batch has only the token columns, `position_ids`
+                and `segment_ids`.
             buffer: Plans this many rows at a time, with a `BufferedSampler`.
             oversize: For a row that no batch can hold: "error", "drop" or "alone". With `length`,
                 "drop" leaves out the rows that are longer.
             num_workers: Threads that collate ahead.
-            planner_options: More for the planner, such as `jitter`.
-            together: A column of numbers, text or ids. A batch has all the rows of a key, or none.
-            within: Such a column. The rows of a batch all have one key.
-            distinct: Such a column, or a list of them. No two rows of a batch share a value.
+            planner_options: More keyword arguments for the planner, such as `jitter`.
+            together: A column of numbers, text or ids. Rows with the same value in it go into the
+                same batch.
+            within: A column, as for `together`. All rows of a batch have the same value in it.
+            distinct: A column, as for `together`, or a list of columns. No two rows of a batch
+                share a value.
             shuffle: True shuffles, by `seed` or else by 0, and False does not. By default a loader
                 shuffles if it has a `seed`.
-            drop_last: Gives only full batches, on every rank. It cannot go with `max_tokens`,
-                `cluster` or `buckets`.
+            drop_last: Gives only full batches, on every rank. It cannot be combined with
+                `max_tokens`, `cluster` or `buckets`.
             transform: `transform(batch, rng)` returns the batch to use. `rng` is a NumPy
                 `Generator` that depends only on the seed, the epoch, the step and the rank.
-            **collate_options: For `collate`.
+            **collate_options: Passed to `collate`.
 
         >>> ds = DataSet.open({"x": [[1, 2, 3], [4], [5]]})
         >>> [batch["x"].tolist() for batch in ds.loader(max_tokens=3)]
@@ -432,7 +443,10 @@ class DataSet(ClassicDataSet["DataSet"]):
         return ds
 
     def lengths(self, key: LengthKey = None) -> Int64Array:
-        """Each valid row's length: by `key`, which is as `length_key`, or as `cluster` sees it.
+        """The length of each valid row.
+
+        `key` takes the same values as `length_key`. By default, these are the lengths that
+        clustering uses.
 
         >>> DataSet({"x": [[1, 2], [], [3]]}, "train", valid_idxs=[2, 0]).lengths("x").tolist()
         [1, 2]
@@ -467,7 +481,8 @@ class DataSet(ClassicDataSet["DataSet"]):
 
         `targets`, `valid`, `times` and `future` each name a column, or hold one series for each
         valid row. `static` and `labels` each name a column, or hold one entry for each valid row.
-        Text in those two is coded by the whole column, so that the parts of a split agree.
+        The codes for text in those two come from the whole column, so all parts of a split use the
+        same codes.
 
         >>> ds = DataSet({"x": [[1, 2, 3], [4, 5]]}, "train")
         >>> ds.windows("x", 2).take([0, 1, 2]).tolist()
@@ -497,8 +512,9 @@ class DataSet(ClassicDataSet["DataSet"]):
 class IndexedDataSet(DataSet):
     """A `DataSet` with `len`, `[]` and `iter` over its valid rows.
 
-    `open`, `select`, `split`, `encode`, `truncate`, `chunk` and its `+` give one. `DataSet` has
-    none of them, since NumPy would take it for a sequence, as in `np.random.choice([train, dev])`.
+    `open`, `select`, `split`, `encode`, `truncate`, `chunk` and `+` on an `IndexedDataSet` all
+    return one. A plain `DataSet` has no `len`, `[]` or `iter`, because NumPy would then treat it as
+    a sequence, as in `np.random.choice([train, dev])`.
 
     >>> list(DataSet({"*x": [[1], [0]]}, "dev", {"x": ["no", "yes"]}).select([0]))
     [{'x': 'yes'}]
@@ -509,7 +525,7 @@ class IndexedDataSet(DataSet):
 
     @property
     def length_key(self) -> LengthKey:
-        """What gives a row's length. None if none was named, and the columns do not show it."""
+        """What gives a row's length, or None if that was not named and cannot be inferred."""
         if self._length_key is None and self._chooses_key:
             return found_key(self)
         return self._length_key

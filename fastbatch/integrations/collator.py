@@ -31,11 +31,11 @@ class Collator:
     The label of each row's first token is -100, and so are those of prompts and padding.
 
     Args:
-        rows: The token ids, or a `DataSet` or `Corpus`. Of those it reads `input_ids` (else the
-            `length_key`) with its `labels`, masks and `token_type_ids`, and rows that are packs
-            already keep their bounds. `prompts`, `loss_mask` and `labels` may each name a column.
-            No token is copied. Or `Blocks` or a `Mixture`, which are always packed, with a line
-            for each block.
+        rows: The token ids, or a `DataSet` or `Corpus`. From those it reads the `input_ids` column,
+            or else the `length_key` column, with its `labels`, masks and `token_type_ids`. Rows
+            that are already packed keep their boundaries. `prompts`, `loss_mask` and `labels` may
+            each name a column. No token is copied. It may also be `Blocks` or a `Mixture`, which
+            are always packed, with one row of the batch for each block.
         prompts: For each row, ids that go before it and are not trained on.
         loss_mask: For each token of `rows`, whether it is trained on: true or false, 1 or 0.
         packed: Lays the rows end to end, for a model that passes `check_packing`.
@@ -43,11 +43,13 @@ class Collator:
         length: A fixed width for every batch. Rows that do not fit are an error.
         multiple_of: Rounds the width up to a multiple of this.
         position_start: The position of each packed row's first token: 2 for RoBERTa.
-        labels: One label for each row, for a classifier, in place of the tokens'. False for none.
+        labels: One label for each row, for a classifier, in place of the labels of the tokens.
+            False gives no labels.
         side: Where the padding goes: "left" for generation.
-        tokenizer: Supplies `pad_id`: its pad token's, or else its end token's.
-        seq_idx: Adds to a pack each token's row, which convolutions and state-space layers read.
-        key: The column of ids, if it is another.
+        tokenizer: Supplies `pad_id`: the id of its pad token, or else of its end token.
+        seq_idx: Adds `seq_idx` to a pack. It says which row each token belongs to, for convolutions
+            and state-space layers.
+        key: The column of token ids, if it is not the default one.
 
     >>> batch = Collator([[5, 6, 7], [8, 9]], packed=True)([0, 1])
     >>> batch["labels"].tolist(), batch["position_ids"].tolist()

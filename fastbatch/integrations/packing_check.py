@@ -28,8 +28,8 @@ def check_packing(model: Any, *, position_start: int = 0, seq_idx: bool = False)
 
     Args:
         model: A Hugging Face model with an output for each token.
-        position_start: What the `Collator` is given.
-        seq_idx: Likewise.
+        position_start: The same value as in the `Collator`.
+        seq_idx: The same value as in the `Collator`.
     """
     torch = require("torch", "transformers")
     if isinstance(model, (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel)):

@@ -55,20 +55,21 @@ def data_loader(
     """A PyTorch `DataLoader` of a `Loader`, or of `fetch(row numbers)` for `sampler`'s batches.
 
     NumPy arrays in the result become tensors without a copy. Workers share memory-mapped rows,
-    however they are started. The sampler's position counts the batches handed to the loop, and a
-    pass that is left is followed as in a `Loader`.
+    however they are started. The sampler's position counts the batches handed to the loop. Breaking
+    out of a loop has the same effect as with a `Loader`.
 
     Args:
-        fetch: A `Loader`, whose fetch and sampler are used without its threads. Or what makes a
-            batch, as `windows.take`, `functools.partial(pad, rows)` and a `Collator` do. It must
-            pickle unless the workers are forked.
+        fetch: A `Loader`, whose fetch and sampler are used without its threads. Or a function that
+            makes a batch, such as `windows.take`, `functools.partial(pad, rows)` or a `Collator`.
+            It must be picklable unless the workers are forked.
         sampler: Without a `Loader`: a `BatchSampler`, or a `Plan` or list of this rank's batches.
         stateful: Gives torchdata's `StatefulDataLoader`, which has a `state_dict` of its own
             for frameworks to save.
         accelerator: An `accelerate.Accelerator`. The loader is prepared for it without being
             sharded a second time.
-        trainer: A Lightning `Trainer`. The result, an iterable that is no `DataLoader`, takes its
-            ranks and epochs from it, and resumes exactly from its checkpoints.
+        trainer: A Lightning `Trainer`. The result is then an iterable, not a `DataLoader`. It takes
+            its ranks and epochs from the trainer, and resumes exactly from the trainer's
+            checkpoints.
         **loader_options: For the `DataLoader`, such as `num_workers` and `pin_memory`.
 
     >>> import functools, fastbatch as fb

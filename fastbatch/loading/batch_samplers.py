@@ -21,21 +21,24 @@ class BatchSampler(Sampler):
     """Yields one rank's batches as lists of row numbers, in a new order each epoch.
 
     Each epoch's plan is `planner(lengths, seed=seed, epoch=epoch, **options)`, shared among the
-    ranks as `Plan.shard` does it. The epoch advances when a pass is exhausted, or when a new pass
-    starts after the last batch was handed out. A pass left unfinished is run again from its start,
-    unless a `Loader` or `data_loader` counted its batches.
+    ranks as `Plan.shard` does it.
+
+    A pass is one loop over the sampler. The epoch advances when a pass finishes, or when a new pass
+    starts after the last batch was yielded. If you break out of a pass, the next one repeats that
+    epoch from its start, unless a `Loader` or `data_loader` was counting the batches.
 
     Args:
         planner: `group`, `cluster`, `bucket`, `pack`, or your own function that returns a `Plan`.
         lengths: The rows' lengths, or their count. `group` is given the count either way.
         seed: The same on every rank. None means no shuffling.
-        rank: This process's. When a pass starts it defaults to that of `torch.distributed`,
-            else 0.
-        world_size: The number of ranks, which defaults likewise, else to 1.
-        tail: What to do where the batches do not divide evenly among the ranks.
+        rank: This process's rank. By default it is read from `torch.distributed` when a pass
+            starts, or is 0 without that.
+        world_size: The number of ranks. By default it too is read from `torch.distributed`, or is
+            1.
+        tail: What to do if the batches do not divide evenly among the ranks; see `Plan.shard`.
         num_batches: Splits batches until each rank has this many in every epoch.
-        together: An integer key for each row. A batch has all the rows of a key, or none.
-        within: An integer key for each row. The rows of a batch all have one key.
+        together: An integer key for each row. Rows with the same key go into the same batch.
+        within: An integer key for each row. All rows of a batch have the same key.
         distinct: An integer key for each row, or `(n, k)` for several. No two rows of a batch have
             the same key.
 
@@ -75,16 +78,17 @@ class BatchSampler(Sampler):
 
 
 class BufferedSampler(BatchSampler):
-    """A `BatchSampler` for more rows than each rank should plan: it plans `buffer` at a time.
+    """A `BatchSampler` for very large data sets, which plans `buffer` rows at a time.
 
-    A buffer is short runs of rows from all over the data, in a new order each epoch. Every row
-    comes once an epoch, on equal steps, and a state resumes on any ranks. Starting or resuming
-    plans two or three buffers. `len`, `remaining` and `step_tokens` plan the whole epoch, unless
-    `num_batches` answers the first two; `step_tokens` gives 0 for the steps before a resume.
+    Each buffer is filled with short runs of rows from all over the data, in a new order each epoch.
+    Every row comes once per epoch, all ranks take the same number of steps, and a state can be
+    resumed on any number of ranks. Starting or resuming plans two or three buffers. `step_tokens`
+    plans the whole epoch, and gives 0 for the steps taken before resuming. `len` and `remaining`
+    also plan the whole epoch, unless `num_batches` is set.
 
     Args:
-        lengths: As for a `BatchSampler`, or a `Ragged`. Only a buffer's are read at a time, so
-            they may be a memory map.
+        lengths: As for a `BatchSampler`, or a `Ragged`. The lengths are read one buffer at a time,
+            so they may be a memory map.
         buffer: The rows that the planner is given at once.
         together: Refused, since the rows of a key may fall in different buffers.
 

@@ -29,13 +29,13 @@ def blend(
 ) -> tuple[Int64Array, Int64Array]:
     """The `(source, row)` arrays of `n` draws from data sets of `sizes` rows.
 
-    In every prefix, each source's count is less than one draw from its share of the `weights`.
-    A source repeats a row only after all its rows came: in order, or with a seed in a new random
-    order each time round. The sequence of sources depends on the weights alone, so batch the draws
+    At every point, each source is less than one draw away from its share of the `weights`. A source
+    gives all its rows before it repeats any. They come in order, or with a seed in a new random
+    order on each pass. The sequence of sources depends on the weights alone, so batch the draws
     before sharding them, or a rank may see only one source.
 
-    With `start`, the draws are those from that position on. Finding it repeats at most as many
-    draws as lie between two of the rarest source.
+    With `start`, the draws begin at that position. Seeking there replays at most the draws between
+    two consecutive draws of the rarest source.
 
     >>> sources, rows = blend([100, 2], [1, 1], 6)
     >>> sources.tolist(), rows.tolist()

@@ -18,7 +18,7 @@ T = TypeVar("T")
 class MapDataset(Protocol):
     """Samples that are fetched by key. A class needs the two methods, and need not inherit.
 
-    A `Mapping`, a `Sequence`, an array, `Windows` and a `DataSet` stream as they are.
+    A `Mapping`, a `Sequence`, an array, `Windows` or a `DataSet` can be streamed without them.
     """
 
     def get_item(self, key: Any) -> Any:

@@ -22,12 +22,12 @@ class Loader(Generic[T]):
 
     Each pass starts `num_workers` threads (with 0, the caller fetches), which work at most
     `num_workers * prefetch` batches ahead and stop when the iterator ends or is dropped. The
-    sampler's position counts only the batches handed to the caller, so `state_dict()` is exact.
-    An exception in `fetch`, or in the iterable of batches, is raised in its batch's place.
+    sampler's position counts only the batches handed to the caller, so `state_dict()` is exact. An
+    exception in `fetch`, or in the iterable of batches, is raised when the loop reaches that batch.
 
-    A pass that is left after one batch runs again, and so does an unshuffled one. After a shuffled
-    pass is left later, the next is the next epoch; on several ranks, call `set_epoch` first. A
-    mixture and a stream go on with their next batch.
+    If you break out of a loop, the next loop repeats the same epoch, provided that you took only
+    one batch or the loader does not shuffle. Otherwise it starts the next epoch; on several ranks,
+    call `set_epoch` first. A mixture or a stream always continues with its next batch.
 
     `sampler` may also be a `Plan` or another iterable of batches, which has no epoch or state.
 
@@ -83,7 +83,7 @@ class Loader(Generic[T]):
 
     @property
     def remaining(self) -> int:
-        """The batches of this epoch not yet handed to the caller."""
+        """How many batches of this epoch the caller has not yet received."""
         return self._with_position().remaining
 
     def set_epoch(self, epoch: int) -> None:

@@ -97,7 +97,7 @@ class Sampler:
 
     @property
     def batch_size(self) -> int | None:
-        """The planner's option of that name, if it was given. Accelerate reads it."""
+        """The `batch_size` given to the planner, if any. Accelerate reads it."""
         return self.order.batch_size
 
     @property
@@ -107,7 +107,7 @@ class Sampler:
 
     @property
     def remaining(self) -> int:
-        """The batches of this epoch that this rank has yet to hand out."""
+        """How many batches this rank has left in this epoch."""
         if current := self._current():
             return len(self._steps_of(current)) - current.count
         return len(self.steps(self._epoch))
@@ -152,7 +152,7 @@ class Sampler:
         return None if self._resumes else self.num_batches
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the epoch of the next pass. A position loaded in that epoch still holds."""
+        """Chooses the epoch of the next pass. A loaded position in that epoch is kept."""
         epoch, latest = as_seed_part(epoch, "epoch"), self._latest
         self._forget_finished_resume()
         caller = sys._getframe(1)
@@ -183,9 +183,10 @@ class Sampler:
     def step_tokens(self, *, labels: bool = False) -> Int64Array:
         """The tokens in each step of this epoch, summed over all ranks, to weight the loss by.
 
-        With `labels`, it counts the labels that are trained on, for the loader of a `DataSet`.
-        A resumed epoch includes the steps already taken. With a count for lengths, these are rows.
-        After a pass that stopped at its last batch, call `set_epoch` to get the next epoch's.
+        With `labels`, it counts the labels that are trained on, for the loader of a `DataSet`. A
+        resumed epoch includes the steps already taken. If `lengths` was given as a count, it counts
+        rows instead of tokens. After a pass that stopped at its last batch, call `set_epoch` to get
+        the next epoch's.
         """
         current = self._current()
         if current and self._is_abandoned(current):
@@ -195,9 +196,9 @@ class Sampler:
         return steps.step_tokens(as_flag(labels, "labels"))
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
-        """The position, as a small dict that survives JSON and is the same on every rank.
+        """The position, as a small JSON-serializable dict that is the same on every rank.
 
-        A loader that draws ahead needs `consumed`: how many of this pass's batches were used.
+        If your loader prefetches, pass `consumed`: how many of this pass's batches were used.
         """
         iteration = self._current() if consumed is None else self._latest
         count = iteration.count if iteration else 0
@@ -220,13 +221,14 @@ class Sampler:
         return self.order.encode(self._position_after(iteration, steps))
 
     def load_state_dict(self, state: Mapping[str, Any], *, replan: bool = False) -> None:
-        """Seeks to a saved position, on any number of ranks: the epoch's other rows come once.
+        """Resumes from a saved position, on any number of ranks.
 
-        After an epoch's last batch, that is a pass with no batches. A state that is damaged, or
-        from other rows, lengths, options or seed, is a `ValueError` and changes nothing.
+        Each row that the epoch had not yet reached comes exactly once. If the state was saved after
+        an epoch's last batch, the next pass is empty. A state that is damaged, or was saved with
+        different rows, lengths, options or seed, raises `ValueError` and changes nothing.
 
         With `replan`, the state may be from another batch size, budget or planner: the epoch's
-        other rows are then planned by this sampler's options.
+        remaining rows are then planned with this sampler's options.
         """
         position = self.order.decode(state, as_flag(replan, "replan"))
         if position.progress and self._ranks.can_settle():

@@ -39,12 +39,14 @@ def batch_stream(
 ) -> BatchStream:
     """Lists of `items`, planned `buffer` items at a time, as a `BufferedSampler` plans rows.
 
-    Every rank reads the same stream, and takes its share of each step. A loop that is left early
-    goes on where it was; after the end, the next one starts `items` again.
+    Every rank reads the same stream, and takes its share of each step. If you break out of a loop,
+    the next loop continues from there. Once the stream has ended, the next loop starts `items`
+    again.
 
-    The result has `state_dict()`, and `load_state_dict(state, replan=False)` for any ranks.
-    Resuming uses the `state_dict` of `items` if that leads to the same items, and else reads past
-    what was used. A stream whose lengths then differ is a `ValueError`.
+    The result has `state_dict()`, and `load_state_dict(state, replan=False)` resumes on any number
+    of ranks. Resuming uses the `state_dict` of `items` if that restores the same items. Otherwise
+    it reads the stream again and skips the items already used. If the items' lengths have changed,
+    it raises `ValueError`.
 
     Args:
         length: Gives an item's length, or a tuple of lengths for `cluster`.

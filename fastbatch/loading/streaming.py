@@ -67,7 +67,7 @@ def dataset_opts(num_workers: int) -> DatasetOptions:
 def stream_from_map(
     options: DatasetOptions, dataset: Any
 ) -> AbstractContextManager[tuple[Iterator[Any], Sequential | Shuffle]]:
-    """A context that gives an iterator over every key's sample, and the next epoch's `shuffle`.
+    """A context manager that gives an iterator over all samples, and the next epoch's `shuffle`.
 
     `dataset` is a `MapDataset`. The order never depends on the workers or their timing, and they
     stay at most `num_workers * data_buffer_size` samples ahead. A worker's exception is raised at

@@ -56,9 +56,9 @@ def prepare(
     `executor`. After a crash, the same call goes on from the shards that were finished.
 
     Args:
-        inputs: Files, folders, globs and URLs of JSON Lines, JSON, plain text, CSV, TSV, Parquet
-            or Arrow; the text formats may be compressed with gzip, zstd, bzip2 or xz. Or records in
-            memory: a table, a `datasets.Dataset` or an iterable of dicts.
+        inputs: Files, folders, globs and URLs of JSON Lines, JSON, plain text, CSV, TSV, Parquet or
+            Arrow; the text formats may be compressed with gzip, zstd, bzip2 or xz. It may also be
+            records in memory: a table, a `datasets.Dataset` or an iterable of dicts.
         out: The corpus's folder.
         tokenizer: `"bytes"` (UTF-8), a `tokenizer.json`, a Hugging Face model's name or tokenizer,
             or a function from a list of texts to a list of id lists. Truncation and padding are
@@ -68,24 +68,27 @@ def prepare(
         unit: What makes a record in plain text: a `"line"` that is not blank, `"every_line"`, a
             `"paragraph"` or a `"file"`.
         eos: What ends every row: an id, a token's text, or True for the tokenizer's own end token,
-            which no row gets twice. A dict gives one to some of the fields. The default is none,
-            but a completion gets the tokenizer's own, unless this is False.
+            which is not added to a row that already ends with it. A dict sets it for each field
+            that it names. By default nothing is added, except that a completion gets the
+            tokenizer's end token. False turns that off too.
         workers: The most tasks at a time; by default, enough for every core.
         executor: `"local"`, `"ray"` (a running cluster) or a `concurrent.futures.Executor`.
         on_error: `"raise"` names the first bad record; `"skip"` lists all in `Corpus.skipped`.
         overwrite: Whether to replace a corpus, or unfinished work of another call, in `out`.
-        format: `"jsonl"`, `"json"`, `"text"`, `"csv"`, `"tsv"`, `"parquet"` or `"arrow"`, for
-            every file; by default each file's name tells.
+        format: `"jsonl"`, `"json"`, `"text"`, `"csv"`, `"tsv"`, `"parquet"` or `"arrow"`, for every
+            file; by default it is inferred from each file's name.
         encoding: The codec of files without a byte-order mark, if it is not UTF-8.
         quotes: False makes quotation marks in CSV and TSV ordinary text.
-        delimiter: The character between the cells of CSV and TSV; by default the header tells.
-        add_special_tokens: Whether a Hugging Face tokenizer adds its own, as BERT's `[CLS]`.
+        delimiter: The character between the cells of CSV and TSV; by default it is inferred from
+            the header.
+        add_special_tokens: Whether a Hugging Face tokenizer adds its special tokens, such as BERT's
+            `[CLS]`.
         shard_bytes: About how much input makes one shard; by default it follows the input's size.
         progress: Whether to show a bar on stderr; by default, if that is a terminal.
         chat: In place of `field`, a field of messages. The columns are then `input_ids`, as
             `apply_chat_template` gives them, and `loss_mask`. It needs the `[chat]` extra.
-        prompt: With `completion`, two fields of text or of messages, which are tokenized joined,
-            into those same two columns.
+        prompt: A field of text or of messages. It is joined with `completion` and tokenized into
+            `input_ids` and `loss_mask`.
         completion: The field that follows `prompt`, and is trained on. With a list of fields here
             or in `chat`, such as `["chosen", "rejected"]`, each gives `NAME_input_ids` and
             `NAME_loss_mask`.
@@ -97,14 +100,16 @@ def prepare(
             for each row, or a list of numbers or bools.
         transform: A function from a record, as a dict, to the record to use, or to None to leave
             it out. `Corpus.left_out` counts those.
-        append: Whether to add to the corpus in `out` the inputs that it does not hold yet.
-        engine: `"auto"`, the fastest that gives the tokenizer's own ids, or `"tokenizers"`.
+        append: Whether to extend the corpus in `out` with the inputs that it does not hold yet.
+        engine: The library that runs the tokenizer: `"tokenizers"`, or `"auto"` for the fastest one
+            that gives the same ids.
         revision: The branch, tag or commit of a tokenizer that is given by its model's name.
         storage_options: What fsspec needs to read URLs, such as credentials. It is never stored.
         special_tokens: What a special token in a text means, such as `<|endoftext|>`: `"error"`
-            stops the job, `"text"` encodes its letters, and `"keep"` makes it that token.
-        transform_version: A text by which you vouch that `transform` or a tokenizer function is
-            the same as in an earlier call, where it reads something that cannot be compared.
+            stops the job, `"text"` encodes it as ordinary text, and `"keep"` makes it that token.
+        transform_version: A version string for `transform` or a tokenizer function that reads
+            something which cannot be compared between calls. Passing the same string again declares
+            that the function has not changed.
 
     >>> import pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:

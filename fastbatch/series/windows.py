@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 def window_starts(
     lengths: Integers, size: int, *, stride: int = 1, dilation: int = 1
 ) -> Int64Array:
-    """The first step of each window, counted through series of `lengths` laid end to end.
+    """Where each window starts, if series of these `lengths` are laid end to end.
 
     No window crosses from one series into the next.
 
@@ -51,36 +51,41 @@ def window_starts(
 class Windows:
     """Every window of `size` steps in some series, copied only when it is asked for.
 
-    `series` is a list of series, a `Ragged`, or one array for a single series; `targets`, `valid`
-    and `times` are alike, with one entry for each step. Arrays are borrowed. A window never
-    crosses from one series into the next, and a series too short for one gives none.
+    `series` is a list of series, a `Ragged`, or one array for a single series. `targets`, `valid`
+    and `times` take the same forms, with one entry for each step. Arrays are not copied. A window
+    never crosses from one series into the next, and a series too short for one gives none.
 
-    The window at `s` is steps `s, s + dilation, ...`, and `s` runs `0, stride, ...` in each series.
-    Its target is `horizon` consecutive steps of `targets`, from `lead` steps after its last: 0
-    labels that step, 1 forecasts the next. A window is left out if, up to its target's last step,
-    it passes a step where `valid` is false, or an interval between `times` longer than `step`.
+    In each series, windows start at steps `0, stride, ...`. The window that starts at `s` holds
+    steps `s, s + dilation, ...`. Its target is `horizon` consecutive steps of `targets`, starting
+    `lead` steps after the window's last step. So `lead=0` labels the last step, and `lead=1`
+    forecasts the next.
 
-    With `future`, `static`, `min_size` or `missing="mask"`, a batch is a dict of `x`, `y`,
-    `future`, `static`, and the bools `x_mask` and `y_mask`, each where it applies.
+    A window is left out if there is a break between its first step and its target's last step. A
+    break is a step where `valid` is false, or a gap in `times` that is longer than `step`.
+
+    With `future`, `static`, `min_size` or `missing="mask"`, a batch is a dict. It has whichever of
+    these apply: `x`, `y`, `future`, `static`, and the bool arrays `x_mask` and `y_mask`.
 
     Args:
         lead: May be negative, back to the window's first step. A target that is among the
             inputs is an error, unless you pass 0 or less yourself.
         horizon: None gives one step without the horizon axis, as a dense layer predicts it.
         step: A number or a duration, or a frequency as pandas writes it, such as "1h", "B" or "MS".
-            A frequency, or `missing="mask"`, lays times on a grid, whose gaps count as steps.
-        future: Series that are known ahead, read over the target's steps. They may run past the
-            end, for `last`.
+            With a frequency, or with `missing="mask"`, the times are placed on a regular grid, and
+            each missing time counts as a step.
+        future: Series that are known in advance, read at the target's steps. They may be longer
+            than `series`, so that `last` can read them.
         static: One entry for each series. Text becomes codes.
-        labels: The same, in place of `targets`.
+        labels: One label for each series, in place of `targets`. Text becomes codes.
         min_size: Lets a window begin before its series, if this many of its steps are in it.
-        missing: "mask" keeps windows with bad steps, NaN or gaps, unless no input, or no target,
-            is real.
-        fill: What stands where a mask is false: one value, or a dict by the name in a batch.
+        missing: "mask" keeps windows that have invalid steps, NaN or gaps, and masks those steps. A
+            window is still left out if all its inputs or all its targets are missing.
+        fill: The value of masked steps: one value, or a dict with the batch's keys.
         align: "end" counts `stride` back from the window that ends each series.
-        dtype: That of `x`, and of covariates that are floats. Each batch is converted.
-        target_dtype: That of `y`.
-        categories: Those of the windows that a model was trained on, so that text keeps its codes.
+        dtype: The dtype of `x`, and of covariates that are floats. Each batch is converted.
+        target_dtype: The dtype of `y`.
+        categories: The `categories` of the windows that a model was trained on, so that text gets
+            the same codes.
         ties: "keep" allows equal times in a series, as in an event log. They stay in their order.
 
     >>> w = Windows([[1, 2, 3], [10, 20]], 2)
@@ -191,20 +196,21 @@ class Windows:
         categories: Any = None,
         ties: Literal["error", "keep"] = "error",
     ) -> Windows:
-        """The windows of a copy of a long table, in any form that `DataSet.open` takes.
+        """Windows over a long table, in any form that `DataSet.open` takes. The data is copied.
 
-        `by` names the column or columns that tell series apart (None for a single series), which
-        are numbered in their sorted order: see `names`. Rows are sorted by `time`, or without it
-        keep their order. `features` and `targets` are lists of columns, or one name for steps
-        without a feature axis; they take `dtype` and `target_dtype`, else their columns' common
-        dtype. `valid` names a column of bools. Needs pyarrow, from the `[corpus]` extra.
+        `by` names the column or columns that identify a series, or is None for a single series. The
+        series are numbered in sorted order, as `names` lists them. Rows are sorted by `time`, or
+        without it keep their order. `features` and `targets` are lists of columns, or one name for
+        steps without a feature axis. They are converted to `dtype` and `target_dtype`, by default
+        the common dtype of their columns. `valid` names a column of bools. Needs pyarrow, from the
+        `[corpus]` extra.
 
         A missing feature marks its step as not valid, and a missing target leaves out the windows
         that read it, with a warning that counts them; `missing="mask"` masks them instead.
 
-        `future`, `static` and `labels` name columns too, in which text becomes codes. With
-        `future`, the rows at the end of a series whose other features and targets are all null
-        only supply it. The other options are the constructor's.
+        `future`, `static` and `labels` name columns too, in which text becomes codes. A series may
+        end with rows in which all other features and targets are null; those rows only supply
+        `future`. The other options are the constructor's.
 
         >>> table = {"id": ["b", "a", "a", "b"], "day": [2, 2, 1, 1], "sold": [4, 2, 1, 3]}
         >>> w = Windows.from_table(table, 2, by="id", time="day", features="sold")
@@ -290,10 +296,10 @@ class Windows:
 
     @property
     def covered(self) -> Ragged:
-        """A copy of the features of the steps that these windows touch: fit a scaler on it.
+        """A copy of the features of the steps that these windows cover, for fitting a scaler.
 
-        It has a row for each series, with each valid step once, from a window's first to its
-        target's last. NaN is kept.
+        It has a row for each series, which holds each valid step once. A window covers the steps
+        from its first to the last of its target. NaN is kept.
 
         >>> Windows(np.arange(10), 3).split(0.6, 0.4)[0].covered.tolist()
         [[0, 1, 2, 3, 4, 5]]
@@ -316,8 +322,8 @@ class Windows:
     def take(self, indices: Integers, out: Any = None) -> Any:
         """Windows `indices`: `x` of shape `(batch, size, *features)`, `(x, y)`, or a dict.
 
-        `y` has shape `(batch, horizon, *labels)`. `out` is what would be returned, to be filled
-        instead: C-contiguous, and of exactly that shape and dtype.
+        `y` has shape `(batch, horizon, *labels)`. Pass `out` to fill existing arrays. It must have
+        the same structure, shapes and dtypes as the result, and be C-contiguous.
         """
         return self._take(indices, out)
 
@@ -367,10 +373,13 @@ class Windows:
     ) -> Loader[Any]:
         """A `Loader` of what `take` gives, with epochs, ranks and `state_dict`.
 
-        An epoch has every window once. With `weights` it is instead `num_batches` full batches on
-        each rank, by default about as many windows as there are. Each is drawn by `seed` (None
-        counts as 0): a series by its weight, then any of its windows. `weights` is "series" for
-        equal ones, a list with one for each series, or a dict or pandas Series by their `names`.
+        An epoch has every window once. With `weights`, windows are sampled instead: first a series,
+        by its weight, and then one of its windows. The draws depend on `seed`, where None counts as
+        0. An epoch is then `num_batches` full batches on each rank; by default it draws about as
+        many windows as there are.
+
+        `weights` is "series" to weight all series equally, a list with a weight for each series, or
+        a dict or pandas Series by their `names`.
 
         `index` names an added array of each window's series, as a position in `names`. A batch is
         then a dict. The other options are as in `DataSet.loader`.
@@ -413,7 +422,7 @@ class Windows:
     def select(self, indices: Integers | slice) -> Windows:
         """Windows `indices`, in that order: integers, a range, a slice or a mask of bools.
 
-        No series is copied. Consecutive windows cost the memory of one.
+        No series is copied. A run of consecutive windows takes no more memory than one window.
 
         >>> Windows([1, 2, 3, 4], 2).select([-1, 0]).take([0, 1]).tolist()
         [[3, 4], [1, 2]]
@@ -428,8 +437,8 @@ class Windows:
     def last(self, *, skip: bool = False) -> Windows:
         """Each series' final `size` steps, with no target: the windows to predict from.
 
-        A series that cannot give them, or whose `future` ends too soon, is named in an error. With
-        `skip` it is named in a warning, and left out.
+        If a series has no such window, or its `future` ends too soon, an error names it. With
+        `skip`, that series is left out with a warning.
 
         >>> Windows([[1, 2, 3], [10, 20]], 2).last().take([0, 1]).tolist()
         [[2, 3], [10, 20]]
@@ -445,12 +454,13 @@ class Windows:
         context: bool = False,
         last: int | None = None,
     ) -> tuple[Windows, ...]:
-        """Parts whose windows, targets included, share no step: those across a cut are left out.
+        """Splits the windows into parts that share no step, in inputs or in targets.
 
-        `fractions` sum to 1 and cut each series' own steps. `at`, a time or a rising list of them,
-        instead starts a new part at the same `times` in all series, and is in their zone unless it
-        has its own. `last` holds out that many steps at the end of each series. With `by="series"`
-        the fractions divide the series that have windows: in order, or shuffled by `seed`.
+        Windows that cross a cut are left out. `fractions` must sum to 1, and divide the steps of
+        each series. `at` instead cuts all series at the same time, or at each of an ascending list
+        of times. A time without a time zone is read in the zone of `times`. `last` holds out that
+        many steps at the end of each series. With `by="series"` the fractions divide the series
+        that have windows: in order, or shuffled by `seed`.
 
         With `context`, only the targets share no step: a later part reads its inputs from before
         the cut.
@@ -469,9 +479,10 @@ class Windows:
     ) -> Iterator[tuple[Windows, Windows]]:
         """Yields `(train, test)` for `folds` origins, the earliest first.
 
-        The origins are `every` steps apart, by default the horizon, and the last test ends with
-        the series. `test` has one window for each series, and `train` all the windows that end
-        before its targets and no later than its inputs. `skip` is as in `last`.
+        The forecast origins are `every` steps apart, by default the horizon, and the last test ends
+        where the series ends. `test` has one window for each series. `train` has every window that
+        ends before the test's targets begin, and no later than the test's inputs end. `skip` is as
+        in `last`.
 
         >>> values = np.arange(8)
         >>> w = Windows(values, 2, targets=values, lead=1, horizon=2)

@@ -63,8 +63,9 @@ class Corpus:
     ) -> Corpus:
         """Opens the folder of a corpus, or a Megatron prefix, `.idx` or `.bin`. Reads no rows.
 
-        A missing file is a `FileNotFoundError`, and a damaged one a `ValueError`. So is a shard
-        that is a symbolic link, as in the Hugging Face Hub's cache, unless `follow_links`.
+        A missing file raises `FileNotFoundError`, and a damaged one `ValueError`. A shard that is a
+        symbolic link, as in the Hugging Face Hub's cache, also raises `ValueError` unless
+        `follow_links` is set.
 
         A corpus at a URL is fetched through fsspec, with `storage_options`, and is checked by its
         checksums. That happens once for all processes that share the folder `cache`, which by

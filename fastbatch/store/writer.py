@@ -22,9 +22,10 @@ class CorpusWriter:
     """Streams rows into a corpus, which appears when the `with` block ends without an error.
 
     `dtype` is a boolean, integer or float dtype, or None for the smallest integer dtype that holds
-    the rows. For several columns it is a dict of those, by name; a single one is called "tokens".
-    An existing corpus is a `FileExistsError`, unless `overwrite`: then it stays whole until the
-    new one is. A shard ends with the row that brings it to `shard_bytes`.
+    the rows. For several columns it is a dict of dtypes by column name; a single column is called
+    "tokens". An existing corpus raises `FileExistsError`, unless `overwrite` is set. It then stays
+    intact until the new corpus is complete. A shard ends with the row that brings it to
+    `shard_bytes`.
 
     >>> import tempfile
     >>> from fastbatch import Corpus
@@ -98,7 +99,7 @@ class CorpusWriter:
             raise
 
     def close(self) -> None:
-        """Makes the corpus appear. The `with` block calls this."""
+        """Finishes the corpus, so that it can be opened. The `with` block calls this."""
         if self._state == "closed":
             return
         self._check_open()

@@ -23,14 +23,16 @@ if TYPE_CHECKING:
 
 
 class Blocks:
-    """`rows` end to end, cut into blocks of `size` tokens, copied only when they are asked for.
+    """`rows` end to end, cut into blocks of `size` tokens. A block is copied when it is read.
 
-    `rows` may also be a `Corpus`, or a `DataSet` or its view, whose mask of the loss is kept.
-    The last `overlap` tokens of a block repeat in the next: with `size` one more than the model's
-    context and `overlap=1`, every token but the first is predicted once. With `seed`, the rows lie
-    in the order of `LazyPermutation(len(rows), seed, epoch)`, so each epoch cuts them elsewhere.
-    That order takes 18 bytes for each row. For rows in their stored order, only `take` makes an
-    index, of 10 bytes a row, once it has given enough blocks to gain by that.
+    `rows` may also be a `Corpus`, or a `DataSet` or its view, whose loss mask is kept. The last
+    `overlap` tokens of a block repeat in the next: with `size` one more than the model's context
+    and `overlap=1`, every token but the first is predicted once.
+
+    With `seed`, the rows are in the order of `LazyPermutation(len(rows), seed, epoch)`, so each
+    epoch has different block boundaries. That order takes 18 bytes per row. Rows in their stored
+    order need no index, but `take` builds one, of 10 bytes per row, once it has read enough blocks
+    for that to pay off.
 
     >>> b = Blocks([[1, 2, 3, 4], [5, 6]], 3, overlap=1)
     >>> b.take([0, 1]).tolist(), b.remainder
@@ -92,7 +94,7 @@ class Blocks:
     def flatten(self, indices: Integers) -> Flat:
         """Blocks `indices`, with what attention needs to keep their rows apart.
 
-        Each block is a pack, and each of its segments is what it has of one row.
+        Each block is a pack, and each segment is the part of one row that is in the block.
 
         >>> flat = Blocks([[1, 2, 3, 4], [5, 6]], 3).flatten([0, 1])
         >>> flat.position_ids.tolist(), flat.segment_ids.tolist(), flat.cu_seqlens.tolist()
@@ -124,10 +126,10 @@ class Blocks:
     ) -> Loader[dict[str, Array]]:
         """A `Loader` of dicts of `input_ids`, `position_ids` and `segment_ids`, as `flatten` gives.
 
-        Rows with a mask of the loss add `loss_mask`, and `causal_labels` adds `labels`.
-        Integer ids come as int64. With `seed`, each epoch has the blocks in a new order, and moves
-        all cuts by less than a block; the last block may then go on with the first row. The other
-        options are as in `DataSet.loader`.
+        Rows with a loss mask add `loss_mask`, and `causal_labels` adds `labels`. Integer ids come
+        as int64. With `seed`, each epoch shuffles the blocks and shifts their boundaries by less
+        than one block. The last block may then wrap around to the first row. The other options are
+        as in `DataSet.loader`.
 
         >>> [batch["input_ids"].tolist() for batch in Blocks([[1, 2, 3], [4]], 2).loader(2)]
         [[[1, 2], [3, 4]]]

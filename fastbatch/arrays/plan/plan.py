@@ -25,7 +25,7 @@ _NO_ROWS = np.empty(0, np.int64)
 
 
 class PlanStats(NamedTuple):
-    """What a plan costs: `tokens` of data in `slots` of batch, the rest being padding."""
+    """The size of a plan: its batches have `slots` places, of which `tokens` are not padding."""
 
     batches: int
     rows: int
@@ -45,12 +45,12 @@ class Plan:
         widths: Each batch's bucket bound or pack capacity, else None.
         packed: Whether the batches are packs, whose rows lie end to end.
         dropped: The rows left out on request.
-        lower_bound: For a plan from `pack`, a proven least number of packs, else None.
+        lower_bound: For a plan from `pack`, a proven lower bound on the number of packs, else None.
         costs: Each batch's cost, usually its size in tokens, else None. `shard` reads it.
-        shuffled: Whether the batches are in random order, which leaves `shard` free to bring
-            those of similar cost into the same step.
-        together: A key for each row number, else None. Where `shard` splits a batch, it never
-            parts neighbours that have one key.
+        shuffled: Whether the batches are in random order. If so, `shard` may reorder them so that
+            the ranks get batches of similar cost in each step.
+        together: A key for each row number, else None. When `shard` splits a batch, adjacent rows
+            with the same key stay together.
 
     Plans are equal if their batches, `widths`, `packed` and `dropped` are.
 
@@ -188,11 +188,13 @@ class Plan:
     def shard(self, rank: int, world_size: int, tail: Tail = "split") -> Plan:
         """The batches of one rank. Every rank gets the same number of them.
 
-        Where they do not divide evenly, `tail="split"` halves the batches with most rows until
-        they do, `"drop"` leaves batches out and lists their rows in `dropped`, and `"repeat"`
-        repeats some. Only `"uneven"`, for evaluation, leaves the last ranks one batch short. In an
-        unshuffled plan, rank `r` takes batches `r, r + world_size, ...`; in a shuffled one, batches
-        of similar cost are brought into the same step.
+        `tail` says what to do if the batches do not divide evenly. `"split"` halves the batches
+        with the most rows until they do. `"drop"` leaves batches out and lists their rows in
+        `dropped`. `"repeat"` repeats some batches. `"uneven"`, for evaluation, is the exception: it
+        leaves the last ranks one batch short.
+
+        In an unshuffled plan, rank `r` takes batches `r, r + world_size, ...`; in a shuffled one,
+        batches of similar cost are brought into the same step.
 
         >>> plan = Plan([0, 1, 2, 3], [0, 2, 3, 4])
         >>> [plan.shard(rank, 2).tolist() for rank in (0, 1)]
@@ -230,8 +232,9 @@ class Plan:
     def stats(self, lengths: Integers) -> PlanStats:
         """Counts the tokens, and the slots that hold them.
 
-        A batch has rows x width slots, the width being its longest row's where the plan has none.
-        A pack has its width alone. For `(n, k)` lengths, the columns are summed.
+        A padded batch has rows x width slots, and a pack has as many slots as its width. If the
+        plan has no `widths`, a batch is as wide as its longest row. For `(n, k)` lengths, the
+        columns are summed.
 
         >>> stats = Plan([0, 1, 2], [0, 2, 3]).stats([1, 3, 4])
         >>> stats, stats.efficiency
@@ -244,12 +247,13 @@ class Plan:
         """Puts results that came in plan order back in row order.
 
         `outputs` has one entry for each of `indices`, never one for each batch: join the batches'
-        outputs first. An array, a PyTorch tensor or a `Ragged` gives its own kind, and any other
-        iterable a list. Rows that are not in the plan, such as dropped ones or another rank's, have
-        no entry in the result, and a repeated row has its first.
+        outputs first. An array, a PyTorch tensor or a `Ragged` comes back as the same type, and any
+        other iterable as a list. Rows that are not in the plan, such as dropped ones or another
+        rank's, have no entry in the result. A repeated row gets its first output.
 
-        With `size`, the result has one entry for each of `size` rows, and `fill` where none came.
-        An array or a tensor then needs a `fill`; for a `Ragged` it is a row, by default empty.
+        With `size`, the result has one entry for each of `size` rows, and rows without an output
+        get `fill`. An array or a tensor then needs a `fill`; for a `Ragged` it is a row, by default
+        empty.
 
         >>> Plan([2, 0, 1], [0, 2, 3]).restore(["c", "a", "b"])
         ['a', 'b', 'c']

@@ -26,9 +26,9 @@ from fastbatch.arrays.types import Array, ArrayLike, DTypeLike, Int64Array, Inte
 class Ragged(views.TableHolder):
     """Rows of different lengths: row `i` is `values[offsets[i]:offsets[i + 1]]`.
 
-    `values` may have trailing feature axes. It is borrowed, unless it is byte-swapped or the
-    features of a step lie apart in memory. A `Ragged` may stand on many memory blocks (separate
-    arrays, Arrow chunks, the shards of a corpus), and only `values` joins them.
+    `values` may have trailing feature axes. It is used without a copy, unless it is byte-swapped or
+    the features of a step are not contiguous. The rows may be spread over many memory blocks, such
+    as separate arrays, Arrow chunks or the shards of a corpus. Only reading `values` joins them.
 
     >>> r = Ragged([1, 2, 3, 4], [0, 3, 3, 4])
     >>> r.tolist()
@@ -69,10 +69,10 @@ class Ragged(views.TableHolder):
     ) -> Ragged:
         """A `Ragged` of a sequence of rows, or of the first column of a `Corpus`.
 
-        NumPy rows of one dtype are borrowed, unless `copy`; others are converted once. An array's
-        trailing axes are features, and so are inner lists of equal length. Without `dtype`, it is
-        one that holds every value; empty rows have no say. A value that `dtype` cannot hold is an
-        error, though a float may be rounded.
+        NumPy rows of one dtype are not copied unless `copy` is set. Other rows are converted once.
+        An array's trailing axes are features, and so are inner lists of equal length. By default
+        the dtype is one that holds every value, ignoring empty rows. A value that `dtype` cannot
+        hold is an error, though a float may be rounded.
 
         >>> Ragged.from_rows([[1, 2], [3]], "int32")
         Ragged(2 rows, int32)
@@ -95,11 +95,11 @@ class Ragged(views.TableHolder):
 
     @staticmethod
     def concatenate(parts: Iterable[Any], *, check_tokenizers: bool = True) -> Ragged:
-        """A view of the rows of all `parts`, each anything that `from_rows` takes, in turn.
+        """A view of the rows of all `parts`, in order. A part is anything `from_rows` takes.
 
         Parts of different integer dtypes are widened as they are gathered. Other dtypes, and the
-        shapes of the steps, must agree; a part without rows has no say. Corpora whose tokenizers
-        give one id two meanings are refused, unless `check_tokenizers` is False.
+        shapes of the steps, must agree, except in empty parts. Corpora whose tokenizers use the
+        same id for different tokens are refused, unless `check_tokenizers` is False.
 
         >>> Ragged.concatenate([[[1, 2]], [[3], [4]]]).tolist()
         [[1, 2], [3], [4]]
@@ -170,10 +170,10 @@ class Ragged(views.TableHolder):
 
     @property
     def values(self) -> Array:
-        """All rows end to end: a view where they lie so, and else **a copy that joins them**.
+        """All rows end to end: a view if they are contiguous, and otherwise **a copy**.
 
-        They do not on several memory blocks, nor in a stack with gaps between its rows, as
-        `a[:, :10]`, nor in a view other than one of consecutive, whole rows.
+        Rows are not contiguous if they are in several memory blocks, if there are gaps between
+        them, as in `a[:, :10]`, or if a view skips, reorders or shortens them.
         """
         table = views.on_blocks(self._table)
         if table is None or len(table.values) != 1:
@@ -199,7 +199,7 @@ class Ragged(views.TableHolder):
     def select(self, indices: Integers | slice) -> Ragged:
         """A view of rows `indices`: integers, a range, a slice or a mask of bools.
 
-        A range or a slice costs no memory for each row, and any other choice 8 bytes.
+        A range or a slice takes no memory per row. Any other selection takes 8 bytes per row.
 
         >>> r = Ragged.from_rows([[1, 2], [3], [4]])
         >>> r.select([-1, 0]).tolist(), r.select(r.lengths < 2).tolist()

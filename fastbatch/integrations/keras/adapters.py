@@ -40,14 +40,14 @@ def py_dataset(
 ) -> Any:
     """A `keras.utils.PyDataset` of a `Loader`'s batches, for any Keras backend.
 
-    The first epoch that Keras begins is the loader's, and each later one the next. A loader at
+    Keras starts at the loader's current epoch, and advances it by one for each epoch. A loader at
     epoch 0 starts at `fit`'s `initial_epoch`.
 
     Args:
         windows: A `Loader`. Or `Windows` or `Blocks`, for `windows.batches(batch_size, ...)`.
         batch_size, seed, epoch, drop_last: Only for `Windows` and `Blocks`.
         x, y, sample_weight: Where a batch is a dict, a key or a list of keys. Without `x`, the
-            model gets a dict of the keys that the other two leave.
+            model gets a dict of the keys that `y` and `sample_weight` do not use.
 
     >>> batches = py_dataset(Windows(np.arange(5), 3, targets=np.arange(5)), 2)
     >>> len(batches), [part.shape for part in batches[0]]
@@ -70,8 +70,9 @@ def tf_dataset(
 ) -> Any:
     """A prefetching `tf.data.Dataset`, from the arguments of `py_dataset`. Needs TensorFlow.
 
-    Its length is known, and so is the size of each axis that does not vary. The first pass that is
-    read is the loader's epoch, and each later one the next. A peek at one batch is no pass.
+    Its length is known, and so is the size of each axis that does not vary. The first pass reads
+    the loader's current epoch, and each later pass the next epoch. Peeking at one batch does not
+    count as a pass.
 
     >>> batches = tf_dataset(Windows(np.arange(5), 3), 2)
     >>> len(batches), batches.element_spec.shape.as_list()

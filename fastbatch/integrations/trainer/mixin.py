@@ -53,18 +53,18 @@ class BatchSamplerMixin:
     """Gives a `Trainer` the keywords `batch_sampler=` and `eval_batch_sampler=`.
 
     List it first: `class MyTrainer(BatchSamplerMixin, Trainer)`. A sampler's batches are positions
-    in its data set. That is a `Collator`; a `DataSet`, which is padded unless `data_collator` says
-    otherwise; or any map-style data set whose items go to `data_collator`, such as the row numbers
-    of a `Collator` given there.
+    in its data set. The data set may be a `Collator`, or a `DataSet`, which is padded unless
+    `data_collator` says otherwise. It may also be any map-style data set whose items go to
+    `data_collator`, such as row numbers when `data_collator` is a `Collator`.
 
     Every row comes once in each epoch and each evaluation, on any number of ranks, and a resumed
     run goes on with the next batch. `eval_loss` is the mean over labels, not over batches.
 
     Args:
         batch_sampler: The batches of `train_dataset`. `Trainer` works on a copy. It may be a
-            function that makes the sampler from the data set, as the trainer has prepared that.
-        eval_batch_sampler: Those of `eval_dataset`. For a dict of data sets, it is a dict with
-            the same keys, or one function.
+            function that makes the sampler from the data set, after the trainer has prepared it.
+        eval_batch_sampler: The batches of `eval_dataset`. For a dict of data sets, it is a dict
+            with the same keys, or one function.
     """
 
     args: Any
@@ -103,7 +103,7 @@ class BatchSamplerMixin:
         return super()
 
     def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """As `Trainer.train`. A checkpoint from other batches is a `ValueError`."""
+        """As `Trainer.train`. A checkpoint saved with different batches raises `ValueError`."""
         self._resumed_from = resume_from_checkpoint or None
         if resume_from_checkpoint is True:
             utils = require("transformers.trainer_utils", "transformers")
@@ -114,7 +114,7 @@ class BatchSamplerMixin:
             self._resumed_from = None
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
-        """As `Trainer.save_model`. A checkpoint also records which batches its steps count."""
+        """As `Trainer.save_model`. A checkpoint also records which batches its steps refer to."""
         self._base.save_model(output_dir, _internal_call)
         if _internal_call and output_dir and self._record and self.args.should_save:
             self._record.save(output_dir, self.state.global_step)
@@ -148,7 +148,7 @@ class BatchSamplerMixin:
         return self._loader(dataset, self._record.batches, worker_init_fn=seed_worker)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
-        """The loader of `eval_batch_sampler`; for a data set without one, that of `predict`."""
+        """The loader of `eval_batch_sampler`. Without one, it is the loader that `predict` uses."""
         dataset, sampler = self.eval_dataset, self.eval_batch_sampler
         name = eval_dataset if isinstance(eval_dataset, str) else None
         if name is not None:

@@ -21,17 +21,18 @@ if TYPE_CHECKING:
 class Mixture:
     """An endless sequence of blocks of `size` tokens, each cut from the documents of one source.
 
-    In every prefix, each source is less than one block from its share of the `weights`. A source
-    gives all its blocks, shuffled, before any again, and is cut elsewhere in each such round.
-    Its documents stay in their stored order and are not indexed.
+    At every point, each source is less than one block away from its share of the `weights`. A
+    source gives all its blocks, shuffled, before it repeats any, and each pass over it moves the
+    block boundaries. Its documents stay in their stored order and are not indexed.
 
     Args:
-        sources: A dict by name, or a list. Each is rows of token ids, a `DataSet` or its view,
-            a `Corpus`, or the path of one or of Megatron's files. A list's sources are
+        sources: A dict by name, or a list. Each is rows of token ids, a `DataSet` or its view, a
+            `Corpus`, or the path of a corpus or of Megatron's files. The sources in a list are
             named "0", "1" and so on.
-        weights: Likewise, the shares of the tokens, on any scale. 0 pauses a source.
+        weights: Each source's share of the tokens, on any scale, as a dict or a list like
+            `sources`. 0 pauses a source.
         size: The tokens in a block.
-        overlap: The last so many tokens of a block start the next, as for `Blocks`.
+        overlap: How many tokens at the end of a block are repeated in the next, as for `Blocks`.
         seed: The same on every rank. None means no shuffling.
         check_tokenizers: False mixes corpora even if their vocabularies differ.
 
@@ -82,7 +83,7 @@ class Mixture:
 
     @property
     def blocks(self) -> dict[str, int]:
-        """How many blocks each source gives in one round, by name."""
+        """How many blocks each source gives in one pass over it, by name."""
         return dict(zip(self.names, self._sources.table.counts))
 
     def loader(
@@ -99,18 +100,19 @@ class Mixture:
     ) -> Loader[dict[str, Array]]:
         """A `Loader` of dicts of `input_ids`, `position_ids`, `segment_ids` and `source`.
 
-        The first three have the shape `(batch_size, size)`, and start anew at each document and
-        each block. A step takes the next `world_size * batch_size` blocks. The state is a count
-        for each source: it loads with other ranks, batch size, weights or sources, and no block is
-        repeated.
+        The first three have the shape `(batch_size, size)`. A new segment starts at each document
+        and each block. A step takes the next `world_size * batch_size` blocks. The state counts the
+        blocks taken from each source. So you can resume with a different number of ranks, batch
+        size, weights or sources, and no block is repeated.
 
         Args:
-            steps: The length of an epoch, which counts the steps before a resume. The next epoch
-                goes on with the next blocks. Without it, the loader is endless and has no `len`.
+            steps: The number of steps in an epoch, including those taken before resuming. The next
+                epoch continues with the next blocks. Without it, the loader is endless and has no
+                `len`.
             rank, world_size: As for a `BatchSampler`.
             num_batches: Another name for `steps`, as in other loaders.
             num_workers: Threads that fetch ahead, for files that are slow to read.
-            causal_labels: Adds `labels`. If a source has a mask of the loss, they follow it, and
+            causal_labels: Adds `labels`. If a source has a loss mask, the labels respect it, and
                 the batch also has `loss_mask`.
             transform: As in `DataSet.loader`.
         """
