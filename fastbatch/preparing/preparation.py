@@ -125,6 +125,7 @@ def prepare(
     from fastbatch.preparing.jobs.run import Job, RunOptions
     from fastbatch.preparing.readers.inputs import find_sources
     from fastbatch.preparing.readers.sampling import read_sample
+    from fastbatch.preparing.tokenizers.engines import serial_batches
     from fastbatch.preparing.tokenizers.eos import resolve_eos
     from fastbatch.preparing.tokenizers.loading import load_tokenizer
 
@@ -185,13 +186,15 @@ def prepare(
     load = partial(
         load_tokenizer, tokenizer, options["add_special_tokens"], engine, revision, special_tokens
     )
-    if mask_options:
-        sample = partial(read_sample, sources, options)
-        kind, loaded, settled = chats.load(mask_options, sample, load, eos, sources)
-    else:
-        kind, loaded = None, load()
-        settled = {"eos": resolve_eos(eos, fields, loaded)}
-    Job(folder, loaded, options | settled, running, kind).run(sources)
+    # Already here, since setting a variable is unsafe while an engine loads on another thread.
+    with serial_batches():
+        if mask_options:
+            sample = partial(read_sample, sources, options)
+            kind, loaded, settled = chats.load(mask_options, sample, load, eos, sources)
+        else:
+            kind, loaded = None, load()
+            settled = {"eos": resolve_eos(eos, fields, loaded)}
+        Job(folder, loaded, options | settled, running, kind).run(sources)
     return Corpus.open(folder)
 
 

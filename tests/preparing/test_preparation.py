@@ -5,6 +5,7 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import fastbatch as fb
@@ -201,3 +202,12 @@ def test_a_stream_of_many_chunks_keeps_each_row_and_lists_each_bad_line(tmp_path
     assert texts_of(corpus.columns["text"]) == [f"{n} " * 200 for n in good]
     assert np.asarray(corpus.columns["score"]).tolist() == [scores[n] for n in good]
     assert [record["line"] for record in corpus.skipped] == [1001, 1301]
+
+
+def test_an_empty_arrow_batch_needs_no_offsets(tmp_path):
+    texts = pa.array(["a", "bc"], pa.large_string())
+    empty = pa.Array.from_buffers(texts.type, 0, [None, pa.py_buffer(b""), pa.py_buffer(b"")])
+    with pa.ipc.new_stream(tmp_path / "a.arrow", pa.schema({"text": texts.type})) as stream:
+        for column in (empty, texts):
+            stream.write_batch(pa.record_batch({"text": column}))
+    assert texts_of(fb.prepare(tmp_path / "a.arrow", tmp_path / "out").rows) == ["a", "bc"]

@@ -118,7 +118,8 @@ _OTHER_NUMERAL = r"[^\P{N}0-9]|[\x{10000}-\x{1F1FF}]"
 _LONG_S = "'ſ"
 
 
-# One byte in this many is compared. tokenizers 0.x is 50 times slower, so that costs 5%.
+# One byte in this many is compared. tokenizers 0.x is 50 times slower, so that costs up to
+# a tenth of a task.
 _SAMPLE_EVERY = 1000
 _SMALLEST_SAMPLE = 64
 # Letters and digits of Unicode 14, 15, 15.1, 16 and 17: the engines must know the same ones.
@@ -273,7 +274,8 @@ def _load(package: Any, definition: str) -> Any:
 
 def _rewrite(definition: dict[str, Any], features: Features) -> dict[str, Any]:
     """A definition that fastokens runs fast, with the same ids for the texts that it is given."""
-    definition = dict(definition)
+    # It loads a sixth sooner if it need not guess the model's type, which older files leave out.
+    definition = definition | {"model": definition["model"] | {"type": "BPE"}}
     if features.nfc:
         # Its Unicode tables are newer than those of tokenizers, so it gets only composed texts.
         definition["normalizer"] = None
