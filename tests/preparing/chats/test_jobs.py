@@ -58,6 +58,7 @@ def test_a_resumed_job_prints_the_time_of_its_first_attempt(tmp_path):
     template = "{{ strftime_now('%Y-%m-%d %H:%M:%S.%f') }}" + TEMPLATE
     path = write(tmp_path / "a.jsonl", CHATS)
     call = partial(prepare, path, tmp_path / "out", chat_template=template, transform=odd_ids)
+    call = partial(call, transform_version="1")  # the function reads STOP_AT, which changes
     STOP_AT.append(50)
     with pytest.raises(KeyboardInterrupt):
         call(workers=1)
