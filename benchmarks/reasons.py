@@ -11,7 +11,6 @@ REASONS = {
     "balance": "The target was set against verl, whose splits are about as even as ours",
     "balance/equal_rows": "As for `balance`",
     "grouper/shorten": "The target was set against the classic `grouper`, which also drops None",
-    "grouper/fill/*": "The peer is `zip_longest`, in C, and refills one tuple that nothing keeps",
     "batched*": "The peer is in C too, and both must build the same tuples",
     "pack/seeded": "A seed shuffles the rows of equal length and then the packs, which scatters "
     "the reads. The peer does neither",

@@ -124,3 +124,38 @@ def test_a_cycle_through_a_group_is_collected(kind, n):
     del item
     gc.collect()
     assert alive() is None
+
+
+@pytest.mark.parametrize("every", [1, 2, 3, 5])
+def test_a_group_that_is_kept_never_changes(every):
+    kept = [group for i, group in enumerate(batched(list(range(60)), 2)) if i % every == 0]
+    assert kept == [(first, first + 1) for first in range(0, 60, 2 * every)]
+
+
+def test_a_cycle_through_a_late_group_is_collected():
+    class Item:
+        pass
+
+    item = Item()
+    groups = batched([1, 2, 3, item], 1)
+    for _ in range(3):
+        next(groups)
+    item.group = next(groups)
+    alive = weakref.ref(item)
+    del item, groups
+    gc.collect()
+    assert alive() is None
+
+
+def test_a_finalizer_may_empty_the_list_that_is_being_read():
+    class Item:
+        def __del__(self):
+            items.clear()
+
+    items = [Item(), 1, 2, 3, 4, 5, 6, 7]
+    groups = batched(items, 2)
+    first = next(groups)
+    items[0] = 0
+    assert next(groups) == (2, 3)
+    del first
+    assert list(groups) in ([], [(4, 5)])  # Python's version decides when the item is freed

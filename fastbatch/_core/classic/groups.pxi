@@ -4,6 +4,9 @@
 cdef extern from "Python.h":
     const unsigned long Py_TPFLAGS_HAVE_GC
     const bint COLLECTS_ON_ALLOCATION "(PY_VERSION_HEX < 0x030C0000)"
+    # From 3.13 on there may be no GIL, and from 3.14 on a tuple remembers its hash.
+    const bint CAN_REFILL "(PY_VERSION_HEX < 0x030D0000)"
+    void decref "Py_DECREF" (PyObject *o)
 
 
 cdef extern from *:
@@ -48,6 +51,7 @@ cdef extern from "sample.h" nogil:
 cdef enum:
     ITEMS_AHEAD = 64  # items between a prefetch and its use; measured on a list of a million ints
     MAX_REUSED = 20  # the largest tuples that CPython keeps when they are freed
+    MAX_REFILLED = 8  # in a larger group, making the tuple is little of the work
 
 
 cdef inline void fill_group(
@@ -167,6 +171,8 @@ cdef class LazyGroups:
     cdef object source, fillvalue
     cdef str incomplete
     cdef Py_ssize_t size, position
+    # The last two groups of a list or a tuple. A loop still holds the newer when it asks for more.
+    cdef tuple older, newer
 
     def __cinit__(
         self, iterable, Py_ssize_t size, str incomplete not None, fillvalue=None,
@@ -197,6 +203,46 @@ cdef class LazyGroups:
                 PyGC_Enable()
         fill_group(group, items_of(source) + self.position, size, left, &has_none)
         self.position += size
+        if CAN_REFILL and size <= MAX_REFILLED:
+            forgotten = self.older  # freed last, as that may run a finalizer
+            self.older, self.newer = self.newer, group
+            del forgotten
+        return group
+
+    cdef inline bint can_refill(self) noexcept:
+        return (
+            CAN_REFILL
+            and self.older is not None
+            and references(<PyObject *>self.older) == 1
+            and size_of(<PyObject *>self.older) == self.size
+            and size_of(<PyObject *>self.source) - self.position >= self.size
+        )
+
+    cdef inline tuple refill_older(self):
+        """The next group, in a tuple that nothing else holds any more, as `zip` reuses its own."""
+        cdef tuple group = self.older
+        cdef PyObject *source = <PyObject *>self.source
+        cdef PyObject **slots = items_of(<PyObject *>group)
+        cdef PyObject **items = items_of(source) + self.position
+        cdef PyObject *item
+        cdef unsigned long flags = 0
+        cdef Py_ssize_t i
+        cdef PyObject *replaced[MAX_REFILLED]
+        for i in range(self.size):
+            item = items[i]
+            incref(item)
+            replaced[i] = slots[i]
+            slots[i] = item
+            flags |= item.ob_type.tp_flags
+        if flags & Py_TPFLAGS_HAVE_GC:
+            untrack(<PyObject *>group)  # it may be tracked already
+            track(<PyObject *>group)
+        self.position += self.size
+        self.older = self.newer
+        self.newer = group
+        # Only now, as freeing an item may run a finalizer that changes the source.
+        for i in range(self.size):
+            decref(replaced[i])
         return group
 
     cdef inline tuple read_next(self):
@@ -228,6 +274,8 @@ cdef class LazyGroups:
 
     def __next__(self):
         cdef tuple group
+        if self.can_refill():
+            return self.refill_older()
         if is_plain(<PyObject *>self.source):
             group = self.copy_next()
         elif self.size <= ITEMS_BETWEEN_SIGNALS:
@@ -238,6 +286,7 @@ cdef class LazyGroups:
             return group
 
         self.source = ()
+        self.older = self.newer = None
         if not group or self.incomplete == "ignore":
             raise StopIteration
         if self.incomplete == "strict":
