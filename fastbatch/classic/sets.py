@@ -153,6 +153,7 @@ class ClassicDataSet(Generic[Derived]):
             max_tokens: Clusters, even without `shuffle`, and limits each batch's number of rows
                 times its longest row.
 
+        >>> from fastbatch import DataSet
         >>> ds = DataSet({"x": ["aaa", "b", "cccc", "d"]}, "train", length_key="x")
         >>> [batch.data["x"] for _, batch in ds.get_batches(None, max_tokens=4)]
         [['b', 'd'], ['aaa'], ['cccc']]
@@ -180,6 +181,7 @@ class ClassicDataSet(Generic[Derived]):
         A step is one large batch of `get_batches`, cut into parts of `batch_size` rows. A part with
         no rows is the pair of `()` and an empty data set.
 
+        >>> from fastbatch import DataSet
         >>> step = next(DataSet({"x": "abcd"}, "train").get_multi_batches(3, 3))
         >>> [(idxs, batch.data["x"]) for idxs, batch in step]
         [((0, 1, 2), ['a', 'b', 'c']), ((3,), ['d']), ((), [])]
@@ -213,6 +215,7 @@ class ClassicDataSet(Generic[Derived]):
 
         `plan` is a `Plan`, a sampler, or any other iterable of such batches.
 
+        >>> from fastbatch import DataSet
         >>> ds = DataSet({"x": "abcd"}, "train", valid_idxs=[1, 2, 3])
         >>> [(idxs, batch.data["x"]) for idxs, batch in ds.iter_plan(Plan([2, 0], [0, 2]))]
         [((3, 1), ['d', 'b'])]
@@ -231,6 +234,7 @@ class ClassicDataSet(Generic[Derived]):
     def take(self, positions: Integers) -> Derived:
         """The batch of the valid rows at `positions`, as `get_batches` gives it.
 
+        >>> from fastbatch import DataSet
         >>> DataSet({"x": "abcd"}, "train", valid_idxs=[1, 2, 3]).take([-1, 0]).data["x"]
         ['d', 'b']
         """
