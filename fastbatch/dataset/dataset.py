@@ -88,6 +88,10 @@ class DataSet(ClassicDataSet["DataSet"]):
         length_key: LengthKey = None,
         aligned: Iterable[str] | None = None,
         check_tokenizers: bool = True,
+        encoding: str | None = None,
+        delimiter: str | None = None,
+        quotes: bool = True,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> IndexedDataSet:
         """Opens files, a table or a corpus as a data set whose rows are read by position.
 
@@ -113,6 +117,12 @@ class DataSet(ClassicDataSet["DataSet"]):
                 so are truncated and packed with it. By default they are found from their names and
                 lengths.
             check_tokenizers: False joins corpora even if their vocabularies differ.
+            encoding: The codec of files without a byte-order mark, if it is not UTF-8. Excel on
+                Windows often saves "cp1252".
+            delimiter: The character between the cells of CSV and TSV; by default the header tells.
+                With it, a file of plain text is read as a table too.
+            quotes: False if quotation marks are ordinary text in CSV and TSV.
+            storage_options: What fsspec needs to read URLs, such as credentials. It is not kept.
 
         >>> ds = DataSet.open([{"x": [1, 2], "y": 0}, {"x": [3], "y": 1}])
         >>> len(ds), ds.length_key, ds[1]["x"].tolist()
@@ -122,10 +132,12 @@ class DataSet(ClassicDataSet["DataSet"]):
         [[8], [9, 7]]
         """
         from fastbatch.dataset.opening import read_columns
+        from fastbatch.tables.reading import FileOptions
 
         check_tokenizers = as_flag(check_tokenizers, "check_tokenizers")
+        file_options = FileOptions(encoding, delimiter, quotes, storage_options)
         table, length_key, known = read_columns(
-            source, columns, by, time, static, length_key, check_tokenizers
+            source, columns, by, time, static, length_key, check_tokenizers, file_options
         )
         table = {name: column.for_batches() for name, column in table.items()}
         for name in table:

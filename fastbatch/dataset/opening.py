@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from fastbatch.dataset.truncating import Aligned
 from fastbatch.tables.columns import Column
-from fastbatch.tables.reading import TableReader, names_in, open_table
+from fastbatch.tables.reading import FileOptions, TableReader, names_in, open_table
 from fastbatch.tables.schema import LengthKey
 
 
@@ -18,22 +19,23 @@ def read_columns(
     static: Any,
     length_key: LengthKey,
     check_tokenizers: bool,
+    file_options: FileOptions,
 ) -> tuple[dict[Any, Column], LengthKey, Aligned]:
     """The columns, their `length_key`, and what is known to be aligned with that."""
     wanted = None if columns is None else names_in(columns, "columns")
     has_static = not (static is None or (isinstance(static, (list, tuple)) and not static))
+    read = partial(open_table, source, check_tokenizers=check_tokenizers, file_options=file_options)
     if by is None:
         if time is not None or has_static:
             raise ValueError("time and static need by, the column whose keys become the rows")
-        table = open_table(source, wanted=wanted, check_tokenizers=check_tokenizers)
-        return _with_saved_meanings(table, wanted, length_key)
+        return _with_saved_meanings(read(wanted=wanted), wanted, length_key)
     from fastbatch.tables.grouping import group_table  # which loads pyarrow
 
     keys = names_in(by, "by")
     times = [] if time is None else names_in([time], "time")
     singles = names_in(static, "static") if has_static else []
     named = keys + times + singles
-    table = open_table(source, wanted=wanted and wanted + named, check_tokenizers=check_tokenizers)
+    table = read(wanted=wanted and wanted + named)
     # A column has one name, however the arguments spell it. The first spelling is kept.
     names: dict[Any, Any] = {}
     for name in (wanted or table.names) + named:

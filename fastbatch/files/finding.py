@@ -19,7 +19,7 @@ from fastbatch.files.formats import (
     without_compression,
 )
 from fastbatch.files.records import ReadError
-from fastbatch.files.stores import InputFile, Store, is_hidden, open_store
+from fastbatch.files.stores import as_storage_options, InputFile, Store, is_hidden, open_store
 from fastbatch.files.streams import TextStream
 from fastbatch.system.notices import collecting, notify
 from fastbatch.system.terminal import first_few
@@ -35,12 +35,11 @@ def find_files(
     out: Path | None = None,
 ) -> list[InputFile]:
     """The files of `entries`, in the order given and within each by name, but none in `out`."""
-    if storage_options is not None and not isinstance(storage_options, Mapping):
-        raise TypeError(f"storage_options must be a dict, not {type(storage_options).__name__}")
+    storage_options = as_storage_options(storage_options)
     files: dict[str, InputFile] = {}
     warnings: list[str] = []
     for entry in entries:
-        store = open_store(entry, storage_options or {})
+        store = open_store(entry, storage_options)
         listing = _Listing(store, out)
         for path in _data_files(listing, format, warnings):
             file, identity = store.file(path), store.identity(path)

@@ -92,3 +92,13 @@ def check_delimiter(delimiter: object) -> None:
         raise ValueError(
             f"delimiter must be one character, and no quotation mark or line end, not {delimiter!r}"
         )
+
+
+def as_codec(encoding: object) -> str:
+    if not isinstance(encoding, str):
+        raise TypeError(f"encoding must be a codec's name, not {type(encoding).__name__}")
+    try:
+        b"text".decode(encoding, "replace")
+    except (LookupError, ValueError):
+        raise ValueError(f"encoding must be a text codec's name, not {encoding!r}") from None
+    return codecs.lookup(encoding).name.removesuffix("-sig")

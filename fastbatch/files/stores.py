@@ -173,6 +173,12 @@ class Store:
         return self._entry if path == self.pattern else path
 
 
+def as_storage_options(options: object) -> Mapping[str, Any]:
+    if not (options is None or isinstance(options, Mapping)):
+        raise TypeError(f"storage_options must be a dict, not {type(options).__name__}")
+    return options or {}
+
+
 def open_store(entry: Any, storage_options: Mapping[str, Any]) -> Store:
     """The store of a path, a glob or a URL."""
     if is_url(entry) and not entry.startswith("file://"):

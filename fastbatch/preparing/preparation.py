@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
@@ -10,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from fastbatch.arrays.arguments import as_flag, as_int, check_choice
-from fastbatch.files.formats import check_delimiter
+from fastbatch.files.formats import as_codec, check_delimiter
 from fastbatch.store.corpus import Corpus
 from fastbatch.system.files import PathLike, as_path
 
@@ -169,7 +168,7 @@ def prepare(
         "eos": None,  # the tokenizer tells; the key is here to keep its place in the manifest
         "on_error": on_error,
         "format": format,
-        "encoding": None if encoding is None else _as_codec(encoding),
+        "encoding": None if encoding is None else as_codec(encoding),
         "quotes": as_flag(quotes, "quotes"),
         "add_special_tokens": as_flag(add_special_tokens, "add_special_tokens"),
         "shard_bytes": None if shard_bytes is None else as_int(shard_bytes, "shard_bytes", 1),
@@ -216,13 +215,3 @@ def _as_names(value: object, argument: str) -> list[str]:
     if len(set(names)) < len(names):
         raise ValueError(f"{argument} must give different names, not {names}")
     return list(names)
-
-
-def _as_codec(encoding: object) -> str:
-    if not isinstance(encoding, str):
-        raise TypeError(f"encoding must be a codec's name, not {type(encoding).__name__}")
-    try:
-        b"text".decode(encoding, "replace")
-    except (LookupError, ValueError):
-        raise ValueError(f"encoding must be a text codec's name, not {encoding!r}") from None
-    return codecs.lookup(encoding).name.removesuffix("-sig")

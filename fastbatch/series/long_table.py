@@ -34,7 +34,7 @@ from fastbatch.tables.grouping import (
     read_times,
     without_missing,
 )
-from fastbatch.tables.reading import is_one_name, names_in, open_table
+from fastbatch.tables.reading import FileOptions, is_one_name, names_in, open_table
 
 pa = require("pyarrow", "corpus")
 pc = require("pyarrow.compute", "corpus")
@@ -63,14 +63,14 @@ class LongTable:
     """
 
     def __init__(
-        self, source: Any, roles: dict[str, Any], missing: str, categories: Categories, ties: str
+        self, source: Any, roles: dict[str, Any], missing: str, categories: Categories, ties: str, file_options: FileOptions,
     ) -> None:
         check_choice(missing, "missing", ("drop", "mask"))
         self._roles, self._missing, self._categories = roles, missing, categories
         self._ties = ties
         self._names = {role: self._listed_names(role) for role in roles}
         wanted = [name for each in self._names.values() for name in each]
-        self._table = open_table(source, "table", wanted=wanted)
+        self._table = open_table(source, "table", wanted=wanted, file_options=file_options)
         self._check_names()
         self._columns = self._table.read(wanted)
         self._row_count = len(next(iter(self._columns.values())))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
@@ -195,6 +195,10 @@ class Windows:
         align: Literal["start", "end"] = "start",
         categories: Any = None,
         ties: Literal["error", "keep"] = "error",
+        encoding: str | None = None,
+        delimiter: str | None = None,
+        quotes: bool = True,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> Windows:
         """Windows over a long table, in any form that `DataSet.open` takes. The data is copied.
 
@@ -210,7 +214,8 @@ class Windows:
 
         `future`, `static` and `labels` name columns too, in which text becomes codes. A series may
         end with rows in which all other features and targets are null; those rows only supply
-        `future`. The other options are the constructor's.
+        `future`. `encoding`, `delimiter`, `quotes` and `storage_options` say how to read files, as
+        in `DataSet.open`. The other options are the constructor's.
 
         >>> table = {"id": ["b", "a", "a", "b"], "day": [2, 2, 1, 1], "sold": [4, 2, 1, 3]}
         >>> w = Windows.from_table(table, 2, by="id", time="day", features="sold")
@@ -218,11 +223,13 @@ class Windows:
         (['a', 'b'], [[1, 2], [3, 4]])
         """
         from fastbatch.series.long_table import LongTable  # which loads pyarrow
+        from fastbatch.tables.reading import FileOptions
 
         geometry = Geometry.from_arguments(size, stride, dilation, lead, horizon, min_size, align)
         roles = {"by": by, "time": time, "features": features, "targets": targets, "valid": valid}
         roles |= {"labels": labels, "future": future, "static": static}
-        long_table = LongTable(table, roles, missing, as_categories(categories), ties)
+        file_options = FileOptions(encoding, delimiter, quotes, storage_options)
+        long_table = LongTable(table, roles, missing, as_categories(categories), ties, file_options)
         data = long_table.series_data(step, fill, dtype, target_dtype)
         refuse_target_among_inputs(data, lead, long_table.parts_with_a_target())
         check_category_names(categories, data.categories, long_table.names_that_may_hold_text())

@@ -15,6 +15,7 @@ from fastbatch.arrays.arguments import as_flag, as_int64, as_position, check_cho
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.ragged.views import closing_markers, underlying
 from fastbatch.arrays.types import Array, Int64Array, Integers
+from fastbatch.files.stores import as_storage_options
 from fastbatch.store.folder import CorpusFolder
 from fastbatch.store.manifest import HOLDS_BYTES, MANIFEST
 from fastbatch.store.megatron import MegatronPair, megatron_files, write_megatron
@@ -39,7 +40,8 @@ class Corpus:
     """Rows on disk, read through memory maps. `Corpus.open` gives one.
 
     A corpus, its `rows` and its `columns` pickle as their path, so that a loader's workers share
-    the pages. Unpickling after the corpus was replaced is an error.
+    the pages. Unpickling after the corpus was replaced is an error. A corpus from a URL is fetched
+    again by a machine that lacks it, though without the credentials, which no pickle holds.
 
     Attributes:
         columns: A read-only `Ragged` for each column, by name. Any other kind of column, such as
@@ -69,18 +71,21 @@ class Corpus:
 
         A corpus at a URL is fetched through fsspec, with `storage_options`, and is checked by its
         checksums. That happens once for all processes that share the folder `cache`, which by
-        default is `$FASTBATCH_CACHE`, or else `fastbatch` in the user's folder of caches.
+        default is `$FASTBATCH_CACHE`, or else `fastbatch` in the user's folder of caches. Each
+        call asks the server whether the copy is current. To work offline, open the copy's `path`,
+        which the error names.
         """
         folder = None if cache is None else as_path(cache, "cache")
-        if not (storage_options is None or isinstance(storage_options, Mapping)):
-            raise TypeError(f"storage_options must be a dict, not {type(storage_options).__name__}")
+        storage_options, url = as_storage_options(storage_options), None
         if isinstance(path, str) and path.startswith("file://"):
             path = path.removeprefix("file://")
         elif is_url(path):
             from fastbatch.store.fetching import fetch_corpus
 
-            path = fetch_corpus(str(path), folder, storage_options or {})
-        return cls(path, follow_links=follow_links)
+            path, url = fetch_corpus(str(path), folder, storage_options)
+        corpus = cls(path, follow_links=follow_links)
+        corpus._files.url = url
+        return corpus
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -420,17 +425,21 @@ _unpickled: weakref.WeakValueDictionary[tuple[str, str, bool], CorpusFiles]
 _unpickled = weakref.WeakValueDictionary()
 
 
-def _reference(files: CorpusFiles) -> tuple[str, str, bool]:
+def _reference(files: CorpusFiles) -> tuple[str, str, bool, str | None]:
     """What a pickle holds in place of the rows: the arguments of `_reopen`."""
-    return str(files.path), files.fingerprint, files.follow_links
+    return str(files.path), files.fingerprint, files.follow_links, files.url
 
 
-def _reopen(path: str, fingerprint: str, follow_links: bool) -> Corpus:
+def _reopen(path: str, fingerprint: str, follow_links: bool, url: str | None = None) -> Corpus:
+    if url is not None and not Path(path, MANIFEST).exists():
+        from fastbatch.store.fetching import fetch_again
+
+        path = str(fetch_again(url, fingerprint))
     key = (path, fingerprint, follow_links)
     files = _unpickled.get(key) or _open_files(Path(path), follow_links)
     if files.fingerprint != fingerprint:
         raise ValueError(f"{path} has changed since it was pickled; open it again")
-    _unpickled[key] = files
+    _unpickled[key], files.url = files, url
     corpus = object.__new__(Corpus)
     corpus._attach(files)
     return corpus

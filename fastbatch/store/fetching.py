@@ -5,6 +5,7 @@ corpus that was replaced at its URL gets a new folder, while running jobs keep t
 """
 
 import contextlib
+import hashlib
 import os
 import re
 import shutil
@@ -35,13 +36,53 @@ _SIDECAR_CHECKS: dict[str, Callable[[Path], object]] = {
 }
 
 
-def fetch_corpus(url: str, cache: Path | None, storage_options: Mapping[str, Any]) -> Path:
-    """The folder of a whole local copy of the corpus that is at `url` now."""
+def fetch_corpus(url: str, cache: Path | None, storage_options: Mapping[str, Any]) -> tuple[Path, str]:
+    """The folder of a whole copy of the corpus that is at `url` now, and `url` without secrets."""
+    remote, cache = _RemoteFolder(url, storage_options), cache or _default_cache()
+    # Only the server knows whether a copy is still current, and ranks that fell back on their own
+    # copies could read different rows. So without the server, the user must choose the copy.
+    mark = f"from-{hashlib.sha256(remote.shown.encode()).hexdigest()[:32]}"
+    try:
+        data, manifest = remote.read_manifest()
+    except ConnectionError as error:
+        if not (marks := sorted(cache.glob(f"corpus-*/{mark}"), key=os.path.getmtime)):
+            raise
+        raise ConnectionError(
+            f"{error}. To work offline with the copy that was last fetched from there, open "
+            f"{marks[-1].parent}"
+        ) from None
+    folder = _complete_copy(remote, data, manifest, cache)
+    with contextlib.suppress(PermissionError):  # another user's mark does as well
+        (folder / mark).touch()
+    return folder, remote.shown
+
+
+def fetch_again(url: str, checksum: str) -> Path:
+    """This machine's copy of the corpus with that `checksum`, which another fetched from `url`."""
+    folder = _folder_of(checksum, _default_cache())
+    if (folder / MANIFEST).exists():
+        return folder
+    try:
+        remote = _RemoteFolder(url, {})
+        data, manifest = remote.read_manifest()
+    except OSError as error:
+        raise type(error)(
+            f"{error}. A pickle holds no credentials; if the corpus needs some, open it on this "
+            "machine once before unpickling"
+        ) from None
+    if manifest.checksum != checksum:
+        raise ValueError(f"{url} has changed since it was pickled; open it again")
+    return _complete_copy(remote, data, manifest, folder.parent)
+
+
+def _folder_of(checksum: str, cache: Path) -> Path:
+    return cache / f"corpus-{checksum[:32]}"
+
+
+def _complete_copy(remote: "_RemoteFolder", data: bytes, manifest: Manifest, cache: Path) -> Path:
     import filelock  # reading a local corpus does not need it
 
-    remote = _RemoteFolder(url, storage_options)
-    data, manifest = remote.read_manifest()
-    folder = (cache or _default_cache()) / f"corpus-{manifest.checksum[:32]}"
+    folder = _folder_of(manifest.checksum, cache)
     (folder / SHARDS).mkdir(parents=True, exist_ok=True)
     # The fallback, a mere file, could outlive a crash and block every later call.
     with filelock.FileLock(folder / "lock", fallback_to_soft=False):

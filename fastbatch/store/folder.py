@@ -21,6 +21,7 @@ class CorpusFolder:
 
     format = "fastbatch"
     documents = None
+    url: str | None = None  # where it was fetched from, without secrets
 
     def __init__(self, path: Path, follow_links: bool) -> None:
         self.path, self._shards = path, path / SHARDS

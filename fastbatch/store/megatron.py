@@ -45,6 +45,7 @@ class MegatronPair:
     """A table of rows over the memory map of a `.bin` file."""
 
     format = "megatron"
+    url: str | None = None  # only our own format is fetched
     shard_count = 1
     left_out = 0
     vocabulary = None

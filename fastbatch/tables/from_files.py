@@ -10,7 +10,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from urllib.parse import unquote
 
+from fastbatch.arrays.arguments import as_flag
 from fastbatch.files.finding import find_files
+from fastbatch.files.formats import as_codec, check_delimiter
 from fastbatch.files.reading import describe_error, read_file
 from fastbatch.files.records import Chunk, ReadError, ReadOptions, missing_field
 from fastbatch.files.stores import InputFile
@@ -21,16 +23,22 @@ from fastbatch.tables.arrow import plain_values
 from fastbatch.tables.cells import typed_cells
 from fastbatch.tables.columns import arrow_from_values
 from fastbatch.tables.paths import leads_to_corpus
+from fastbatch.tables.reading import FileOptions
 
 pa = require("pyarrow", "corpus")
 
 _PANDAS_INDEX = "__index_level_0__"  # what pandas stores for an index without a name
 _TABLE_FORMATS = ("parquet", "arrow", "csv", "tsv", "json", "jsonl")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_ADVICE = {
+    'pass format="tsv"': r'pass delimiter="\t"',
+    'pass format="json"': "end the file's name in .json",
+    ', or if it is the text that you want, pass format="text"': "",
+}
 _STORED_CHUNK_BYTES, _STORED_CHUNK_ROWS = 64 << 20, 1 << 20
 
 
-def read_files(entries: Sequence[Any], names: Sequence[Any] | None) -> dict[str, Any]:
+def read_files(entries: Sequence[Any], names: Sequence[Any] | None, given: FileOptions) -> dict[str, Any]:
     """The columns `names`, or all, of the files at those paths, globs or URLs, end to end.
 
     A column is a chunked Arrow array, or from JSON a list. Types are found from all the files.
@@ -38,10 +46,21 @@ def read_files(entries: Sequence[Any], names: Sequence[Any] | None) -> dict[str,
     for name in names or ():
         if not isinstance(name, str):
             raise TypeError(f"the name of a file's column must be a string, not {name!r:.60}")
-    files = find_files(entries)
+    options = ReadOptions(
+        tuple(names or ()),
+        all_fields=names is None,
+        encoding=None if given.encoding is None else as_codec(given.encoding),
+        quotes=as_flag(given.quotes, "quotes"),
+        delimiter=given.delimiter,
+    )
+    files = find_files(entries, None, options.encoding, given.storage_options)
+    if given.delimiter is not None:
+        check_delimiter(given.delimiter)
+        files = [file.replace(format="csv") if file.format == "text" else file for file in files]
     for file in files:
-        _check_is_table(file)
-    options = ReadOptions(tuple(names or ()), all_fields=names is None)
+        _check_is_table(file, given)
+    if not any(file.format in ("csv", "tsv") for file in files):
+        given.refuse_unused("files other than CSV and TSV", "encoding", "storage_options")
     named = {folder for entry in entries for folder in _path_parts(os.path.abspath(entry))}
     read_stored = functools.partial(_read_stored, named_folders=named)
     readers: dict[str, Any] = {"parquet": read_stored, "arrow": read_stored}
@@ -57,13 +76,13 @@ def read_files(entries: Sequence[Any], names: Sequence[Any] | None) -> dict[str,
     return next(iter(parts.values())) if len(parts) == 1 else _joined(parts)
 
 
-def _check_is_table(file: InputFile) -> None:
-    if file.path.endswith(MANIFEST) and leads_to_corpus(file.path):
+def _check_is_table(file: InputFile, given: FileOptions) -> None:
+    if file.path.endswith(MANIFEST) and leads_to_corpus(file.path, given.storage_options or {}):
         raise ValueError(f"{file.path} is part of a corpus; give corpora as a list of their paths")
     if file.format not in _TABLE_FORMATS:
         raise ValueError(
             f"{file.path} is plain text, which has no columns; prepare makes a corpus of it. If it "
-            "is a table, end its name in .csv or .tsv"
+            'is a table under a header row, pass what separates its cells, as in delimiter=" "'
         )
 
 
@@ -80,10 +99,10 @@ def _chunks(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
             if chunk.rows:
                 yield chunk
     except ReadError as error:
-        # Advice names the options of `prepare`, which a table does not have.
-        has_option = "(--" in error.reason
-        advice = "; that is an option of prepare, so here save the file anew or pass a data frame"
-        reason = error.reason + advice * has_option
+        # The readers' advice is for `prepare`, which also has flags and `format`.
+        reason = re.sub(r" \(--[^)]*\)", "", error.reason)
+        for for_prepare, for_table in _ADVICE.items():
+            reason = reason.replace(for_prepare, for_table)
         raise ValueError(describe_error(file, error.line, reason)) from None
 
 

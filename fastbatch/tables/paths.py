@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,10 @@ from fastbatch.store.megatron import megatron_files
 from fastbatch.system.files import as_path, is_url
 
 
-def leads_to_corpus(entry: Any) -> bool:
+def leads_to_corpus(entry: Any, storage_options: Mapping[str, Any]) -> bool:
     """True of a damaged or unfinished corpus too, so that `Corpus.open` says what is wrong."""
     if is_url(entry) and not entry.startswith("file://"):
-        return _url_leads_to_corpus(entry)
+        return _url_leads_to_corpus(entry, storage_options)
     text = os.fsdecode(entry).removeprefix("file://")
     path = as_path(text, "source")
     if path.is_file() and format_by_name(text):
@@ -33,7 +34,7 @@ def _is_corpus_folder(path: Path) -> bool:
     return has_shards or (path / UNFINISHED).exists() or any((path / SHARDS).glob("*.npy"))
 
 
-def _url_leads_to_corpus(url: str) -> bool:
+def _url_leads_to_corpus(url: str, storage_options: Mapping[str, Any]) -> bool:
     name = url.partition("?")[0].rstrip("/")
     if name.endswith((".idx", ".bin", f"/{MANIFEST}")):
         return True
@@ -41,7 +42,7 @@ def _url_leads_to_corpus(url: str) -> bool:
         return False
     if url.lower().startswith(("http://", "https://")):
         return True  # a web server lists no folder, so it cannot be one of files
-    store = open_store(url, {})
+    store = open_store(url, storage_options)
     folder = store.pattern.rstrip("/")
     try:
         with store.connect(folder) as system:

@@ -9,7 +9,7 @@ import operator
 import os
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence, Sized
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,24 @@ _COLUMN_CLASSES = (
 )
 
 
+class FileOptions(NamedTuple):
+    """How to reach and decode a source that is files. `prepare` has the same options."""
+
+    encoding: str | None = None
+    delimiter: str | None = None
+    quotes: bool = True
+    storage_options: Mapping[str, Any] | None = None
+
+    def refuse_unused(self, what: str, *used: str) -> None:
+        """An option that does nothing for a source that is `what` is a mistake."""
+        for name, value in self._asdict().items():
+            if name not in used and value is not self._field_defaults[name]:
+                raise ValueError(f"{name} is given, but it does nothing for {what}; leave it out")
+
+
+_NO_FILE_OPTIONS = FileOptions()
+
+
 def read_table(
     source: Any, names: Collection[Any] | None = None, *, check_tokenizers: bool = True
 ) -> dict[Any, Column]:
@@ -48,6 +66,7 @@ def open_table(
     *,
     wanted: Collection[Any] | None = None,
     check_tokenizers: bool = True,
+    file_options: FileOptions = _NO_FILE_OPTIONS,
 ) -> TableReader:
     """`read_table` in steps, to look at the names first. Errors call the source `argument`.
 
@@ -55,7 +74,8 @@ def open_table(
     """
     stored = source if isinstance(source, (list, tuple)) else [source]
     if stored and all(map(_is_stored, stored)):
-        return _open_stored(stored, argument, wanted, check_tokenizers)
+        return _open_stored(stored, argument, wanted, check_tokenizers, file_options)
+    file_options.refuse_unused("a table in memory")
     if _has_splits(source):
         splits = ", ".join(map(str, source))
         raise TypeError(f"{argument} has the splits {splits}; give one, as in {argument}[name]")
@@ -89,11 +109,13 @@ class TableReader:
         names: The columns that the table shows, in its order.
         hidden_names: Those that are read only if they are named, such as the levels of an index.
         is_arrow: Whether Arrow holds the values, so that `batches` copies and changes nothing.
+        is_from_files: Whether the columns were read from files, in which the user chose no types.
         saved_key, saved_aligned: The `length_key` and `aligned` that `DataSet.save` recorded.
     """
 
     hidden_names: Sequence[Any] = ()
     is_arrow = False
+    is_from_files = False
     saved_key: str | None = None
     saved_aligned: Any = None
 
@@ -282,10 +304,15 @@ class _Records(TableReader):
 class _Corpora(TableReader):
     """One corpus, or several end to end."""
 
-    def __init__(self, sources: Sequence[Any], argument: str, check_tokenizers: bool) -> None:
+    def __init__(
+        self, sources: Sequence[Any], argument: str, check_tokenizers: bool, storage_options: Any
+    ) -> None:
         from fastbatch.store import Corpus
 
-        corpora = [item if isinstance(item, Corpus) else Corpus.open(item) for item in sources]
+        corpora = [
+            item if isinstance(item, Corpus) else Corpus.open(item, storage_options=storage_options)
+            for item in sources
+        ]
         first = corpora[0]
         for corpus in corpora:
             if corpus.columns.keys() != first.columns.keys():
@@ -317,13 +344,17 @@ def _check_one_length(columns: Mapping[Any, Sized]) -> None:
 
 
 def _open_stored(
-    sources: Sequence[Any], argument: str, wanted: Collection[Any] | None, check_tokenizers: bool
+    sources: Sequence[Any], argument: str, wanted: Collection[Any] | None, check_tokenizers: bool, file_options: FileOptions,
 ) -> TableReader:
+    from fastbatch.files.stores import as_storage_options
     from fastbatch.tables.paths import leads_to_corpus  # which loads the store
 
-    files = [s for s in sources if isinstance(s, (str, os.PathLike)) and not leads_to_corpus(s)]
+    storage_options = as_storage_options(file_options.storage_options)
+    paths = [source for source in sources if isinstance(source, (str, os.PathLike))]
+    files = [path for path in paths if not leads_to_corpus(path, storage_options)]
     if not files:
-        return _Corpora(sources, argument, check_tokenizers)
+        file_options.refuse_unused("a corpus", "storage_options")
+        return _Corpora(sources, argument, check_tokenizers, storage_options)
     if len(files) < len(sources):
         raise ValueError(
             f"{argument} must list only files that exist, or only corpora; open the two kinds "
@@ -331,8 +362,10 @@ def _open_stored(
         )
     from fastbatch.tables.from_files import read_files  # which loads pyarrow
 
-    columns = read_files(files, None if wanted is None else list(dict.fromkeys(wanted)))
-    return _Dict(columns, list(columns), argument)
+    columns = read_files(files, None if wanted is None else list(dict.fromkeys(wanted)), file_options)
+    table = _Dict(columns, list(columns), argument)
+    table.is_from_files = True
+    return table
 
 
 def names_in(names: Any, argument: str) -> list[Any]:
