@@ -230,11 +230,14 @@ cdef class Output(Compiled):
 
 @cython.final
 cdef class ListLayout(Layout):
-    """Python objects, as the list that `read(rows, fetched)` gives."""
+    """Python objects, as the list that `read(rows, fetched)` gives.
+
+    `stored` is an `Output` of the bytes that they are decoded from, for `ReadAhead` to find.
+    """
 
     cdef object name, read
 
-    def __cinit__(self, name, read):
+    def __cinit__(self, name, read, stored=None):
         self.name, self.read = name, read
 
     cdef int write(self, Step step, dict batch) except -1:

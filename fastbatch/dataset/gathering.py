@@ -33,7 +33,7 @@ from fastbatch.tables.columns import Column, Numbers, Objects, numbers_of
 from fastbatch.tables.kinds import naming
 from fastbatch.tables.schema import ATTENTION_MASK, LOSS_MASKS, NO_LABEL, TokenColumns, role_of
 
-_INT64, _BOOL = np.dtype(np.int64), np.dtype(bool)
+_INT64, _BOOL, _BYTE = np.dtype(np.int64), np.dtype(bool), np.dtype(np.uint8)
 
 # Gives a batch's rows of a column, from their numbers and from what the user's code has fetched.
 _Reader: TypeAlias = Callable[[Int64Array, Contents | None], Any]
@@ -128,7 +128,9 @@ class _Compiler:
         if field.dtype is None:
             if self.reads_ahead and isinstance(column, Objects) and len(column.nulls):
                 column.refuse_nulls(self.valid_rows())
-            return ListLayout(name, functools.partial(_read_objects, name, column))
+            stored = column.stored if isinstance(column, Objects) else None
+            ahead = None if stored is None else self.output(name, stored, _BYTE, 0)
+            return ListLayout(name, functools.partial(_read_objects, name, column), ahead)
         if not field.lengths:
             fill = 0 if self.options.num_rows is None else field.fill  # or it is never used
             return StackLayout(self.output(name, column, field.dtype, fill), column.kind.step_shape)

@@ -98,7 +98,8 @@ def _encoded_objects(name: str, values: list[Any], holds: str, rows: Int64Array)
 def _refusal(name: str, why: str) -> TypeError:
     return TypeError(
         f"column {name!r} cannot be saved: {why}. A corpus stores bools, integers, float16 to "
-        "float64, text, and lists and dicts of those; convert the column, or leave it out"
+        "float64, text, and lists and dicts of those; convert the column, or leave it out "
+        "with DataSet.open(ds.to_arrow(), columns=[...])"
     )
 
 

@@ -19,7 +19,7 @@ from fastbatch.files.formats import (
     without_compression,
 )
 from fastbatch.files.records import ReadError
-from fastbatch.files.stores import as_storage_options, InputFile, Store, is_hidden, open_store
+from fastbatch.files.stores import InputFile, Store, as_storage_options, is_hidden, open_store
 from fastbatch.files.streams import TextStream
 from fastbatch.system.notices import collecting, notify
 from fastbatch.system.terminal import first_few

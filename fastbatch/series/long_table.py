@@ -26,6 +26,7 @@ from fastbatch.series.times import zone_of
 from fastbatch.system.extras import require
 from fastbatch.system.terminal import first_few
 from fastbatch.tables.arrow import decimals_as_floats, is_text, plain_values
+from fastbatch.tables.cells import odd_cell
 from fastbatch.tables.grouping import (
     comparable,
     first_values,
@@ -63,7 +64,13 @@ class LongTable:
     """
 
     def __init__(
-        self, source: Any, roles: dict[str, Any], missing: str, categories: Categories, ties: str, file_options: FileOptions,
+        self,
+        source: Any,
+        roles: dict[str, Any],
+        missing: str,
+        categories: Categories,
+        ties: str,
+        file_options: FileOptions,
     ) -> None:
         check_choice(missing, "missing", ("drop", "mask"))
         self._roles, self._missing, self._categories = roles, missing, categories
@@ -162,6 +169,8 @@ class LongTable:
     def _read_numbers(self, name: Any, role: str) -> _NumericColumn:
         """A column of numbers. In the roles that allow it, text becomes codes."""
         column = decimals_as_floats(self._read(name))
+        if is_text(column.type) and self._table.is_from_files:
+            self._refuse_spoilt_numbers(column, name, role)
         if is_text(column.type) and role in _TEXT_ROLES:
             found, declared = column.unique().drop_null(), self._columns[name].categories
             texts = choose_categories(self._categories, name, found.to_pylist(), declared)
@@ -177,6 +186,16 @@ class LongTable:
         if missing is not None and not is_float:
             column = column.fill_null(pa.scalar(0).cast(column.type))
         return _NumericColumn(column.to_numpy(), missing)
+
+    def _refuse_spoilt_numbers(self, texts: Any, name: Any, role: str) -> None:
+        """One odd cell makes a file's column text, and codes in place of prices would go unseen."""
+        takes_text = role in _TEXT_ROLES
+        if not (takes_text and name in self._categories) and (cell := odd_cell(texts)):
+            other = ", or if these are categories, list them in categories=" * takes_text
+            raise TypeError(
+                f"{role} column {name!r} is text, since it has {cell}; write numbers as in "
+                f"1234.5 and leave missing ones empty{other}"
+            )
 
     def _read_times(self) -> tuple[Any, Array | None]:
         """The time column in Arrow and in NumPy."""

@@ -36,7 +36,9 @@ _SIDECAR_CHECKS: dict[str, Callable[[Path], object]] = {
 }
 
 
-def fetch_corpus(url: str, cache: Path | None, storage_options: Mapping[str, Any]) -> tuple[Path, str]:
+def fetch_corpus(
+    url: str, cache: Path | None, storage_options: Mapping[str, Any]
+) -> tuple[Path, str]:
     """The folder of a whole copy of the corpus that is at `url` now, and `url` without secrets."""
     remote, cache = _RemoteFolder(url, storage_options), cache or _default_cache()
     # Only the server knows whether a copy is still current, and ranks that fell back on their own

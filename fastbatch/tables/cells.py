@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from fastbatch.system.extras import require
-from fastbatch.system.notices import notify
 
 pa = require("pyarrow", "corpus")
 pc = require("pyarrow.compute", "corpus")
@@ -55,14 +52,31 @@ def typed_cells(cells: Any, name: str, where: str, has_semicolons: bool) -> Any:
         )
     if readings:
         return readings[0] if _keeps_values(readings[0], values) else cells
-    if np.mean(_matches(given, _LIKE_A_NUMBER) & ~_matches(given, _DOTTED)) > 0.5:
-        is_number = pc.match_substring_regex(values, f"^({_number_pattern('.', '')})$")
-        row = pc.index(is_number, False).as_py()
-        notify(
-            f"{where}, row {row + 1}: column {name!r} stays text, since {cells[row].as_py()!r:.60} "
-            "is no plain number; if it holds numbers, write them as in 1234.5"
+    # A cell such as 8,20 is a number in some countries, and elsewhere a list of two labels.
+    if _matches(given, f"{_number_pattern('.', ',')}|{_number_pattern(',', '.')}").all():
+        row = _first_odd_row(values)
+        raise ValueError(
+            f"{where}, row {row + 1}: {cells[row].as_py()!r:.60} in column {name!r} may be a number "
+            "or text; write numbers as in 1234.5, leave the column out with columns=, or read "
+            "the file with pandas' decimal=, thousands= or dtype= and pass the table"
         )
     return cells
+
+
+def odd_cell(cells: Any) -> str | None:
+    """In text that mostly looks like numbers, the first cell that is none, as in 12% or ?."""
+    values = _without_nulls(cells)
+    given = values.drop_null()
+    like_numbers = _matches(given, _LIKE_A_NUMBER) & ~_matches(given, _DOTTED)
+    if 2 * like_numbers.sum() <= len(given) or (row := _first_odd_row(values)) < 0:
+        return None
+    return f"{cells[row].as_py()!r:.60} in row {row + 1}"
+
+
+def _first_odd_row(values: Any) -> int:
+    """The first that is no plain number, or -1."""
+    is_number = pc.match_substring_regex(values, f"^({_number_pattern('.', '')})$")
+    return int(pc.index(is_number, False).as_py())
 
 
 def _without_nulls(cells: Any) -> Any:

@@ -261,6 +261,8 @@ class Objects(Column):
     With `plain`, they are the items of that sequence.
     """
 
+    stored: Numbers | None = None  # the rows of bytes that `read` decodes, if there are such
+
     def __init__(
         self,
         name: str,

@@ -38,7 +38,9 @@ _ADVICE = {
 _STORED_CHUNK_BYTES, _STORED_CHUNK_ROWS = 64 << 20, 1 << 20
 
 
-def read_files(entries: Sequence[Any], names: Sequence[Any] | None, given: FileOptions) -> dict[str, Any]:
+def read_files(
+    entries: Sequence[Any], names: Sequence[Any] | None, given: FileOptions
+) -> dict[str, Any]:
     """The columns `names`, or all, of the files at those paths, globs or URLs, end to end.
 
     A column is a chunked Arrow array, or from JSON a list. Types are found from all the files.

@@ -344,7 +344,11 @@ def _check_one_length(columns: Mapping[Any, Sized]) -> None:
 
 
 def _open_stored(
-    sources: Sequence[Any], argument: str, wanted: Collection[Any] | None, check_tokenizers: bool, file_options: FileOptions,
+    sources: Sequence[Any],
+    argument: str,
+    wanted: Collection[Any] | None,
+    check_tokenizers: bool,
+    file_options: FileOptions,
 ) -> TableReader:
     from fastbatch.files.stores import as_storage_options
     from fastbatch.tables.paths import leads_to_corpus  # which loads the store
@@ -362,7 +366,9 @@ def _open_stored(
         )
     from fastbatch.tables.from_files import read_files  # which loads pyarrow
 
-    columns = read_files(files, None if wanted is None else list(dict.fromkeys(wanted)), file_options)
+    columns = read_files(
+        files, None if wanted is None else list(dict.fromkeys(wanted)), file_options
+    )
     table = _Dict(columns, list(columns), argument)
     table.is_from_files = True
     return table

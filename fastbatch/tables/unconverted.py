@@ -176,7 +176,11 @@ def stored_column(name: str, parts: list[Any], check_tokenizers: bool) -> Column
         dtype = np.result_type(*[part.dtype for part in parts])
         if dtype.hasobject:
             rows, kind = joined(stored), Kind(None, int(holds == "json_list"))
-            return Objects(name, len(rows), functools.partial(decode_rows, rows, holds=holds), kind)
+            column = Objects(
+                name, len(rows), functools.partial(decode_rows, rows, holds=holds), kind
+            )
+            column.stored = Numbers.of_rows(rows)
+            return column
         if dtype.kind in "iu" and np.can_cast(dtype, np.int64):
             dtype = np.dtype(np.int64)  # arithmetic on the narrow stored type would wrap
         # A view widens only integers, so a corpus of another sort of number is converted.

@@ -4,6 +4,7 @@ import datetime
 import gzip
 import json
 import pickle
+import re
 
 import fsspec
 import numpy as np
@@ -144,8 +145,55 @@ def test_an_ambiguous_cell_is_never_guessed(tmp_path):
     with pytest.raises(ValueError, match=r"row 2: '1.234' in column 'x' is either 1.234 or 1234"):
         fb.DataSet.open(path)
     assert content(path, columns="y") == {"y": [1234.5, 2]}
-    with pytest.warns(UserWarning, match="row 2: column 'x' stays text, since '8,20'"):
-        assert content(written(tmp_path / "a.tsv", "k\tx\na\t3\nb\t8,20\n"))["x"] == ["3", "8,20"]
+    with pytest.raises(ValueError, match="row 2: '8,20' in column 'x' may be a number or text"):
+        fb.DataSet.open(written(tmp_path / "a.tsv", "k\tx\na\t3\nb\t8,20\n"))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("odd", ["12%", "?", "8,20,3"])
+def test_numbers_with_an_odd_cell_stay_text_and_never_become_codes_unasked(odd, tmp_path):
+    path = written(tmp_path / "a.tsv", f"x\tp\n1\t3\n2\t{odd}\n3\t4\n")
+    assert content(path)["p"] == ["3", odd, "4"]
+    for roles in ({"features": "p"}, {"features": "x", "future": "p"}):
+        with pytest.raises(
+            TypeError, match=re.escape(f"'p' is text, since it has '{odd}' in row 2")
+        ):
+            fb.Windows.from_table(path, 1, by=None, **roles)
+    categories = {"p": ["3", "4", odd]}
+    windows = fb.Windows.from_table(path, 1, by=None, categories=categories, **roles)
+    assert windows.categories == categories
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "options", "message"),
+    [
+        ("a.csv", "k;x\r\né;1\r\n".encode("cp1252"), {"encoding": "cp1252"}, 'encoding="cp1252"$'),
+        ("a.jsonl", '{"k": "é", "x": 1}'.encode("cp1252"), {"encoding": "cp1252"}, "encoding="),
+        ("a.txt", "k x\né 1  \n".encode(), {"delimiter": " "}, 'delimiter=" "$'),
+        ("a.tsv", 'k\tx\n"é" a\t1\n'.encode(), {"quotes": False}, "quotes=False$"),
+    ],
+)
+def test_the_option_that_an_error_names_reads_the_file(name, data, options, message, tmp_path):
+    (path := tmp_path / name).write_bytes(data)
+    with pytest.raises(ValueError, match=message):
+        fb.DataSet.open(path)
+    key = '"é" a' if "quotes" in options else "é"
+    assert content(path, **options) == {"k": [key], "x": [1]}
+    assert fb.Windows.from_table(path, 1, by="k", features="x", **options).names == [key]
+
+
+def test_one_column_with_commas_is_read_by_another_delimiter(tmp_path):
+    path = written(tmp_path / "a.csv", "text\nwell, no\n")
+    with pytest.raises(ValueError, match=r'pass delimiter="\\t"$'):
+        fb.DataSet.open(path)
+    assert content(path, delimiter="\t") == {"text": ["well, no"]}
+
+
+def test_an_option_that_does_nothing_is_refused(tmp_path):
+    fb.DataSet.open(LOG).save(tmp_path / "corpus")
+    for source in (LOG, tmp_path / "corpus", written(tmp_path / "a.jsonl", '{"x": 1}')):
+        with pytest.raises(ValueError, match="delimiter is given, but it does nothing for"):
+            fb.DataSet.open(source, delimiter=";")
 
 
 def test_a_title_is_passed_over(tmp_path):

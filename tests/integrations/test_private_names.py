@@ -58,7 +58,8 @@ OWNERS = {owner: names.split() for by in PRIVATE_NAMES.values() for owner, names
 LOOKALIKES = {
     *("_asdict", "_fields", "_make", "_replace"),  # named tuples' methods
     *("_current_frames", "_getframe"),  # documented in sys
-    *("_loss", "_mask", "_token", "_token_id", "_view"),  # the ends of names
+    "_abc_",  # the start of the names that ABCMeta adds to a class, which are passed over
+    *("_input_ids", "_loss", "_mask", "_token", "_token_id", "_view"),  # the ends of names
     *("_data_files", "_delta_log"),  # in other tools' files
 }
 

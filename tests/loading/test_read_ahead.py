@@ -1,15 +1,21 @@
 """Loaders of mapped rows read little more from the disk than their batches use."""
 
+import ctypes
 import gc
 import itertools
+import mmap
 import os
 import pickle
 import resource
+import time
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import fastbatch as fb
+from tests.reference.read_ahead import pages_of
 
 ROWS, TOKENS = 16_000, 512  # 16 MB of uint16
 BATCH, STEPS = 8, 24
@@ -37,6 +43,7 @@ def folder(tmp_path_factory):
     with fb.CorpusWriter(folder / "corpus", "uint16", shard_bytes=6 << 20) as writer:
         writer.append(fb.Ragged(values, offsets))
     fb.Corpus.open(folder / "corpus").to_megatron(folder / "indexed")
+    fb.DataSet.open({"text": [f"{row:1024}" for row in range(ROWS)]}).save(folder / "texts")
     np.save(folder / "values.npy", values)
     np.save(folder / "offsets.npy", offsets)
     evict(folder)
@@ -77,6 +84,14 @@ def behind_torch(folder):
     return data_loader(corpus(folder).loader(BATCH, seed=0))
 
 
+def behind_keras(folder):
+    pytest.importorskip("keras")
+    from fastbatch.integrations.keras import py_dataset
+
+    batches = py_dataset(corpus(folder).loader(BATCH, seed=0))
+    return map(batches.__getitem__, range(100, 200))
+
+
 def stacked(folder):
     return mapped(folder)[: 15_000 * TOKENS].reshape(-1, TOKENS)
 
@@ -91,14 +106,16 @@ LOADERS = {
     "megatron": lambda f: fb.DataSet.open(f / "indexed.idx").loader(BATCH, seed=0),
     "memmap": lambda f: fb.DataSet.open({"x": stacked(f)}).loader(BATCH, seed=0),
     "arrow": lambda f: fb.DataSet.open(arrow_table(f)).loader(BATCH, seed=0),
+    "text": lambda f: fb.DataSet.open(f / "texts").loader(BATCH, seed=0),
     "blocks": lambda f: fb.Blocks(corpus(f), TOKENS).loader(BATCH, seed=0),
     "mixture": lambda f: fb.Mixture([f / "corpus"] * 2, [1, 2], TOKENS).loader(BATCH),
     "windows": lambda f: fb.Windows(mapped(f), TOKENS).loader(BATCH, seed=0),
     "masked windows": lambda f: fb.Windows(mapped(f), TOKENS, min_size=9).loader(BATCH, seed=0),
     "collator": collated,
     "data_loader": behind_torch,
+    "py_dataset": behind_keras,
 }
-WITH_TORCH = ("collator", "data_loader")
+WITH_FRAMEWORK = ("collator", "data_loader", "py_dataset")
 
 
 def first_batches(loader):
@@ -108,7 +125,7 @@ def first_batches(loader):
 
 @pytest.mark.parametrize(
     "kind",
-    [pytest.param(k, marks=[pytest.mark.frameworks] * (k in WITH_TORCH)) for k in LOADERS],
+    [pytest.param(k, marks=[pytest.mark.frameworks] * (k in WITH_FRAMEWORK)) for k in LOADERS],
 )
 def test_a_cold_shuffled_pass_reads_what_it_uses_and_gives_the_same_batches(folder, kind):
     for path in filter(os.path.isfile, folder.rglob("*")):
@@ -123,6 +140,32 @@ def test_a_cold_shuffled_pass_reads_what_it_uses_and_gives_the_same_batches(fold
     # A row of 1 KB lies on one or two pages, and some batches are asked for and not taken. Left to
     # itself, the system reads most of the 16 MB.
     assert 1 < read / (STEPS * BATCH * 1024) < 10
+
+
+def pages_in_memory(values):
+    start, size = values.ctypes.data - values.offset, values.offset + values.nbytes
+    states = np.zeros(-(-size // mmap.PAGESIZE), np.uint8)
+    arguments = ctypes.c_void_p(start), ctypes.c_size_t(size), ctypes.c_void_p(states.ctypes.data)
+    assert ctypes.CDLL(None).mincore(*arguments) == 0
+    return set(np.flatnonzero(states & 1).tolist())
+
+
+@settings(max_examples=15, deadline=None)
+@given(
+    st.lists(st.lists(st.integers(0, ROWS - 1), min_size=1, max_size=40), min_size=1, max_size=4)
+)
+def test_exactly_the_pages_of_the_rows_are_asked_for(folder, batches):
+    values, offsets = mapped(folder), np.load(folder / "offsets.npy")
+    loader = fb.DataSet.open({"x": fb.Ragged(values, offsets)}).loader(1)
+    evict(folder)
+    before = pages_in_memory(values)
+    rows = itertools.chain.from_iterable(batches)
+    expected = before | pages_of(rows, offsets, values.itemsize, values.offset, mmap.PAGESIZE)
+    assert list(loader.read_ahead(batches)) == batches
+    deadline = time.monotonic() + 10  # the disk answers later
+    while not pages_in_memory(values) >= expected and time.monotonic() < deadline:
+        time.sleep(0.001)
+    assert pages_in_memory(values) == expected
 
 
 def test_a_cold_pass_gives_every_row_once_and_resumes(folder):

@@ -92,6 +92,7 @@ ACCEPTED = {
         "data_type": v.ANYTHING,
         "source": v.TEXT,  # `prepare` may have written it
         "check_tokenizers": v.FLAG,
+        "quotes": {"True"},  # the source is no file
         "aligned": v.EMPTY | {"{}", "np.empty((0, 0), int)"},
         "static": v.NONE | {"[]"},
     },

@@ -44,6 +44,7 @@ ACCEPTED = {
     "Windows.from_table": {
         **GEOMETRY,
         "by": v.NONE,
+        "quotes": {"True"},  # the table is no file
         "categories": {"{}"},
         "fill": FILL | {"1.5", "float('nan')"},
         "target_dtype": v.ANYTHING,  # without targets, it is never read

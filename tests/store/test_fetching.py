@@ -2,6 +2,7 @@
 
 import http.server
 import pickle
+import shutil
 import subprocess
 import sys
 import threading
@@ -35,6 +36,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         server, (path, _, query) = self.server, self.path.partition("?")
         file = server.root / path.lstrip("/")
         server.requests[file.name] += 1
+        query += self.headers.get("X-Query", "")
         if query != server.query or not file.is_file():
             self.send_error(404 if query == server.query else 401)
             return
@@ -42,7 +44,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
-        self.wfile.write(data)
+        self.wfile.write(data if self.command == "GET" else b"")
+
+    do_HEAD = do_GET
 
     def log_message(self, *_):
         pass
@@ -138,6 +142,44 @@ def test_a_replaced_corpus_is_noticed_and_workers_keep_the_old_one(server):
     server.requests.clear()
     assert pickle.loads(pickled).column("tokens").tolist() == ROWS
     assert not server.requests
+
+
+def test_a_pickle_opens_on_a_machine_with_another_cache(server, cache, monkeypatch):
+    pickled = pickle.dumps(fb.DataSet.open(server.url))
+    shutil.rmtree(cache)
+    monkeypatch.setenv("FASTBATCH_CACHE", str(server.root / "other"))
+    assert pickle.loads(pickled).column("tokens").tolist() == ROWS
+    server.requests.clear()
+    assert pickle.loads(pickled).column("tokens").tolist() == ROWS
+    assert not server.requests
+    shutil.rmtree(server.root / "other")
+    server.query = "key"
+    with pytest.raises(ConnectionError, match="A pickle holds no credentials"):
+        pickle.loads(pickled)
+    server.query = ""
+    write(server.root / "corpus", ROWS[::-1])
+    with pytest.raises(ValueError, match="has changed since it was pickled"):
+        pickle.loads(pickled)
+
+
+def test_offline_the_error_names_the_copy_to_open(server, monkeypatch):
+    monkeypatch.setattr("fastbatch.files.stores._RETRY_SECONDS", ())
+    fb.Corpus.open(server.url)
+    server.shutdown()
+    server.server_close()
+    with pytest.raises(ConnectionError, match="To work offline") as caught:
+        fb.DataSet.open(server.url)
+    assert fb.Corpus.open(str(caught.value).rpartition(", open ")[2]).rows.tolist() == ROWS
+
+
+def test_a_set_passes_on_its_storage_options_and_does_not_keep_them(server):
+    server.query, options = "SECRET", {"headers": {"X-Query": "SECRET"}}
+    (server.root / "corpus.csv").write_text("tokens\n" + "1\n" * len(ROWS))
+    for url in (server.url, f"{server.url}.csv"):
+        with pytest.raises(ConnectionError, match="storage_options"):
+            fb.DataSet.open(url)
+        ds = fb.DataSet.open(url, storage_options=options)
+        assert len(ds) == len(ROWS) and b"SECRET" not in pickle.dumps(ds)
 
 
 def test_missing_files_are_named_or_fetched_again(server):

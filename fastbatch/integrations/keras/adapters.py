@@ -54,7 +54,9 @@ def py_dataset(
     (2, [(2, 3), (2, 1)])
     """
     loader = _as_loader(windows, batch_size, drop_last, seed, epoch)
-    return _Batches(_LoaderSource(loader, Fetch(loader.fetch, x, y, sample_weight)))
+    return _Batches(
+        _LoaderSource(loader, Fetch(loader.fetch, loader.read_ahead, x, y, sample_weight))
+    )
 
 
 def tf_dataset(
@@ -81,7 +83,7 @@ def tf_dataset(
     import tensorflow as tf
 
     loader = _as_loader(windows, batch_size, drop_last, seed, epoch)
-    source = _LoaderSource(loader, Fetch(loader.fetch, x, y, sample_weight))
+    source = _LoaderSource(loader, Fetch(loader.fetch, loader.read_ahead, x, y, sample_weight))
     (sample, shapes), count = source.form, source.length
     _refuse_second_sharding()
     if not isinstance(windows, Loader) and batch_size is not None and source.world_size == 1:

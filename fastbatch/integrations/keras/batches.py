@@ -23,11 +23,14 @@ class Fetch(NamedTuple):
     """Makes `x`, `(x, y)` or `(x, y, sample_weight)` of what `fetch` gives for a batch."""
 
     fetch: Callable[[Any], Any]
+    read_ahead: Callable[[Any], Any]
     x: Keys
     y: Keys
     sample_weight: Keys
 
     def __call__(self, rows: Any) -> Any:
+        # Keras takes batches in an order of its own, so only this one's pages can be asked for.
+        (rows,) = self.read_ahead([rows])
         batch = self.fetch(rows)
         if (self.x, self.y, self.sample_weight) == (None, None, None):
             return _as_arrays(batch, "a batch")
