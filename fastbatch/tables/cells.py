@@ -17,6 +17,8 @@ _INTEGER = r"[-+]?\d+"
 _EXACT_IN_FLOATS = 2**53
 _LIKE_A_NUMBER = r"[-+−(]?[$€£]? ?\d([\d.,'’\x{a0}\x{202f}]| \d\d\d)* ?[%$€£]?[-)]?"
 _DOTTED = r"\d+(\.\d+){2,}"  # a date, a version or an address
+# As in -3,25, 8,05 and 1.234,5, where the comma separates neither thousands nor labels.
+_ONLY_A_DECIMAL_COMMA = r"-\d+,\d\d?|\d+,0\d|.*\.\d\d\d,\d+"
 _SAMPLED_CELLS = 1000  # of a column, to see at once that it is text
 
 
@@ -38,7 +40,7 @@ def typed_cells(cells: Any, name: str, where: str, has_semicolons: bool) -> Any:
     if _matches(given, _INTEGER).all():
         return _as_integers(values, cells)
     marks = [(".", ","), (",", ".")]  # the decimal mark, and the one between thousands
-    if not has_semicolons:
+    if not (has_semicolons or _matches(given, _ONLY_A_DECIMAL_COMMA).any()):
         # Without a decimal point to show otherwise, 1,200 may be a list of two labels.
         marks = [(".", "," if _matches(given, r".*,\d\d\d\.\d+").any() else "")]
     fitting = [pair for pair in marks if _matches(given, _number_pattern(*pair)).all()]
@@ -56,9 +58,9 @@ def typed_cells(cells: Any, name: str, where: str, has_semicolons: bool) -> Any:
     if _matches(given, f"{_number_pattern('.', ',')}|{_number_pattern(',', '.')}").all():
         row = _first_odd_row(values)
         raise ValueError(
-            f"{where}, row {row + 1}: {cells[row].as_py()!r:.60} in column {name!r} may be a number "
-            "or text; write numbers as in 1234.5, leave the column out with columns=, or read "
-            "the file with pandas' decimal=, thousands= or dtype= and pass the table"
+            f"{where}, row {row + 1}: {cells[row].as_py()!r:.60} in column {name!r} may be a "
+            "number or text; write numbers as in 1234.5, leave the column out with columns=, or "
+            "read the file with pandas' decimal=, thousands= or dtype= and pass the table"
         )
     return cells
 
@@ -82,6 +84,10 @@ def _first_odd_row(values: Any) -> int:
 def _without_nulls(cells: Any) -> Any:
     """The cells without outer spaces, and with a null for each that stands for one."""
     values = pc.utf8_trim_whitespace(cells)
+    if not pc.all(pc.string_is_ascii(values), min_count=0).as_py():
+        # Typeset numbers have a minus sign of their own, and no-break spaces between thousands.
+        values = pc.replace_substring(values, "−", "-")
+        values = pc.replace_substring_regex(values, r"[\x{a0}\x{202f}](\d\d\d)", r"\1")
     return pc.if_else(pc.is_in(values, _NULLS.cast(values.type)), None, values)
 
 

@@ -30,7 +30,8 @@ class Fetch(NamedTuple):
 
     def __call__(self, rows: Any) -> Any:
         # Keras takes batches in an order of its own, so only this one's pages can be asked for.
-        (rows,) = self.read_ahead([rows])
+        if len(rows):  # an empty batch would seem to show that all pages are in memory
+            (rows,) = self.read_ahead([rows])
         batch = self.fetch(rows)
         if (self.x, self.y, self.sample_weight) == (None, None, None):
             return _as_arrays(batch, "a batch")
