@@ -132,7 +132,7 @@ class DataSet(ClassicDataSet["DataSet"]):
         [[8], [9, 7]]
         """
         from fastbatch.dataset.opening import read_columns
-        from fastbatch.tables.reading import FileOptions
+        from fastbatch.files.records import FileOptions
 
         check_tokenizers = as_flag(check_tokenizers, "check_tokenizers")
         file_options = FileOptions(encoding, delimiter, quotes, storage_options)

@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any
 
 from fastbatch.dataset.truncating import Aligned
+from fastbatch.files.records import FileOptions
 from fastbatch.tables.columns import Column
-from fastbatch.tables.reading import FileOptions, TableReader, names_in, open_table
+from fastbatch.tables.reading import TableReader, names_in, open_table
 from fastbatch.tables.schema import LengthKey
 
 

@@ -31,6 +31,21 @@ class ReadOptions(NamedTuple):
     batch_rows: int | None = None  # the most in a chunk of Parquet, if memory need not be bounded
 
 
+class FileOptions(NamedTuple):
+    """How to reach and decode a source that is files. `prepare` has the same options."""
+
+    encoding: str | None = None
+    delimiter: str | None = None
+    quotes: bool = True
+    storage_options: Mapping[str, Any] | None = None
+
+    def refuse_unused(self, what: str, *used: str) -> None:
+        """An option that does nothing for a source that is `what` is a mistake."""
+        for name, value in self._asdict().items():
+            if name not in used and value is not self._field_defaults[name]:
+                raise ValueError(f"{name} is given, but it does nothing for {what}; leave it out")
+
+
 class Span(NamedTuple):
     """A part of a file that can be read alone: a range of bytes or of row groups."""
 

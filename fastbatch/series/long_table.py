@@ -13,6 +13,7 @@ from fastbatch.arrays.lengths import row_holding
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.ragged.casting import cast, common_dtype
 from fastbatch.arrays.types import Array, DTypeLike, Int64Array
+from fastbatch.files.records import FileOptions
 from fastbatch.series.arguments import (
     Categories,
     choose_categories,
@@ -35,7 +36,7 @@ from fastbatch.tables.grouping import (
     read_times,
     without_missing,
 )
-from fastbatch.tables.reading import FileOptions, is_one_name, names_in, open_table
+from fastbatch.tables.reading import is_one_name, names_in, open_table
 
 pa = require("pyarrow", "corpus")
 pc = require("pyarrow.compute", "corpus")

@@ -222,8 +222,8 @@ class Windows:
         >>> w.names, w.take([0, 1]).tolist()
         (['a', 'b'], [[1, 2], [3, 4]])
         """
+        from fastbatch.files.records import FileOptions
         from fastbatch.series.long_table import LongTable  # which loads pyarrow
-        from fastbatch.tables.reading import FileOptions
 
         geometry = Geometry.from_arguments(size, stride, dilation, lead, horizon, min_size, align)
         roles = {"by": by, "time": time, "features": features, "targets": targets, "valid": valid}

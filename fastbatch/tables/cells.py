@@ -18,14 +18,14 @@ _EXACT_IN_FLOATS = 2**53
 _LIKE_A_NUMBER = r"[-+−(]?[$€£]? ?\d([\d.,'’\x{a0}\x{202f}]| \d\d\d)* ?[%$€£]?[-)]?"
 _DOTTED = r"\d+(\.\d+){2,}"  # a date, a version or an address
 # As in -3,25, 8,05 and 1.234,5, where the comma separates neither thousands nor labels.
-_ONLY_A_DECIMAL_COMMA = r"-\d+,\d\d?|\d+,0\d|.*\.\d\d\d,\d+"
+_ONLY_A_DECIMAL_COMMA = r"-\d+,\d\d?|\d+,0\d|-?\d+(\.\d\d\d)+,\d+"
 _SAMPLED_CELLS = 1000  # of a column, to see at once that it is text
 
 
-def typed_cells(cells: Any, name: str, where: str, has_semicolons: bool) -> Any:
+def typed_cells(cells: Any, name: str, where: str, allows_decimal_comma: bool) -> Any:
     """A chunked array of text as bools, integers or floats if all its cells are such; else itself.
 
-    Semicolons separate the cells where the comma may be the decimal mark. `where` names the files.
+    `allows_decimal_comma` says that the files, which `where` names, may write 8.2 as 8,2.
     """
     # Most columns of text show it at once, and need no pass over all their cells.
     sample = _without_nulls(cells[:_SAMPLED_CELLS]).drop_null()
@@ -40,7 +40,7 @@ def typed_cells(cells: Any, name: str, where: str, has_semicolons: bool) -> Any:
     if _matches(given, _INTEGER).all():
         return _as_integers(values, cells)
     marks = [(".", ","), (",", ".")]  # the decimal mark, and the one between thousands
-    if not (has_semicolons or _matches(given, _ONLY_A_DECIMAL_COMMA).any()):
+    if not allows_decimal_comma:
         # Without a decimal point to show otherwise, 1,200 may be a list of two labels.
         marks = [(".", "," if _matches(given, r".*,\d\d\d\.\d+").any() else "")]
     fitting = [pair for pair in marks if _matches(given, _number_pattern(*pair)).all()]
@@ -63,6 +63,11 @@ def typed_cells(cells: Any, name: str, where: str, has_semicolons: bool) -> Any:
             "read the file with pandas' decimal=, thousands= or dtype= and pass the table"
         )
     return cells
+
+
+def shows_decimal_comma(cells: Any) -> bool:
+    """If one column does, then 1.200 in another may be more than a thousand."""
+    return bool(_matches(cells, _ONLY_A_DECIMAL_COMMA).any())
 
 
 def odd_cell(cells: Any) -> str | None:

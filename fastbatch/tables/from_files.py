@@ -14,16 +14,15 @@ from fastbatch.arrays.arguments import as_flag
 from fastbatch.files.finding import find_files
 from fastbatch.files.formats import as_codec, check_delimiter
 from fastbatch.files.reading import describe_error, read_file
-from fastbatch.files.records import Chunk, ReadError, ReadOptions, missing_field
+from fastbatch.files.records import Chunk, FileOptions, ReadError, ReadOptions, missing_field
 from fastbatch.files.stores import InputFile
 from fastbatch.store.manifest import MANIFEST
 from fastbatch.system.extras import require
 from fastbatch.system.terminal import first_few
 from fastbatch.tables.arrow import plain_values
-from fastbatch.tables.cells import typed_cells
+from fastbatch.tables.cells import shows_decimal_comma, typed_cells
 from fastbatch.tables.columns import arrow_from_values
 from fastbatch.tables.paths import leads_to_corpus
-from fastbatch.tables.reading import FileOptions
 
 pa = require("pyarrow", "corpus")
 
@@ -136,7 +135,7 @@ def _read_stored(
         parts[file.path] = {name: table[name] for name in names}
     columns = _joined(parts)
     for name in from_folders:
-        columns[name] = typed_cells(columns[name], name, _listed(files), has_semicolons=False)
+        columns[name] = typed_cells(columns[name], name, _listed(files), allows_decimal_comma=False)
     return columns
 
 
@@ -171,7 +170,10 @@ def _read_cells(files: Sequence[InputFile], options: ReadOptions) -> dict[str, A
         if pieces:
             parts[file.path] = {name: pa.chunked_array(own) for name, own in pieces.items()}
     columns, where = _joined(parts), _listed(files)
-    return {name: typed_cells(own, name, where, has_semicolons) for name, own in columns.items()}
+    allows_decimal_comma = has_semicolons or any(map(shows_decimal_comma, columns.values()))
+    return {
+        name: typed_cells(own, name, where, allows_decimal_comma) for name, own in columns.items()
+    }
 
 
 def _header(file: InputFile, cells: list[str]) -> list[str]:

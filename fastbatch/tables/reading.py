@@ -9,12 +9,12 @@ import operator
 import os
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence, Sized
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fastbatch.arrays.ragged.arrow import is_arrow, stored_rows
-from fastbatch.files.records import matching_names
+from fastbatch.files.records import FileOptions, matching_names
 from fastbatch.system.extras import is_instance, require
 from fastbatch.system.terminal import first_few
 from fastbatch.tables.columns import Column, in_pieces
@@ -30,23 +30,6 @@ _COLUMN_CLASSES = (
     ("pyarrow", "ChunkedArray"),
     ("datasets.arrow_dataset", "Column"),
 )
-
-
-class FileOptions(NamedTuple):
-    """How to reach and decode a source that is files. `prepare` has the same options."""
-
-    encoding: str | None = None
-    delimiter: str | None = None
-    quotes: bool = True
-    storage_options: Mapping[str, Any] | None = None
-
-    def refuse_unused(self, what: str, *used: str) -> None:
-        """An option that does nothing for a source that is `what` is a mistake."""
-        for name, value in self._asdict().items():
-            if name not in used and value is not self._field_defaults[name]:
-                raise ValueError(f"{name} is given, but it does nothing for {what}; leave it out")
-
-
 _NO_FILE_OPTIONS = FileOptions()
 
 

@@ -148,6 +148,8 @@ def test_an_ambiguous_cell_is_never_guessed(tmp_path):
     with pytest.raises(ValueError, match=r"row 2: '1.234' in column 'x' is either 1.234 or 1234"):
         fb.DataSet.open(path)
     assert content(path, columns="y") == {"y": [1234.5, 2]}
+    with pytest.raises(ValueError, match=r"'1.200' in column 'n' is either"):
+        fb.DataSet.open(written(tmp_path / "a.tsv", "n\tprice\n1.200\t8,05\n"))
     with pytest.raises(ValueError, match="row 2: '8,20' in column 'x' may be a number or text"):
         fb.DataSet.open(written(tmp_path / "a.tsv", "k\tx\na\t3\nb\t8,20\n"))
 
