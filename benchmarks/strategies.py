@@ -1,4 +1,4 @@
-"""Prints the tables of docs/strategies.md, and draws its plot."""
+"""Prints the figures behind docs/planning.md, and draws its plot."""
 
 import argparse
 import functools
