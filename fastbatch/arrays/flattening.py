@@ -98,6 +98,8 @@ def flatten(
         row_multiple: Fills each row up to a multiple, as context parallelism needs, and gives a
             `PaddedFlat`. Give `pack` the same.
 
+    The packs of one call have one width, so an oversize row widens them all.
+
     >>> flat = flatten([[11, 12, 13], [21, 22]], length=6)
     >>> flat.values.tolist(), flat.position_ids.tolist()
     ([11, 12, 13, 21, 22, 0], [0, 1, 2, 0, 1, 0])

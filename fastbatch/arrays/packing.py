@@ -94,6 +94,9 @@ def pack(
         row_multiple: Rounds each length up to a multiple of this, to match `flatten`'s option of
             the same name. Give one value or `k` values.
 
+    With several budgets, "best_fit" keeps the better of two greedy plans, and `lower_bound` is that
+    of the tightest column. `ranks` can take a few more packs than best fit.
+
     >>> plan = pack([5, 4, 3, 2, 2], 8)
     >>> plan.tolist(), plan.lower_bound
     ([[0, 2], [1, 3, 4]], 2)

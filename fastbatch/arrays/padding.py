@@ -96,6 +96,9 @@ def pad(
         return_mask: Also returns a bool array, without the feature axes, that is true on data.
         out: A C-contiguous array of the result's shape and dtype, to write into.
 
+    A new result is aligned to 64 bytes. A batch of only empty lists does not show its depth or
+    dtype, so give `length` and `dtype` to get the same from every batch.
+
     >>> pad([[1, 2], [], [3]]).tolist()
     [[1, 2], [0, 0], [3, 0]]
     >>> batch, mask = pad([[1, 2], [3]], [1], fill=-1, length=3, side="left", return_mask=True)

@@ -205,6 +205,8 @@ class DataSet(ClassicDataSet["DataSet"]):
         in the vocabulary becomes `unknown`, or raises `KeyError` if `unknown` is not given. In
         nested lists, the innermost lists become tuples. A `Data` is read into memory.
 
+        The whole column is encoded, even for a view. Unknown strings outside the view become -1.
+
         >>> ds = DataSet.open({"words": [["to", "be"], ["or"]]})
         >>> ds.encode("words", {"to": 2, "be": 3}, unknown=1).pad("words").tolist()
         [[2, 3], [1, 0]]
@@ -235,6 +237,10 @@ class DataSet(ClassicDataSet["DataSet"]):
             keep: Which end of a long row stays.
             keep_last: How many final tokens a cut row keeps, within `max_length`. By default they
                 are the closing markers, such as `[SEP]`, that `prepare` recorded for the column.
+
+        No markers are recorded for chats, chunks, copied rows, or a field to which `eos` added a
+        token. With `keep_last`, `max_length` must be under 2**24, and a row may lose fewer than
+        2**32 tokens.
 
         >>> ds = DataSet.open({"x": [[1, 2, 3], [4]], "mask": [[0, 1, 1], [1]]})
         >>> ds.truncate(2).column("x").tolist(), ds.truncate(2).column("mask").tolist()
@@ -292,6 +298,9 @@ class DataSet(ClassicDataSet["DataSet"]):
         It stores all columns, the `length_key`, what is aligned, and the tokenizer's record. A null
         or a column that cannot be stored is an error, before anything is written. With `overwrite`,
         a corpus at `path` stays whole until the new one is, so it may be this set's own source.
+
+        Lists and dicts of other things than numbers are stored as JSON. Bytes, times and bfloat16
+        cannot be stored. After saving over a set's own source, open it again for any workers.
 
         >>> import tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
@@ -424,6 +433,14 @@ class DataSet(ClassicDataSet["DataSet"]):
             transform: `transform(batch, rng)` returns the batch to use. `rng` is a NumPy
                 `Generator` that depends only on the seed, the epoch, the step and the rank.
             **collate_options: Passed to `collate`.
+
+        Floats under a budget are rounded up to a multiple of 2**-24, so three rows of 0.1 do not
+        fit in 0.3. A dict or a float as the budget cannot go with `buckets`, and reads all lengths
+        even with `buffer`. With `drop_last`, a `buffer` must be a multiple of `batch_size`, and the
+        groups of `together` must have one size that divides it.
+
+        With only `batch_size`, a loader reads no lengths where that is costly, as from a `Data`. It
+        then needs `cluster=True` to load a state that was planned by length.
 
         >>> ds = DataSet.open({"x": [[1, 2, 3], [4], [5]]})
         >>> [batch["x"].tolist() for batch in ds.loader(max_tokens=3)]

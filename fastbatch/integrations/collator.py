@@ -51,6 +51,9 @@ class Collator:
             and state-space layers.
         key: The column of token ids, if it is not the default one.
 
+    A batch with no label at all has a loss of NaN, so leave out rows that have none; a warning
+    counts them. A pack's padding counts as one more row, so it must fit the model's positions.
+
     >>> batch = Collator([[5, 6, 7], [8, 9]], packed=True)([0, 1])
     >>> batch["labels"].tolist(), batch["position_ids"].tolist()
     ([[-100, 6, 7, -100, 9]], [[0, 1, 2, 0, 1]])

@@ -42,6 +42,9 @@ class BatchSampler(Sampler):
         distinct: An integer key for each row, or `(n, k)` for several. No two rows of a batch have
             the same key.
 
+    Your own planner's limits are read from its options `batch_size`, `max_rows` and `max_tokens`.
+    `pack`'s `ranks` cannot go with `distinct`, or with `together` and `max_rows`.
+
     >>> import fastbatch as fb
     >>> sampler = BatchSampler(fb.cluster, [9, 2, 8, 3], seed=None, max_tokens=9)
     >>> len(sampler), list(sampler), sampler.epoch

@@ -31,6 +31,9 @@ class Loader(Generic[T]):
 
     `sampler` may also be a `Plan` or another iterable of batches, which has no epoch or state.
 
+    Batches in flight must not share a buffer, so do not pass `out=` inside `fetch`. Threads do not
+    survive `fork`, so reading on in a forked child is a `RuntimeError`.
+
     >>> import fastbatch as fb
     >>> rows = [[1, 2], [3], [4, 5, 6]]
     >>> sampler = fb.BatchSampler(fb.group, len(rows), seed=None, batch_size=2)

@@ -51,6 +51,10 @@ def batch_stream(
     Args:
         length: Gives an item's length, or a tuple of lengths for `cluster`.
 
+    It holds two or three buffers, and on several ranks may read up to eight more to see how the
+    stream ends. If `items` raises, the next loop continues with the next item. A generator cannot
+    do that, so load the state over a new one.
+
     >>> import fastbatch as fb
     >>> list(batch_stream(fb.pack, ["abc", "de", "f", "gh"], 4, seed=None, max_tokens=4))
     [['abc', 'f'], ['de', 'gh']]

@@ -110,6 +110,11 @@ def prepare(
             something which cannot be compared between calls. Passing the same string again declares
             that the function has not changed.
 
+    The tokenizer's own end token is its `eos_token`, else the marker that it puts after every text,
+    else the `eos_token_id` of `config.json`. By default a shard is 256 KiB to 4 MiB of input, and
+    past 32 GiB an 8,192th of it. Of a dataset that `datasets` saved, the files in its `state.json`
+    are read.
+
     >>> import pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     notes = pathlib.Path(folder, "notes.txt")

@@ -217,6 +217,9 @@ class Windows:
         `future`. `encoding`, `delimiter`, `quotes` and `storage_options` say how to read files, as
         in `DataSet.open`. The other options are the constructor's.
 
+        Codes follow `categories`, else a pandas `Categorical` or Polars `Enum`, else the sorted
+        texts. For a column of pandas periods, give `step=1`.
+
         >>> table = {"id": ["b", "a", "a", "b"], "day": [2, 2, 1, 1], "sold": [4, 2, 1, 3]}
         >>> w = Windows.from_table(table, 2, by="id", time="day", features="sold")
         >>> w.names, w.take([0, 1]).tolist()

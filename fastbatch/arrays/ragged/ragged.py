@@ -74,6 +74,9 @@ class Ragged(views.TableHolder):
         the dtype is one that holds every value, ignoring empty rows. A value that `dtype` cannot
         hold is an error, though a float may be rounded.
 
+        A generator's arrays are copied as they come, except for memory maps. PyTorch's bfloat16 and
+        float8, which NumPy lacks, become float32. `None`, strings and masked entries are refused.
+
         >>> Ragged.from_rows([[1, 2], [3]], "int32")
         Ragged(2 rows, int32)
         """
@@ -88,6 +91,10 @@ class Ragged(views.TableHolder):
         """The rows of an Arrow list or large-list array, chunked or sliced, without a copy.
 
         Takes anything with the Arrow PyCapsule protocol. A null row or value is an error.
+
+        Bools are copied, since Arrow stores bits, and so are list views whose rows are not
+        contiguous. Inner lists must have one length, and become features. A `datasets` column
+        follows its `select`, `filter` or `shuffle`, but is refused under `with_transform`.
         """
         from fastbatch.arrays.ragged.arrow import table_from_arrow
 

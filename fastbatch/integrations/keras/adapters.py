@@ -49,6 +49,11 @@ def py_dataset(
         x, y, sample_weight: Where a batch is a dict, a key or a list of keys. Without `x`, the
             model gets a dict of the keys that `y` and `sample_weight` do not use.
 
+    Where epochs differ in length, each gets as many batches as the longest of the first eight, and
+    a later one that needs more repeats the order of one of those. Keras' `workers` would mix two
+    epochs, so it is ignored. Keras may draw ahead, so save an endless loader with
+    `state_dict(consumed=steps_of_this_fit)`.
+
     >>> batches = py_dataset(Windows(np.arange(5), 3, targets=np.arange(5)), 2)
     >>> len(batches), [part.shape for part in batches[0]]
     (2, [(2, 3), (2, 1)])
