@@ -7,6 +7,8 @@ cdef extern from "Python.h":
     # From 3.13 on there may be no GIL, and from 3.14 on a tuple remembers its hash.
     const bint CAN_REFILL "(PY_VERSION_HEX < 0x030D0000)"
     void decref "Py_DECREF" (PyObject *o)
+    # Takes over a reference that the caller has counted already.
+    tuple take_reference "(PyObject *)" (PyObject *o)
 
 
 cdef extern from *:
@@ -171,8 +173,10 @@ cdef class LazyGroups:
     cdef object source, fillvalue
     cdef str incomplete
     cdef Py_ssize_t size, position
-    # The last two groups of a list or a tuple. A loop still holds the newer when it asks for more.
-    cdef tuple older, newer
+    # The last two groups of a list or a tuple. They are refilled in turn, since a loop still holds
+    # the last group when it asks for the next.
+    cdef tuple even, odd
+    cdef bint is_odd_next
 
     def __cinit__(
         self, iterable, Py_ssize_t size, str incomplete not None, fillvalue=None,
@@ -204,25 +208,30 @@ cdef class LazyGroups:
         fill_group(group, items_of(source) + self.position, size, left, &has_none)
         self.position += size
         if CAN_REFILL and size <= MAX_REFILLED:
-            forgotten = self.older  # freed last, as that may run a finalizer
-            self.older, self.newer = self.newer, group
-            del forgotten
+            self.is_odd_next = not self.is_odd_next
+            if self.is_odd_next:
+                self.even = group
+            else:
+                self.odd = group
         return group
 
-    cdef inline bint can_refill(self) noexcept:
+    cdef inline bint can_refill(self, PyObject *group) noexcept:
         return (
             CAN_REFILL
-            and self.older is not None
-            and references(<PyObject *>self.older) == 1
-            and size_of(<PyObject *>self.older) == self.size
+            and group != <PyObject *>None
+            and references(group) == 1
+            and size_of(group) == self.size
             and size_of(<PyObject *>self.source) - self.position >= self.size
         )
 
-    cdef inline tuple refill_older(self):
-        """The next group, in a tuple that nothing else holds any more, as `zip` reuses its own."""
-        cdef tuple group = self.older
+    cdef inline tuple refill(self, PyObject *group):
+        """The next group, in a tuple that nothing else holds any more, as `zip` reuses its own.
+
+        It counts references by hand: on Python 3.12, a count that is lowered right after it was
+        raised stalls the processor.
+        """
         cdef PyObject *source = <PyObject *>self.source
-        cdef PyObject **slots = items_of(<PyObject *>group)
+        cdef PyObject **slots = items_of(group)
         cdef PyObject **items = items_of(source) + self.position
         cdef PyObject *item
         cdef unsigned long flags = 0
@@ -235,15 +244,15 @@ cdef class LazyGroups:
             slots[i] = item
             flags |= item.ob_type.tp_flags
         if flags & Py_TPFLAGS_HAVE_GC:
-            untrack(<PyObject *>group)  # it may be tracked already
-            track(<PyObject *>group)
+            untrack(group)  # it may be tracked already
+            track(group)
         self.position += self.size
-        self.older = self.newer
-        self.newer = group
+        self.is_odd_next = not self.is_odd_next
+        incref(group)
         # Only now, as freeing an item may run a finalizer that changes the source.
         for i in range(self.size):
             decref(replaced[i])
-        return group
+        return take_reference(group)
 
     cdef inline tuple read_next(self):
         """The next group of an iterator. After an error there is none: it would be out of step."""
@@ -274,8 +283,9 @@ cdef class LazyGroups:
 
     def __next__(self):
         cdef tuple group
-        if self.can_refill():
-            return self.refill_older()
+        cdef PyObject *older = <PyObject *>self.odd if self.is_odd_next else <PyObject *>self.even
+        if self.can_refill(older):
+            return self.refill(older)
         if is_plain(<PyObject *>self.source):
             group = self.copy_next()
         elif self.size <= ITEMS_BETWEEN_SIGNALS:
@@ -286,7 +296,7 @@ cdef class LazyGroups:
             return group
 
         self.source = ()
-        self.older = self.newer = None
+        self.even = self.odd = None
         if not group or self.incomplete == "ignore":
             raise StopIteration
         if self.incomplete == "strict":
