@@ -21,8 +21,8 @@ SECTIONS = (
     "Planning",
     "Packing quality",
     "Moving data",
-    "Small inputs",
     "Scale",
+    "Small inputs",
 )
 EXACT = 4
 

@@ -14,6 +14,8 @@ REASONS = {
     "batched*": "The peer is in C too, and both must build the same tuples",
     "pack/seeded": "A seed shuffles the rows of equal length and then the packs, which scatters "
     "the reads. The peer does neither",
+    "pack/two_budgets": "The target was set against Grain. First fit decreasing only counts the "
+    "packs, and needs more of them",
     "cluster/growth": "Runs of equal lengths outgrow the cache, and take one more pass to shuffle",
     "cluster/[0-9]*": "The peer only sorts. We also check the arguments, cut the batches, shuffle "
     "them and build a plan",
@@ -22,6 +24,9 @@ REASONS = {
     "blend/sources=256": "To keep the shares exact, each draw goes through heaps of the sources",
     "stream/unbounded": "`dataset_opts(1)` keeps one sample in flight, so each wakes two threads. "
     "The peer queues all samples at once. Raise `data_buffer_size` for cheap samples",
+    "stream/*[0-9]": "A trivial sample costs both sides the same thing, the waking of a thread. Threads "
+    "pay when a sample waits",
+    "save": "We checksum each shard and wait for the disk, and the peer does neither",
     "data_loader": "The peer is the least that a `DataLoader` can cost, so at best we tie",
     "resume": "Beside making the plan, it fingerprints the lengths and the plan, and assigns the "
     "batches to the ranks. None of that grows with the position",

@@ -25,7 +25,7 @@ def show_seconds(seconds: float) -> str:
 
 def show_number(number: float, digits: int = 2) -> str:
     rounded = float(f"{number:.{digits}g}")
-    return f"{rounded:,.0f}" if abs(rounded) >= 1000 else f"{rounded:g}"
+    return f"{rounded:,.0f}" if abs(rounded) >= 1000 else f"{rounded:.9f}".rstrip("0").rstrip(".")
 
 
 def show_ratio(peer: Result, ours: Result) -> str:

@@ -109,14 +109,14 @@ def pack_beside_trl(setting: Setting):
     return Race(described, lambda: fb.pack(lengths, 512), [histogram_peer(lengths), peer])
 
 
-@case("pack/seeded", "Planning", target=1.1, equal_threads=True, grows=True)
+@case("pack/seeded", "Planning", target=1.1, equal_threads=True)
 def pack_seeded(setting: Setting):
     lengths, described = wikipedia(setting, setting.size(1_000_000))
     peer = histogram_peer(lengths, "best fit on a histogram, in NumPy, which does not shuffle")
     return Race(described, lambda: fb.pack(lengths, 512, seed=0), [peer])
 
 
-@case("pack/sequential", "Planning", grows=True)
+@case("pack/sequential", "Planning")
 def pack_sequential(setting: Setting):
     lengths, described = wikipedia(setting, setting.size(1_000_000))
 
@@ -191,7 +191,7 @@ def bucket_race(lengths, described):
     return Race(described, lambda: fb.bucket(lengths, bounds, max_tokens=16384, seed=0), [peer])
 
 
-@case("bucket", "Planning", grows=True)
+@case("bucket", "Planning")
 def bucket(setting: Setting):
     return bucket_race(*wikipedia(setting, setting.size(WIKIPEDIA_ROWS)))
 

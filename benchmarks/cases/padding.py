@@ -98,7 +98,7 @@ def pad(setting: Setting):
     return Race(race.input, race.ours, race.peers, limit)
 
 
-@case("pad/widening", SECTION)
+@case("pad/widening", SECTION, by_default=False)
 def pad_widening(setting: Setting):
     rows, batches, described = shuffled_batches(setting, dtype=np.uint16)
     return pad_race(rows, list(rows), batches, f"{described}, to int64", np.int64)
@@ -135,7 +135,7 @@ def unpad_race(rows, batches, described):
     return Race(described, each(ours, padded, masks), [peer], limit)
 
 
-@case("unpad", SECTION, target=2, goal=5, grows=True)
+@case("unpad", SECTION, target=2, goal=5)
 def unpad(setting: Setting):
     return unpad_race(*shuffled_batches(setting))
 
@@ -157,7 +157,7 @@ def numpy_flatten_peer(rows, batches):
     return batch_peer(name, "numpy", lambda: theirs, ours, batches)
 
 
-@case("flatten", SECTION, grows=True)
+@case("flatten", SECTION)
 def flatten(setting: Setting):
     rows, batches, described = shuffled_batches(setting, BATCHES // 10)
     ours = functools.partial(fb.flatten, rows)

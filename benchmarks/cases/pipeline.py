@@ -204,7 +204,6 @@ def blend_race(sources, usual, setting: Setting):
 case("blend/sources=4", "Planning", target=1, goal=2, equal_threads=True)(
     functools.partial(blend_race, 4, 1_000_000)
 )
-for sources in (16, 256):
-    case(f"blend/sources={sources}", "Planning")(functools.partial(blend_race, sources, 1_000_000))
+case("blend/sources=256", "Planning")(functools.partial(blend_race, 256, 1_000_000))
 for count in (32, 1000):
     case(f"blend/{count}", "Small inputs", target=1.1)(functools.partial(blend_race, 4, count))

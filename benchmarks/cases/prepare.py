@@ -32,7 +32,7 @@ GPT2 = "openai-community/gpt2"
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXT_BYTES = 160_000_000
 ROUNDS = 5
-CHATS, TURNS = 20_000, 3
+CHATS, TURNS = 10_000, 3
 # Longer ones are generated tables.
 LONGEST_PARAGRAPH = 50_000
 

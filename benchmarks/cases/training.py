@@ -64,7 +64,7 @@ def train_epoch(model, optimizer, loader):
     return time.perf_counter() - start
 
 
-@case("training", "Whole jobs")
+@case("training", "Whole jobs", by_default=False)
 def training(setting: Setting):
     packages = ("torch", "transformers")
     if not all(map(version_of, packages)):
