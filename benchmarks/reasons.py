@@ -24,8 +24,8 @@ REASONS = {
     "blend/sources=256": "To keep the shares exact, each draw goes through heaps of the sources",
     "stream/unbounded": "`dataset_opts(1)` keeps one sample in flight, so each wakes two threads. "
     "The peer queues all samples at once. Raise `data_buffer_size` for cheap samples",
-    "stream/*[0-9]": "A trivial sample costs both sides the same thing, the waking of a thread. Threads "
-    "pay when a sample waits",
+    "stream/*[0-9]": "A trivial sample costs both sides the waking of a thread. Threads pay "
+    "when a sample waits",
     "save": "We checksum each shard and wait for the disk, and the peer does neither",
     "data_loader": "The peer is the least that a `DataLoader` can cost, so at best we tie",
     "resume": "Beside making the plan, it fingerprints the lengths and the plan, and assigns the "
