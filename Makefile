@@ -9,7 +9,7 @@ CYTHON = fastbatch/_core.pyx $(wildcard fastbatch/_core/*.pxi fastbatch/_core/*/
 NATIVE = setup.py $(CYTHON) $(wildcard csrc/*)
 
 .PHONY: help build demo test test-core test-rest test-all test-arm64 check format
-.PHONY: sanitize sanitize-threads package bench reference clean
+.PHONY: sanitize sanitize-threads package bench docs reference clean
 
 help:  ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 18
@@ -70,6 +70,11 @@ package: $(VENV)/dev  ## build the source distribution, and from it a wheel, and
 bench: $(VENV)/built $(VENV)/peers  ## the benchmarks beside their peers; options go in ARGS
 	$(VENV)/bin/python -m benchmarks $(ARGS)
 
+docs: $(VENV)/docs  ## build the manual as a site in build/site; a broken link fails it
+	rm -rf build/site
+	$(VENV)/bin/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs \
+		--doctree-dir build/doctrees . build/site
+
 reference: $(VENV)/built  ## rewrite docs/reference.md from the docstrings
 	$(VENV)/bin/python docs/make_reference.py > docs/reference.md
 
@@ -89,7 +94,7 @@ $(VENV)/built: $(NATIVE) | $(VENV)/installed
 	@touch $@
 
 # Installing fastbatch[extra] would compile it again, so only the extra's packages are installed.
-$(VENV)/corpus $(VENV)/optimal $(VENV)/dev: $(VENV)/installed
+$(VENV)/corpus $(VENV)/optimal $(VENV)/dev $(VENV)/docs: $(VENV)/installed
 	$(VENV)/bin/python .ci/requirements.py $(@F) > $@.txt
 	$(PIP) --requirement $@.txt
 	touch $@

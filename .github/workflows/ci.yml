@@ -38,6 +38,10 @@ jobs:
         with:
           python-version: "3.11"
       - run: bash .ci/run
+      - uses: actions/upload-artifact@v4
+        with:
+          name: manual
+          path: build/site
 
   wheels:
     runs-on: ${{ matrix.os }}
