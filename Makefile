@@ -9,7 +9,7 @@ CYTHON = fastbatch/_core.pyx $(wildcard fastbatch/_core/*.pxi fastbatch/_core/*/
 NATIVE = setup.py $(CYTHON) $(wildcard csrc/*)
 
 .PHONY: help build demo test test-core test-rest test-all test-arm64 check format
-.PHONY: sanitize sanitize-threads package bench docs reference clean
+.PHONY: sanitize sanitize-threads package bench docs reference clean test-free-threaded
 
 help:  ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 18
@@ -39,6 +39,9 @@ test-all: $(VENV)/built $(VENV)/frameworks  ## also the frameworks, very large c
 
 test-arm64: $(VENV)/installed  ## cross-build for arm64 on Debian, and test the core under qemu-user
 	bash .ci/arm64
+
+test-free-threaded:  ## the tests on free-threaded Python 3.14, which micromamba installs
+	bash .ci/free-threaded
 
 check: $(VENV)/built $(VENV)/dev  ## style, types, stubs and layers
 	$(VENV)/bin/ruff check .

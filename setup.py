@@ -86,7 +86,12 @@ setup(
         build_dir="build/cython",
         # Bounds checks stay on in every build: they guard indexing into users' lists, and hot
         # loops go through C pointers, which have none to pay for.
-        compiler_directives={"language_level": 3, "cdivision": True, "auto_pickle": False},
+        compiler_directives={
+            "language_level": 3,
+            "cdivision": True,
+            "auto_pickle": False,
+            "freethreading_compatible": True,
+        },
     ),
     cmdclass={"build_ext": BuildWithKernels},
 )

@@ -29,6 +29,14 @@ jobs:
         env:
           FASTBATCH_BUILD: strict
 
+  free-threaded:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+      - run: make test-free-threaded
+        shell: bash -el {0}
+
   everything:
     runs-on: ubuntu-latest
     timeout-minutes: 60

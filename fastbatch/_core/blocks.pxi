@@ -148,19 +148,23 @@ cdef class BlockTable(Compiled):
         return self.block_counts.tolist()
 
     def take(self, indices):
-        """Blocks `indices`. The rows are indexed once searching has cost as much as that does."""
+        """Blocks `indices`."""
         cdef cnp.ndarray numbers = as_int64(indices, "indices")
+        return self.table_for(len(numbers)).gather(numbers, False, False, False)[0]
+
+    @cython.critical_section
+    cdef BlockTable table_for(self, int64_t searches):
+        """This table, or an indexed one once searching has cost as much as indexing does."""
         cdef TokenStream stream = <TokenStream>self.streams[0]
         if self.indexed is None and self.numbered and not stream.is_indexed:
-            self.searches += len(numbers)
+            self.searches += searches
             if self.searches > stream.table.rows.count // ROWS_PER_SEARCH:
                 stream = TokenStream(stream.arguments[0], None, stream.label, is_indexed=True)
                 # Rows that changed since they were counted would shift the blocks.
-                if stream.tokens != self.streams[0].tokens:
+                if stream.stream.tokens != (<TokenStream>self.streams[0]).stream.tokens:
                     check(fb_status(FB_CHANGED, 0))
                 self.indexed = BlockTable([stream], self.size, self.stride)
-        cdef BlockTable table = self if self.indexed is None else self.indexed
-        return table.gather(numbers, False, False, False)[0]
+        return self if self.indexed is None else self.indexed
 
     def flatten(self, indices, bint addresses=False, bint as_ids=False):
         """The values, positions, segment ids and streams of blocks `indices`.

@@ -60,14 +60,15 @@ def subkey(key, part):
 
 cdef cnp.ndarray from_items(items, str name):
     """Converts a list or a tuple, which an item's `__index__` may change meanwhile."""
-    cdef Py_ssize_t i, count = PySequence_Fast_GET_SIZE(items)
+    source = snapshot(items)
+    cdef Py_ssize_t i, count = PySequence_Fast_GET_SIZE(source)
     cdef cnp.ndarray array = new_int64(count)
     cdef int64_t *data = <int64_t *>cnp.PyArray_DATA(array)
     cdef int overflow = 0
     for i in range(count):
         if PySequence_Fast_GET_SIZE(items) != count:
             raise RuntimeError(f"{name} changed size while it was being read")
-        item = <object>PySequence_Fast_ITEMS(items)[i]
+        item = <object>PySequence_Fast_ITEMS(source)[i]
         if PyLong_CheckExact(item):
             data[i] = PyLong_AsLongLongAndOverflow(item, &overflow)
             if not overflow:

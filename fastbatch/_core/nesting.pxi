@@ -93,10 +93,11 @@ cdef class Walk:
         for level in range(MAX_LEVELS):
             PyMem_Free(self.levels[level].cells)
 
-    cdef int read_chosen(self, rows, cnp.ndarray indices) except -1:
+    cdef int read_chosen(self, given, cnp.ndarray indices) except -1:
+        rows = snapshot(given) if indices is None else given  # a batch is too few rows for a copy
         cdef const int64_t *numbers = int64_data(indices)
         cdef Py_ssize_t i, size = len(rows), count = size if indices is None else len(indices)
-        cdef bint plain = type(rows) is list or type(rows) is tuple
+        cdef bint plain = is_plain(<PyObject *>rows), listed = is_list_or_tuple(<PyObject *>given)
         cdef int64_t row
         for i in range(count):
             if plain and numbers == NULL:
@@ -111,7 +112,7 @@ cdef class Walk:
             row += size if row < 0 else 0
             item = <object>PySequence_Fast_ITEMS(rows)[row] if plain else rows[row]
             self.read(item, 0)
-            if plain and PySequence_Fast_GET_SIZE(rows) != size:
+            if listed and PySequence_Fast_GET_SIZE(given) != size:
                 raise RuntimeError(f"the list changed size while {self.place(0)} was being read")
         return 0
 
@@ -163,19 +164,20 @@ cdef class Walk:
         return self.read_list(list(item), level)
 
     cdef int read_list(self, items, int level) except -1:
-        cdef Py_ssize_t i = 0, count = PySequence_Fast_GET_SIZE(items)
+        source = snapshot(items)
+        cdef Py_ssize_t i = 0, count = PySequence_Fast_GET_SIZE(source)
         self.add_list(level, count)
         self.whole_rows &= count == 0
         self.items_read += count
         while PySequence_Fast_GET_SIZE(items) == count:
             if self.closed and self.depth == level + 1:
-                i = add_plain_numbers(self.values, PySequence_Fast_ITEMS(items), i, count)
+                i = add_plain_numbers(self.values, PySequence_Fast_ITEMS(source), i, count)
             elif self.closed and self.depth == level + 2:
-                i = self.read_plain_lists(PySequence_Fast_ITEMS(items), i, count, level + 1)
+                i = self.read_plain_lists(PySequence_Fast_ITEMS(source), i, count, level + 1)
             if i == count:
                 return 0
             self.path[level] = i
-            item = <object>PySequence_Fast_ITEMS(items)[i]
+            item = <object>PySequence_Fast_ITEMS(source)[i]
             self.read(item, level + 1)
             i += 1
         raise RuntimeError(f"{self.place(level)} changed size while it was being read")

@@ -2,12 +2,19 @@
 # `nesting` only. A pointer stays good until the caller allocates a container or calls an object,
 # either of which may run Python code. So a loop reads these in place (`peek_*`), asks Python for
 # anything else (`ask_*`), and keeps no pointer across that call.
+#
+# Without a GIL, another thread may free a list's items at any moment. There only a tuple counts as
+# plain, and a loop either takes a `snapshot` of a list or asks Python for its items.
 
 
 cdef extern from *:
     """
-    static inline int fb_is_plain(PyObject *o) {
+    static inline int fb_is_list_or_tuple(PyObject *o) {
         return __builtin_expect(PyList_CheckExact(o), 1) || PyTuple_CheckExact(o);
+    }
+
+    static inline int fb_is_plain(PyObject *o) {
+        return FB_FREE_THREADED ? PyTuple_CheckExact(o) : fb_is_list_or_tuple(o);
     }
 
     static inline int fb_small_int(PyObject *o, Py_ssize_t *value) {
@@ -47,6 +54,8 @@ cdef extern from *:
     }
     """
     # Whether it is exactly a list or a tuple: a subclass may have its own `__getitem__`.
+    bint is_list_or_tuple "fb_is_list_or_tuple" (PyObject *o)
+    # Whether it is one of those, and may be read in place.
     bint is_plain "fb_is_plain" (PyObject *o)
     # Whether it is exactly an `int` of one digit (below 2**30), and if so its value.
     bint small_int "fb_small_int" (PyObject *o, Py_ssize_t *value)

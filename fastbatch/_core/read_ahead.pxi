@@ -164,7 +164,11 @@ cdef class PassAhead:
     def __iter__(self):
         return self
 
+    @cython.critical_section
     def __next__(self):
+        return self.next_batch()
+
+    cdef inline object next_batch(self):
         if not self.waiting_count:
             if self.ending is not None:
                 ending, self.ending, self.batches = self.ending, None, iter(())

@@ -22,8 +22,18 @@ cdef extern from "platform.h" nogil:
 
 
 cdef extern from *:
-    """static _Thread_local int fb_in_worker;"""
+    """
+    static _Thread_local int fb_in_worker, fb_streak;
+    static _Thread_local int64_t fb_last_call_ns;
+    static _Atomic int fb_chosen_count, fb_default_count;
+    """
+    # Each thread has its own of these.
     bint fb_in_worker
+    int streak "fb_streak"
+    int64_t last_call_ns "fb_last_call_ns"
+    # Any thread may set these to 0 at any moment, so read each only once.
+    int chosen_count "fb_chosen_count"
+    int default_count "fb_default_count"
 
 
 MAX_THREADS = FB_MAX_THREADS
@@ -38,10 +48,6 @@ cdef int64_t LOOP_INTERVAL_NS = 50_000
 cdef int LOOP_STREAK = 8
 
 cdef fb_pool *thread_pool = fb_create_pool()
-cdef int chosen_count = 0
-cdef int default_count = 0
-cdef int streak = 0
-cdef int64_t last_call_ns = 0
 cdef fb_simd simd_level = fb_detect_simd()
 
 
@@ -67,11 +73,13 @@ cdef int count_threads() except -1:
     global default_count
     if in_loader_worker():
         return 1
-    if chosen_count:
-        return chosen_count
-    if not default_count:
-        default_count = count_from_environment()
-    return default_count
+    cdef int count = chosen_count
+    if not count:
+        count = default_count
+    if not count:
+        count = count_from_environment()
+        default_count = count
+    return count
 
 
 cdef bint in_tight_loop() noexcept:

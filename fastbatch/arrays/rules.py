@@ -228,9 +228,10 @@ class Rules:
             return _measure(groups, columns, limits)
         # The lengths are borrowed, so the user may have changed them since.
         asked = [*map(fingerprint, columns)], limits.packed, limits.length_multiples
-        if self._measured is None or self._measured[0] != asked:
-            self._measured = asked, _measure(groups, columns, limits)
-        return self._measured[1].copy()
+        measured = self._measured  # read once, since another thread may replace it
+        if measured is None or measured[0] != asked:
+            self._measured = measured = asked, _measure(groups, columns, limits)
+        return measured[1].copy()
 
     def _plan_groups(
         self, planner: Planning, groups: Plan, measures: Array, epoch: int, changes: dict[str, Any]

@@ -343,7 +343,8 @@ class _RemoteFile(InputFile):
         return file
 
     def open(self, span: Span | None = None) -> io.BufferedReader:
-        return io.BufferedReader(_RemoteReader(self, span))
+        # Python 3.14 raised the default size to 128 KiB, which reads far past the end of a span.
+        return io.BufferedReader(_RemoteReader(self, span), 8192)
 
     def open_arrow(self) -> Any:
         pa = require("pyarrow", "corpus")

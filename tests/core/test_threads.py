@@ -120,6 +120,7 @@ def test_lengths_that_change_under_a_kernel_never_crash_it():
     assert np.array_equal(np.sort(fb.cluster(lengths, 7, seed=0).indices), np.arange(ROWS))
 
 
+@pytest.mark.skipif(not getattr(sys, "_is_gil_enabled", lambda: True)(), reason="needs a GIL")
 @pytest.mark.parametrize(("rows", "releases"), [(100, False), (ROWS, True)])
 def test_only_a_large_call_lets_other_threads_run(rows, releases):
     lengths, go, ran = np.ones(rows, np.int64), threading.Event(), threading.Event()

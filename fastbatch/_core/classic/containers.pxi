@@ -60,12 +60,25 @@ cdef inline void put(list fresh, Py_ssize_t position, PyObject *item) noexcept:
     items_of(<PyObject *>fresh)[position] = item
 
 
+cdef inline bint pause_collection() noexcept:
+    """Stops the garbage collector, and returns whether to call `PyGC_Enable` afterwards.
+
+    The switch is the whole process's, so without a GIL it is left alone.
+    """
+    return not FREE_THREADED and PyGC_Disable()
+
+
 cdef object DEFAULT_DICT = defaultdict
 
 
 cdef inline dict as_dict(data):
-    """`data.items()` as a dict. A subclass other than `defaultdict` may have its own `items`."""
-    return <dict>data if type(data) is dict or type(data) is DEFAULT_DICT else dict(data.items())
+    """`data.items()` as a dict. A subclass other than `defaultdict` may have its own `items`.
+
+    Without a GIL it is always a copy, which no other thread can change.
+    """
+    if type(data) is dict or type(data) is DEFAULT_DICT:
+        return <dict>PyDict_Copy(data) if FREE_THREADED else <dict>data
+    return dict(data.items())
 
 
 cdef inline object iterate(items, str name):

@@ -102,13 +102,13 @@ cdef list cut_groups(iterable, Py_ssize_t size, bint drop_none):
     if size < 1:
         iterate(iterable, "iterable")
         return []
-    source = iterable if is_plain(<PyObject *>iterable) else read_all(iterable)
+    source = snapshot(iterable) if is_list_or_tuple(<PyObject *>iterable) else read_all(iterable)
     cdef Py_ssize_t g, left = size_of(<PyObject *>source)
     cdef PyObject **items = items_of(<PyObject *>source)
     cdef bint has_none = False
     cdef list groups
     # Nothing here makes garbage, and with no collection no finalizer can change the source.
-    cdef bint was_collecting = PyGC_Disable()
+    cdef bint was_collecting = pause_collection()
     try:
         groups = new_list(left // size + (left % size != 0))
         for g in range(len(groups)):
@@ -184,22 +184,22 @@ cdef class LazyGroups:
     ):
         if size < 1 or position < 0:
             raise ValueError("expected a size of at least 1 and a position of at least 0")
-        self.source = iterable if is_plain(<PyObject *>iterable) else iterate(iterable, "iterable")
+        is_read_in_place = is_list_or_tuple(<PyObject *>iterable)
+        self.source = iterable if is_read_in_place else iterate(iterable, "iterable")
         self.size, self.incomplete, self.fillvalue = size, incomplete, fillvalue
         self.position = position
 
     def __iter__(self):
         return self
 
-    cdef inline tuple copy_next(self):
-        """The next group of a list or a tuple."""
-        cdef PyObject *source = <PyObject *>self.source
+    cdef inline tuple copy_next(self, PyObject *source):
+        """The next group of a list or a tuple, whose lock the caller holds."""
         cdef Py_ssize_t left = size_of(source) - self.position, size = min(self.size, left)
         cdef bint has_none = False
         if left <= 0:
             return ()
         # With no collection, no finalizer can change the source while the tuple is made.
-        cdef bint was_collecting = COLLECTS_ON_ALLOCATION and PyGC_Disable()
+        cdef bint was_collecting = COLLECTS_ON_ALLOCATION and pause_collection()
         try:
             group = new_group(size)
         finally:
@@ -282,12 +282,22 @@ cdef class LazyGroups:
             raise
 
     def __next__(self):
+        if FREE_THREADED:
+            with cython.critical_section(self):
+                return self.next_group()
+        return self.next_group()
+
+    cdef inline tuple next_group(self):
         cdef tuple group
         cdef PyObject *older = <PyObject *>self.odd if self.is_odd_next else <PyObject *>self.even
         if self.can_refill(older):
             return self.refill(older)
-        if is_plain(<PyObject *>self.source):
-            group = self.copy_next()
+        if FREE_THREADED and is_list_or_tuple(<PyObject *>self.source):
+            source = self.source
+            with cython.critical_section(source):  # which also guards `position`
+                group = self.copy_next(<PyObject *>source)
+        elif is_plain(<PyObject *>self.source):
+            group = self.copy_next(<PyObject *>self.source)
         elif self.size <= ITEMS_BETWEEN_SIGNALS:
             group = self.read_next()
         else:
@@ -308,6 +318,7 @@ cdef class LazyGroups:
             return filled_group(group, self.size, self.fillvalue)
         return group
 
+    @cython.critical_section
     def __reduce__(self):
         return LazyGroups, (self.source, self.size, self.incomplete, self.fillvalue, self.position)
 

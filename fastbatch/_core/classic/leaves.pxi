@@ -25,6 +25,11 @@ cdef int check_depth(int depth) except -1:
     return 0
 
 
+cdef inline bint may_be_shared(PyObject *item) noexcept:
+    """False if only one place holds `item`. Without a GIL, its reference count cannot tell."""
+    return FREE_THREADED or references(item) > 1
+
+
 @cython.final
 @cython.internal
 cdef class Survey:
@@ -76,7 +81,7 @@ def survey(list rows not None):
     cdef Survey state = Survey.__new__(Survey)
     state.found = {}
     previous = state
-    for row in rows:
+    for row in snapshot(rows):
         # The rows that share one value usually stand together.
         if row is not previous:
             state.visit(row, 0)
@@ -111,13 +116,13 @@ cdef class Encoder:
     cdef readonly object first_fault
 
     def __cinit__(self, dict ids not None, unknown):
-        self.ids, self.unknown, self.done = ids, unknown, {}
+        self.ids, self.unknown, self.done = as_dict(ids), unknown, {}
         self.recent = [None] * RECENT_WORDS
         self.characters = [ids.get(chr(code), unknown) for code in range(TABLED_CHARACTERS)]
 
     def encode(self, item):
         # Each few hundred new lists would start a collection, and some of those visit all objects.
-        cdef bint was_collecting = PyGC_Disable()
+        cdef bint was_collecting = pause_collection()
         try:
             return self.encoded(item, 0)
         finally:
@@ -126,7 +131,7 @@ cdef class Encoder:
 
     def first_faulty(self, list rows not None):
         """The position of the first of `rows` with a fault, or None."""
-        for position, row in enumerate(rows):
+        for position, row in enumerate(snapshot(rows)):
             self.encoded_once(row, 0)
             if self.faults:
                 return position
@@ -140,13 +145,13 @@ cdef class Encoder:
                 return <object>found
             if self.unknown is not None:
                 return self.unknown
-        elif is_plain(<PyObject *>item):
+        elif is_list_or_tuple(<PyObject *>item):
             return self.encoded_list(item, depth + 1)
         elif isinstance(item, cnp.ndarray):
             return self.encoded(item.tolist(), depth)
         elif isinstance(item, Mapping):
             check_depth(depth)
-            return {key: self.encoded(value, depth + 1) for key, value in item.items()}
+            return {key: self.encoded(value, depth + 1) for key, value in as_dict(item).items()}
         elif isinstance(item, Sequence) and not isinstance(item, bytes):
             return self.encoded_list(list(item), depth + 1)
         if not self.faults:
@@ -155,7 +160,7 @@ cdef class Encoder:
         return -1
 
     cdef object encoded_once(self, item, int depth):
-        if not is_plain(<PyObject *>item):
+        if not is_list_or_tuple(<PyObject *>item):
             return self.encoded(item, depth)
         address = <size_t><PyObject *>item
         if address not in self.done:
@@ -179,6 +184,9 @@ cdef class Encoder:
 
         A recent word is found by its spelling, and then no object is made.
         """
+        if FREE_THREADED:
+            characters = snapshot(<object>word)
+            word = <PyObject *>characters
         cdef Py_ssize_t i, count = size_of(word)
         cdef PyObject **items = items_of(word)
         cdef uint64_t low = 0, high = 0
@@ -203,7 +211,8 @@ cdef class Encoder:
         self.spellings[slot][0], self.spellings[slot][1] = low, high
         return ids
 
-    cdef object encoded_list(self, items, int depth):
+    cdef object encoded_list(self, given, int depth):
+        items = snapshot(given)
         cdef Py_ssize_t i, count = size_of(<PyObject *>items)
         cdef PyObject *item
         cdef PyObject *found
@@ -215,7 +224,7 @@ cdef class Encoder:
             PyErr_CheckSignals()
         prefetch_first(items_of(<PyObject *>items), 0, count)
         for i in range(count):
-            if size_of(<PyObject *>items) != count:
+            if size_of(<PyObject *>given) != count:
                 raise RuntimeError("a list changed size while it was being encoded")
             item = items_of(<PyObject *>items)[i]
             found = self.character_id(item)
@@ -223,10 +232,10 @@ cdef class Encoder:
                 put(result, i, found)
                 continue
             prefetch_ahead(items_of(<PyObject *>items), i, count)
-            word = self.encoded_word(item) if is_plain(item) else None
+            word = self.encoded_word(item) if is_list_or_tuple(item) else None
             if word is not None:
                 value = word
-            elif is_plain(item) and references(item) > 1:
+            elif is_list_or_tuple(item) and may_be_shared(item):
                 value = self.encoded_once(<object>item, depth)
             else:
                 value = self.encoded(<object>item, depth)

@@ -66,12 +66,14 @@ cdef class PathColumn:
         cdef PathColumn self = PathColumn.__new__(PathColumn)
         self.key, self.name = key, key[1:]
         self.nested = shared_entry(shared, self.name, key)
-        self.paths = column if is_plain(<PyObject *>column) else list(column)
+        self.paths = column if is_list_or_tuple(<PyObject *>column) else list(column)
         self.found = new_list(len(self.paths))
         return self
 
     cdef void peek_all(self) noexcept:
         """Puts borrowed pointers in the slots that need no Python. `keep_all` must follow."""
+        if not is_plain(<PyObject *>self.paths):
+            return
         cdef PyObject *nested = <PyObject *>self.nested
         cdef PyObject **paths = items_of(<PyObject *>self.paths)
         cdef PyObject **found = items_of(<PyObject *>self.found)
