@@ -2,10 +2,14 @@
 
 FASTBATCH_BUILD picks a variant. "strict" turns warnings in csrc/ into errors, and checks the code
 that runs without the GIL; "address" and "thread" add those sanitizers.
+
+The C uses GNU extensions, so on Windows the compiler is MinGW-w64's gcc, never Microsoft's.
 """
 
 import os
 import re
+import shutil
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -30,6 +34,13 @@ FLAGS = ["-g", "-fno-wrapv", "-fno-omit-frame-pointer"] if SANITIZE else ["-g0"]
 FLAGS += [*SANITIZE, "-pthread", "-ffp-contract=off"]
 # Where the linker happens to put a short loop across two cache lines, it takes half as long again.
 FLAGS.append("-falign-loops=32")
+LINK_FLAGS = [*SANITIZE, "-pthread"]
+if sysconfig.get_platform().startswith("win"):  # the target, which a cross-build sets
+    # Python's headers before 3.12 define MS_WIN64 only for Microsoft's compiler.
+    FLAGS += ["-DMS_WIN64", "-D_WIN32_WINNT=0x0A00", "-DNDEBUG", "-fwrapv"]
+    # gcc stores AVX registers as if Windows aligned the stack for them (its bug 54412).
+    FLAGS.append("-Wa,-muse-unaligned-vector-move")
+    LINK_FLAGS.append("-static")  # so that the module needs none of MinGW's DLLs
 # In a module this large, gcc soon stops inlining, even what is declared inline. Reading Python's
 # lists then takes 10 to 15% longer (measured with gcc 12). Clang ignores these two limits.
 INLINING = ["--param=inline-unit-growth=300", "--param=max-inline-insns-single=200"]
@@ -57,6 +68,19 @@ def check_code_without_gil(generated: str) -> None:
 class BuildWithKernels(build_ext):
     """Compiles the kernels side by side, with their own flags, and links them into the module."""
 
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        if os.name == "nt":
+            self.compiler = "mingw32"
+
+    def run(self) -> None:
+        if os.name == "nt" and not shutil.which(os.environ.get("CC", "gcc")):
+            raise SystemExit(
+                "on Windows, fastbatch is built with MinGW-w64's gcc, with POSIX threads and "
+                "binutils 2.38 or later; install it, as from MSYS2, and put it on the PATH"
+            )
+        super().run()
+
     def build_extension(self, extension: Extension) -> None:
         if VARIANT == "strict":
             check_code_without_gil(extension.sources[0])
@@ -78,7 +102,7 @@ core = Extension(
     define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
     depends=[*KERNELS, *HEADERS, "setup.py"],
     extra_compile_args=BINDING_FLAGS,
-    extra_link_args=[*SANITIZE, "-pthread"],
+    extra_link_args=LINK_FLAGS,
 )
 setup(
     ext_modules=cythonize(

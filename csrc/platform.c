@@ -1,15 +1,8 @@
 #define _GNU_SOURCE
 #include "platform.h"
 
-#include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
-#include <sys/uio.h>
+#include <errno.h>
 #include <time.h>
-#include <unistd.h>
-
-/* Linux cuts a request off at the device's read-ahead size, which is this much by default. */
-#define REQUEST_BYTES (128 * 1024)
 
 fb_simd fb_detect_simd(void) {
 #if FB_X86
@@ -30,9 +23,80 @@ int64_t fb_now_ns(void) {
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-void *fb_map_file(int descriptor, int64_t bytes) {
-    void *data = mmap(NULL, (size_t)bytes, PROT_READ, MAP_SHARED, descriptor, 0);
-    return data == MAP_FAILED ? NULL : data;
+#ifdef _WIN32
+
+#include <windows.h>
+/* After windows.h, whose types it needs. */
+#include <psapi.h>
+
+static int last_error_number(void) {
+    switch (GetLastError()) {
+    case ERROR_NOT_ENOUGH_MEMORY:
+    case ERROR_COMMITMENT_LIMIT:
+        return ENOMEM;
+    case ERROR_ACCESS_DENIED:
+        return EACCES;
+    case ERROR_INVALID_FUNCTION:
+    case ERROR_NOT_SUPPORTED:
+        return ENODEV;
+    default:
+        return EIO;
+    }
+}
+
+int fb_map_file(intptr_t file, int64_t bytes, void **data) {
+    HANDLE mapping = CreateFileMappingW((HANDLE)file, NULL, PAGE_READONLY, 0, 0, NULL);
+    if (mapping == NULL)
+        return last_error_number();
+    *data = MapViewOfFile(mapping, FILE_MAP_READ, 0, 0, (size_t)bytes);
+    const int error = *data == NULL ? last_error_number() : 0;
+    CloseHandle(mapping);
+    return error;
+}
+
+void fb_unmap_file(void *data, int64_t bytes) {
+    (void)bytes;
+    UnmapViewOfFile(data);
+}
+
+void fb_request_pages(const fb_byte_range *ranges, int count, bool are_missing) {
+    (void)are_missing;
+    WIN32_MEMORY_RANGE_ENTRY parts[FB_MAX_RANGES];
+    for (int i = 0; i < count; i++) {
+        parts[i].VirtualAddress = (void *)ranges[i].start;
+        parts[i].NumberOfBytes = ranges[i].stop - ranges[i].start;
+    }
+    if (count > 0)
+        PrefetchVirtualMemory(GetCurrentProcess(), (ULONG_PTR)count, parts, 0);
+}
+
+bool fb_is_page_missing(uintptr_t address) {
+    PSAPI_WORKING_SET_EX_INFORMATION page = {.VirtualAddress = (void *)address};
+    return QueryWorkingSetEx(GetCurrentProcess(), &page, sizeof page) &&
+           !page.VirtualAttributes.Valid;
+}
+
+int64_t fb_disk_reads(void) {
+    return 0; /* Windows' counts of reads leave out those through a map */
+}
+
+#else
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+/* Linux cuts a request off at the device's read-ahead size, which is this much by default. */
+#define REQUEST_BYTES (128 * 1024)
+
+int fb_map_file(intptr_t file, int64_t bytes, void **data) {
+    void *start = mmap(NULL, (size_t)bytes, PROT_READ, MAP_SHARED, (int)file, 0);
+    if (start == MAP_FAILED)
+        return errno;
+    *data = start;
+    return 0;
 }
 
 void fb_unmap_file(void *data, int64_t bytes) {
@@ -91,3 +155,5 @@ int64_t fb_disk_reads(void) {
     return getrusage(RUSAGE_SELF, &usage) == 0 ? usage.ru_inblock : 0;
 #endif
 }
+
+#endif

@@ -21,9 +21,10 @@ fb_simd fb_detect_simd(void);
 
 int64_t fb_now_ns(void);
 
-/* Maps `bytes` > 0 of an open file, read-only. The map outlives the descriptor. NULL with errno
- * set on failure. */
-void *fb_map_file(int descriptor, int64_t bytes);
+/* Maps `bytes` > 0 of an open file, read-only. `file` is a descriptor, or on Windows a handle, and
+ * the map outlives it. Returns 0 or an error number: on Windows, Python may use another C library,
+ * with its own descriptors and its own errno. */
+int fb_map_file(intptr_t file, int64_t bytes, void **data);
 void fb_unmap_file(void *data, int64_t bytes);
 
 /* These take addresses that need not be aligned, or even mapped, and never touch them. */
@@ -36,7 +37,8 @@ typedef struct {
 
 /* Starts to read the pages of some ranges from their files, and no others, without waiting. */
 void fb_request_pages(const fb_byte_range *ranges, int count, bool are_missing);
-/* Whether a page is known not to be in memory. Linux tells only those who may write to its file. */
+/* Whether a page is known not to be in memory. Linux tells only those who may write to its file.
+ * Windows also says so of a cached page that this process has not yet used. */
 bool fb_is_page_missing(uintptr_t address);
 /* A count that grows when this thread starts to read from a disk, on most file systems. */
 int64_t fb_disk_reads(void);

@@ -41,6 +41,7 @@ static void reset_pool(void) {
     pthread_cond_init(&the_pool.wake, NULL);
 }
 
+#ifndef _WIN32 /* which has no fork, and sends no signals to threads */
 /* Python warns of a fork in a process with threads, so idle helpers end before one. The next large
  * call starts new ones. */
 static void stop_helpers(void) {
@@ -56,10 +57,13 @@ static void stop_helpers(void) {
     atomic_store(&pool->stopping, false);
     atomic_store(&pool->busy, false);
 }
+#endif
 
 fb_pool *fb_create_pool(void) {
     reset_pool();
+#ifndef _WIN32
     pthread_atfork(stop_helpers, NULL, reset_pool);
+#endif
     return &the_pool;
 }
 
@@ -108,13 +112,17 @@ static void *help(void *argument) {
 
 /* If the system refuses a thread, the work is shared among fewer. */
 static void start_helpers(fb_pool *pool, int wanted) {
+#ifndef _WIN32
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
+#endif
     while (pool->helpers < wanted &&
            pthread_create(&pool->threads[pool->helpers], NULL, help, pool) == 0)
         pool->helpers++;
+#ifndef _WIN32
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+#endif
 }
 
 static void offer_seats(fb_pool *pool, int seats) {

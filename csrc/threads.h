@@ -1,4 +1,4 @@
-/* One pool of POSIX threads, shared by all kernels. */
+/* One pool of POSIX threads, shared by all kernels. On Windows, MinGW provides them. */
 #pragma once
 
 #include "status.h"

@@ -59,7 +59,7 @@ def scatter(
 
 # _core/filemap.pxi
 
-def map_file(descriptor: int, size: int) -> NDArray[np.uint8]: ...
+def map_file(file: int, size: int) -> NDArray[np.uint8]: ...
 
 # _core/values.pxi
 

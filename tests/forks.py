@@ -10,7 +10,6 @@ import runpy
 import sys
 from pathlib import Path
 
-_FORKS = multiprocessing.get_context("forkserver")
 _PRELOADED = [
     "transformers.trainer",
     "transformers.models.llama.modeling_llama",
@@ -25,9 +24,10 @@ def start(script, *arguments, folder=None, log=None, **variables):
 
     Its output goes to the file `log`, if there is one.
     """
-    _FORKS.set_forkserver_preload(_PRELOADED)
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(_PRELOADED)
     command = [str(part) for part in (script, *arguments)]
-    process = _FORKS.Process(target=_run, args=(command, folder, log, os.environ | variables))
+    process = context.Process(target=_run, args=(command, folder, log, os.environ | variables))
     process.start()
     return process
 

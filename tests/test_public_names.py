@@ -10,6 +10,7 @@ import pytest
 
 import fastbatch as fb
 from tests import public_calls
+from tests.platforms import needs_limits
 
 ROOT = Path(__file__).parent.parent
 
@@ -20,6 +21,7 @@ def python(*arguments, folder, path=ROOT):
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
 
+@needs_limits
 def test_every_argument_clearly_refuses_the_values_that_it_may_not_take(tmp_path):
     done = python("-m", "tests.public_calls", "", folder=tmp_path)
     last = (tmp_path / "attempt").read_text()

@@ -13,7 +13,7 @@ def usable_cpus(root=""):
 cdef object cpus_of(process):
     try:
         return len(os.sched_getaffinity(process))
-    except (AttributeError, OSError):  # macOS has no affinity
+    except (AttributeError, OSError):  # macOS and Windows have no such call
         return os.cpu_count() or 1
 
 

@@ -2,7 +2,7 @@
 
 
 cdef extern from "platform.h" nogil:
-    void *fb_map_file(int descriptor, int64_t bytes)
+    int fb_map_file(Py_ssize_t file, int64_t bytes, void **data)
     void fb_unmap_file(void *data, int64_t bytes)
 
 
@@ -19,12 +19,12 @@ cdef class FileMap:
             fb_unmap_file(self.data, self.size)
 
 
-def map_file(int descriptor, cnp.npy_intp size):
+def map_file(Py_ssize_t file, cnp.npy_intp size):
     """The first `size` > 0 bytes of an open file, which must have as many, as a uint8 array."""
     cdef FileMap mapping = FileMap()
     mapping.size = size
-    mapping.data = fb_map_file(descriptor, size)
-    if mapping.data == NULL:
-        PyErr_SetFromErrno(OSError)
+    cdef int error = fb_map_file(file, size, &mapping.data)
+    if error:
+        raise OSError(error, os.strerror(error))
     cdef cnp.dtype byte = cnp.PyArray_DescrFromType(cnp.NPY_UINT8)
     return view_of(mapping, mapping.data, 1, &size, NULL, byte, False)

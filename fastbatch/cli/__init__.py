@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from fastbatch import __version__
 from fastbatch.cli import corpus, plan, prepare
-from fastbatch.system.terminal import printable
+from fastbatch.system.terminal import is_closed_pipe, printable
 
 _USER_ERRORS = (ValueError, TypeError, OSError, ImportError, MemoryError, RuntimeError)
 
@@ -32,13 +32,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_, **__: _print_message(f"warning: {message}")
             options.run(options)
         sys.stdout.flush()
-    except BrokenPipeError:  # the reader, such as head, has what it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
     except KeyboardInterrupt:
         _print_message("interrupted")
         return 130
     except _USER_ERRORS as error:
+        if is_closed_pipe(error):  # the reader, such as head, has what it wants
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
         if os.environ.get("FASTBATCH_TRACEBACK"):
             raise
         _print_message(f"error: {_describe(error)}")

@@ -21,7 +21,7 @@ from fastbatch.files.conventions import FILE_KEYS
 from fastbatch.files.formats import COMPRESSED_SUFFIXES
 from fastbatch.files.records import Span
 from fastbatch.system.extras import require
-from fastbatch.system.files import as_path, expand_home, is_url
+from fastbatch.system.files import as_path, expand_home, is_url, without_file_scheme
 from fastbatch.system.stamped import checksum_of
 
 _BUFFER_BYTES = 64 << 10
@@ -183,7 +183,7 @@ def open_store(entry: Any, storage_options: Mapping[str, Any]) -> Store:
     """The store of a path, a glob or a URL."""
     if is_url(entry) and not entry.startswith("file://"):
         return _RemoteStore(entry, storage_options)
-    return Store(entry.removeprefix("file://") if is_url(entry) else entry)
+    return Store(without_file_scheme(entry) if is_url(entry) else entry)
 
 
 class _RemoteStore(Store):

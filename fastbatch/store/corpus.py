@@ -28,7 +28,7 @@ from fastbatch.store.vocabulary import (
     check_compatible,
     encode_vocabulary,
 )
-from fastbatch.system.files import PathLike, as_path, is_url
+from fastbatch.system.files import PathLike, as_path, is_url, without_file_scheme
 from fastbatch.system.terminal import printable
 
 CorpusFiles = CorpusFolder | MegatronPair
@@ -78,7 +78,7 @@ class Corpus:
         folder = None if cache is None else as_path(cache, "cache")
         storage_options, url = as_storage_options(storage_options), None
         if isinstance(path, str) and path.startswith("file://"):
-            path = path.removeprefix("file://")
+            path = without_file_scheme(path)
         elif is_url(path):
             from fastbatch.store.fetching import fetch_corpus
 

@@ -39,7 +39,14 @@ from fastbatch.store.shards import (
     widen,
 )
 from fastbatch.store.sidecars import SIDECAR_VERSIONS, sidecar_name
-from fastbatch.system.files import PathLike, as_path, sync_file, sync_folder, write_whole
+from fastbatch.system.files import (
+    PathLike,
+    as_path,
+    remove_unless_in_use,
+    sync_file,
+    sync_folder,
+    write_whole,
+)
 from fastbatch.system.mounts import check_writable, has_local_locks
 from fastbatch.system.notices import notify
 from fastbatch.system.stamped import checksum_of
@@ -205,7 +212,7 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
             self.workspace.shards.mkdir(exist_ok=True)
             scratch.mkdir(exist_ok=True)
             for leftover in scratch.glob(".*.tmp"):
-                leftover.unlink(missing_ok=True)
+                remove_unless_in_use(leftover)
             check_writable(scratch, self.path)
             if self._job is not None:
                 write_whole(scratch / _JOB, json.dumps(self._job).encode(), scratch)
@@ -247,7 +254,7 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
         for folder in self._scratch_folders():
             # First, so that a killed attempt's workers can move no more files among the shards.
             for leftover in folder.glob(".*.tmp"):
-                leftover.unlink(missing_ok=True)
+                remove_unless_in_use(leftover)
         # An unreadable manifest may yet be mended, so its shards stay.
         with contextlib.suppress(ValueError, FileNotFoundError):
             published = os.path.lexists(self.path / MANIFEST)
@@ -258,7 +265,7 @@ class Draft(contextlib.AbstractContextManager["Draft"]):
                 kept |= manifest.file_names()
             for name in os.listdir(self.workspace.shards):
                 if name not in kept and FILE_NAME.fullmatch(name):
-                    (self.workspace.shards / name).unlink(missing_ok=True)
+                    remove_unless_in_use(self.workspace.shards / name)
             if not published:
                 _remove_if_empty(self.workspace.shards)
         for folder in self._scratch_folders():
@@ -305,7 +312,8 @@ def _locked(folder: Path) -> Iterator[None]:
         if os.getpid() == owner:  # not in a forked child
             marker.release()
             # Before the release, so that no other writer holds a file that is then removed.
-            path.unlink(missing_ok=True)
+            # Where a held file cannot be removed, filelock removes it in the release.
+            remove_unless_in_use(path)
             lock.release()
             _remove_if_empty(folder)
 

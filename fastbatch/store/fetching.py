@@ -27,7 +27,7 @@ from fastbatch.store.manifest import (
 from fastbatch.store.shard_files import check_shard, read_lines
 from fastbatch.store.sidecars import read_history, sidecar_name
 from fastbatch.store.vocabulary import verify_vocabulary
-from fastbatch.system.files import sync_file, sync_folder, write_whole
+from fastbatch.system.files import replace_file, sync_file, sync_folder, write_whole
 
 _SHARDS_AT_ONCE = 8  # one connection rarely fills the link to an object store
 _SIDECAR_CHECKS: dict[str, Callable[[Path], object]] = {
@@ -217,4 +217,4 @@ class _Download:
             ) from None
         for name in names:
             sync_file(self._scratch / name)
-            os.replace(self._scratch / name, self._shards / name)
+            replace_file(self._scratch / name, self._shards / name)

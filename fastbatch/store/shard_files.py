@@ -18,7 +18,7 @@ import numpy as np
 from fastbatch.arrays.arguments import check_offsets
 from fastbatch.arrays.types import Array
 from fastbatch.store.manifest import ManifestColumn, Shard, StoredFile
-from fastbatch.system.files import NewFile
+from fastbatch.system.files import NewFile, remove_unless_in_use
 from fastbatch.system.maps import map_bytes, map_with_head
 
 OFFSETS = np.dtype(np.int64)
@@ -66,11 +66,13 @@ class ArrayWriter:
 
     def recast(self, dtype: np.dtype[Any], step_shape: tuple[int, ...]) -> None:
         """Writes what was appended again, in `dtype`. Only an empty array may change shape."""
-        self._file.rewind()
-        steps = map_bytes(self._file.path)[len(self._header()) :].view(self.dtype)
-        self._file.discard()
-        ArrayWriter.__init__(self, self._file.path.parent, dtype, step_shape)
-        self.append(steps.reshape(-1, *step_shape))
+        old, old_dtype, start = self._file, self.dtype, len(self._header())
+        old.close()
+        try:
+            ArrayWriter.__init__(self, old.path.parent, dtype, step_shape)
+            self.append(map_bytes(old.path)[start:].view(old_dtype).reshape(-1, *step_shape))
+        finally:
+            remove_unless_in_use(old.path)
 
     def commit(self, folder: Path, label: str, *, sync: bool = True) -> StoredFile:
         name = stored_name(label, self._header() + self._hash.digest(), "npy")

@@ -2,8 +2,10 @@
 
 import contextlib
 import errno
+import filecmp
 import os
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,6 +14,7 @@ import numpy as np
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
 # A scheme, or a chain of them as fsspec writes it. `Path` leaves one slash of the two.
+# A single letter is a drive of Windows.
 _SCHEME = re.compile(r"(?:\w+::)*([a-z][a-z0-9+.-]+:)/(/?)", re.ASCII | re.IGNORECASE)
 
 
@@ -21,6 +24,13 @@ def is_url(value: object) -> bool:
     return bool(match and match[2])
 
 
+def without_file_scheme(text: str) -> str:
+    """The path in a `file://` URL. Any other text stays as it is."""
+    if sys.platform == "win32":  # file:///C:/data is C:/data
+        text = re.sub(r"^file:///(?=[A-Za-z]:)", "", text)
+    return text.removeprefix("file://")
+
+
 def as_path(value: object, name: str) -> Path:
     """`value` as an absolute path, which a later change of directory does not move."""
     if not isinstance(value, (str, os.PathLike)):
@@ -28,7 +38,7 @@ def as_path(value: object, name: str) -> Path:
     if not os.fspath(value):
         raise ValueError(f"{name} must be a path, not an empty string")
     text = os.fsdecode(value)
-    match = _SCHEME.match(text)
+    match = _SCHEME.match(text.replace(os.sep, "/"))
     if match and (match[2] or not os.path.isdir(match[1])):
         # The rest of a URL may hold a password.
         raise ValueError(
@@ -87,7 +97,7 @@ class NewFile(contextlib.AbstractContextManager["NewFile"]):
         else:
             self._start_writing_back()
             self.close()
-        os.replace(self.path, path)
+        replace_file(self.path, path)
 
     def discard(self) -> None:
         with contextlib.suppress(OSError):  # closing flushes, which fails again on a full disk
@@ -98,8 +108,9 @@ class NewFile(contextlib.AbstractContextManager["NewFile"]):
         """At this advice Linux sends the file to the disk, without waiting for it."""
         with self._naming_the_folder():
             self._file.flush()
-        with contextlib.suppress(AttributeError, OSError):
-            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):
+                os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     @contextlib.contextmanager
     def _naming_the_folder(self) -> Iterator[None]:
@@ -116,9 +127,32 @@ def write_whole(path: Path, data: bytes, scratch: Path, *, sync: bool = True) ->
         file.commit(path, sync=sync)
 
 
+def replace_file(new: Path, path: Path) -> None:
+    """Renames `new` to `path`. Windows refuses if `path` is in use, unless nothing would change."""
+    try:
+        os.replace(new, path)
+    except PermissionError as error:
+        if sys.platform != "win32" or not path.is_file():
+            raise
+        if not filecmp.cmp(new, path, shallow=False):
+            reason = "the file is read-only or in use; close what has it open, and try again"
+            raise PermissionError(error.errno, reason, str(path)) from None
+        new.unlink()
+
+
+def remove_unless_in_use(path: Path) -> None:
+    """Removes a file that is no longer needed. Windows keeps one that is mapped or open."""
+    try:
+        path.unlink(missing_ok=True)
+    except PermissionError:
+        if sys.platform != "win32":
+            raise
+
+
 def sync_file(path: Path) -> None:
     """Returns once the file is on disk."""
-    with open(path, "rb") as file:
+    # Windows syncs only a file that is open for writing.
+    with open(path, "r+b" if sys.platform == "win32" else "rb") as file:
         try:
             os.fsync(file.fileno())
         except OSError as error:
@@ -127,6 +161,8 @@ def sync_file(path: Path) -> None:
 
 def sync_folder(folder: Path) -> None:
     """Makes the renames into `folder` survive a power cut, where the file system can."""
+    if sys.platform == "win32":
+        return  # Python cannot open a folder there
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

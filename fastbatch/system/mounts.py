@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 from pathlib import Path
 
 from fastbatch.system.files import NewFile
@@ -44,6 +45,8 @@ def check_writable(folder: Path, shown: Path) -> None:
 
 def has_local_locks(folder: Path) -> bool:
     """Whether Linux lists the folder's mount as one whose locks other machines do not see."""
+    if sys.platform != "linux":
+        return False
     device = folder.stat().st_dev
     try:
         mounts = _MOUNTS.read_text(errors="replace").splitlines()

@@ -1,6 +1,8 @@
-"""Names from files and tables, made safe and short enough to show."""
+"""What is printed: names made safe and short enough to show, and a reader that has gone."""
 
+import errno
 import re
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +10,13 @@ from typing import Any
 _NOT_TEXT = re.compile(
     r"[\0-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
+
+
+def is_closed_pipe(error: Exception) -> bool:
+    """Whether a write failed because its reader has ended. Windows says "invalid argument"."""
+    if sys.platform == "win32" and isinstance(error, OSError):
+        return error.errno in (errno.EPIPE, errno.EINVAL) and error.filename is None
+    return isinstance(error, BrokenPipeError)
 
 
 def printable(value: object) -> str:

@@ -12,14 +12,14 @@ from fastbatch.files.formats import format_by_name
 from fastbatch.files.stores import open_store
 from fastbatch.store.manifest import MANIFEST, SHARDS, UNFINISHED
 from fastbatch.store.megatron import megatron_files
-from fastbatch.system.files import as_path, is_url
+from fastbatch.system.files import as_path, is_url, without_file_scheme
 
 
 def leads_to_corpus(entry: Any, storage_options: Mapping[str, Any]) -> bool:
     """True of a damaged or unfinished corpus too, so that `Corpus.open` says what is wrong."""
     if is_url(entry) and not entry.startswith("file://"):
         return _url_leads_to_corpus(entry, storage_options)
-    text = os.fsdecode(entry).removeprefix("file://")
+    text = without_file_scheme(os.fsdecode(entry))
     path = as_path(text, "source")
     if path.is_file() and format_by_name(text):
         # Lists of sound files are often called manifest.json too.

@@ -15,6 +15,7 @@ from fastbatch import _core
 from fastbatch.arrays import cutting_stock
 from fastbatch.arrays.cutting_stock import Capacity, PatternProgram
 from tests.arrays.test_packing import LARGEST, check_plan
+from tests.platforms import needs_signals
 from tests.reference import packing as reference
 
 histograms = st.dictionaries(st.integers(0, 24), st.integers(0, 9), min_size=1, max_size=8)
@@ -105,6 +106,7 @@ def test_running_out_of_work_still_gives_a_packing(monkeypatch, work, max_tokens
     assert plan.lower_bound == 1000 <= len(plan) <= len(fb.pack(lengths, max_tokens))
 
 
+@needs_signals
 def test_ctrl_c_ends_a_long_solve(monkeypatch):
     monkeypatch.setattr(cutting_stock, "_WORK", 10**15)
     pivot, main = PatternProgram._pivot, threading.main_thread().ident

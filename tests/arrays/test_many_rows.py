@@ -7,10 +7,14 @@ import pytest
 
 import fastbatch as fb
 from fastbatch._core import cut_batches, shuffle_batches, sort_rows
+from tests.platforms import IS_WINDOWS
 
 PIECE = 1 << 20
-MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-LARGE = [pytest.mark.large, pytest.mark.skipif(MEMORY < 20e9, reason="needs 20 GB of memory")]
+MEMORY = 0 if IS_WINDOWS else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+LARGE = [
+    pytest.mark.large,
+    pytest.mark.skipif(MEMORY < 20e9, reason="needs 20 GB, by sysconf"),
+]
 # The small size keeps the checks themselves tested where the large one does not run.
 counts = pytest.mark.parametrize("n", [PIECE + 5, pytest.param(2**31 + 5, marks=LARGE)])
 

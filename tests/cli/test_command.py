@@ -13,6 +13,7 @@ import pytest
 import fastbatch as fb
 from fastbatch.cli import main
 from fastbatch.cli import prepare as prepare_command
+from tests.platforms import IS_WINDOWS, needs_links, not_on_windows
 from tests.store.stores import FIXTURES, replace, snapshot, write
 
 STRATEGIES = ["random", "bucket", "cluster", "pack sequential", "pack best_fit", "pack optimal"]
@@ -176,6 +177,7 @@ def test_a_missing_extra_is_one_line(run, monkeypatch):
 HOSTILE = "x\x1b[31m\nFAKE\u202e\x9b"
 
 
+@not_on_windows("allows no control code in a name")
 @pytest.mark.parametrize(
     "line",
     [
@@ -201,6 +203,7 @@ def test_names_from_files_stay_text_on_a_terminal(run, tmp_path, capsys, line):
     assert "\nFAKE" not in printed and printed.replace("\n", "").isprintable()
 
 
+@needs_links
 def test_links_are_followed_on_request(run, tmp_path):
     write("c")
     (tmp_path / "c/shards").symlink_to((tmp_path / "c/shards").rename(tmp_path / "elsewhere"))
@@ -222,7 +225,10 @@ def test_verify_names_the_damaged_file(run, tmp_path):
         ("info nowhere", "nowhere does not exist"),
         ("verify .", "has no manifest.json"),
         ("prepare nowhere --out c", "nowhere"),
-        ("prepare lengths.txt --out lengths.txt/c --workers 1", "Not a directory"),
+        (
+            "prepare lengths.txt --out lengths.txt/c --workers 1",
+            "already exists" if IS_WINDOWS else "Not a directory",
+        ),
         ("plan nowhere --max-tokens 9", "nowhere does not exist"),
         ("plan lengths.txt --max-tokens 8", "row 3 has 9 tokens.*--oversize split or"),
         ("plan lengths.txt --max-tokens 1 --oversize drop", "4 rows do.*--oversize split$"),

@@ -17,6 +17,7 @@ from fastbatch.dataset.batch_format import BatchFormat, Options
 from fastbatch.dataset.gathering import Extras, epoch_gather
 from fastbatch.dataset.table import table_of
 from tests.arrays.layouts import SIDES, held, joined, many_rows
+from tests.platforms import IS_WINDOWS
 from tests.reference import collate, padding
 
 INTEGERS = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
@@ -81,10 +82,13 @@ def guarded_page():
     """A page of memory between two that cannot be touched."""
     size = mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, 3 * size), np.uint8)
-    protect = ctypes.CDLL(None).mprotect
-    protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
     for start in (0, 2 * size):
-        assert protect(memory.ctypes.data + start, size, 0) == 0
+        page = ctypes.c_void_p(memory.ctypes.data + start), ctypes.c_size_t(size)
+        if IS_WINDOWS:
+            no_access, before = 1, ctypes.byref(ctypes.c_ulong())
+            assert ctypes.windll.kernel32.VirtualProtect(*page, no_access, before)
+        else:
+            assert ctypes.CDLL(None).mprotect(*page, 0) == 0
     return memory[size : 2 * size]
 
 

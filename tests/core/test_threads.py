@@ -10,6 +10,7 @@ import pytest
 
 import fastbatch as fb
 from fastbatch._core import enter_worker, length_range
+from tests.platforms import needs_fork
 
 ROWS = 300_000
 
@@ -48,6 +49,7 @@ def test_a_bad_count_is_refused(count):
         fb.set_num_threads(count)
 
 
+@needs_fork
 def test_threaded_kernels_work_in_the_child_of_a_fork():
     code = f"""
 expected = fb.permutation({ROWS}, 0)
@@ -58,6 +60,7 @@ print(os.waitpid(child, 0)[1])
     assert run(code, FASTBATCH_NUM_THREADS="3").stdout == "0\n"
 
 
+@needs_fork
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="needs Linux's list of threads")
 @pytest.mark.skipif(os.environ.get("FASTBATCH_SANITIZER") == "thread", reason="it adds a thread")
 def test_the_pools_threads_end_before_a_fork_so_that_python_does_not_warn():

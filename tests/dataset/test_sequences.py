@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastbatch as fb
+from tests.platforms import needs_signals
 from tests.reference import classic
 
 
@@ -92,6 +93,7 @@ def test_a_huge_group_needs_no_fill_when_shortened():
     assert list(fb.grouper([1, 2], 2**63 - 1, shorten=True)) == [(1, 2)]
 
 
+@needs_signals
 def test_a_signal_ends_an_endless_iterable():
     def interrupt(*_):
         raise KeyboardInterrupt

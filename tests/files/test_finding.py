@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import fastbatch as fb
+from tests.platforms import needs_links, needs_named_pipes
 from tests.preparing.preparing import jsonl, read, read_path, texts_of
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -37,11 +38,13 @@ def test_a_name_that_looks_like_a_glob_is_taken_as_it_is():
     assert read("[a].txt", b"x") == ["x"]
 
 
+@needs_links
 def test_a_link_back_up_repeats_nothing(folder):
     (folder / "a" / "up").symlink_to(folder)
     assert read_path(folder) == ALL
 
 
+@needs_links
 def test_a_glob_reads_a_folder_once_however_many_links_lead_to_it(folder):
     (folder / "latest").symlink_to(folder / "a")
     assert read_path(folder / "**" / "*.txt") == ALL[1:]
@@ -56,11 +59,13 @@ def test_a_recursive_glob_reads_the_folders_that_it_matches(folder):
     assert read_path(folder / "**") == [*ALL, "notes"]
 
 
+@needs_links
 def test_two_links_to_one_file_are_two_files(folder):
     (folder / "c.txt").symlink_to(folder / "b.txt")
     assert read_path(folder) == [*ALL, "b.txt"]
 
 
+@needs_links
 def test_the_parent_of_a_link_is_that_of_its_target(folder):
     (folder / "link").symlink_to(folder / "a" / "b")
     (folder / "z.txt").write_text("another")
@@ -89,6 +94,7 @@ def test_without_a_known_extension_the_content_tells():
         read("a.png", b"\x89PNG\x14\0\0\0\x08\x00" + bytes(range(256)))
 
 
+@needs_named_pipes
 def test_inputs_that_cannot_be_read_are_refused(folder):
     (folder / "empty").mkdir()
     os.mkfifo(folder / "pipe.txt")
@@ -104,6 +110,7 @@ def test_inputs_that_cannot_be_read_are_refused(folder):
             read_path(inputs)
 
 
+@needs_links
 def test_a_glob_goes_through_linked_folders(folder, tmp_path):
     (tmp_path / "links").mkdir()
     (tmp_path / "links" / "one").symlink_to(folder / "a")

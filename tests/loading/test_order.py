@@ -10,6 +10,7 @@ from fastbatch.integrations.torch import data_loader
 from fastbatch.loading import Sampler
 from fastbatch.loading.order import Order, Position, Steps
 from tests.loading.test_sampler import take
+from tests.platforms import needs_fork
 
 
 class CountingSteps(Steps):
@@ -65,6 +66,7 @@ def test_a_loader_resumes_an_endless_sampler_on_other_ranks():
     assert other.state_dict(consumed=1) == {"drawn": 7}
 
 
+@needs_fork
 @pytest.mark.frameworks
 def test_pytorch_resumes_it_behind_its_workers():
     options = {"stateful": True, "num_workers": 2, "multiprocessing_context": "fork"}

@@ -6,7 +6,6 @@ import itertools
 import mmap
 import os
 import pickle
-import resource
 import time
 
 import numpy as np
@@ -22,10 +21,13 @@ BATCH, STEPS = 8, 24
 
 
 def disk_bytes():
+    resource = pytest.importorskip("resource", reason="Windows does not count reads through a map")
     return 512 * resource.getrusage(resource.RUSAGE_SELF).ru_inblock
 
 
 def evict(folder):
+    if not hasattr(os, "posix_fadvise"):
+        return  # on Windows, the pages of a new map count as missing anyway
     gc.collect()  # the system keeps pages that are still mapped
     for path in filter(os.path.isfile, folder.rglob("*")):
         with open(path, "rb") as file:

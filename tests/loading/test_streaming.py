@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastbatch as fb
+from tests.platforms import needs_fork, needs_signals
 
 # Only a test that is about to fail waits this long.
 PATIENCE = 300
@@ -153,6 +154,7 @@ def test_delivered_and_abandoned_samples_are_released_without_the_collector():
         gc.enable()
 
 
+@needs_signals
 def test_ctrl_c_ends_a_stream_whose_fetch_is_stuck():
     result = run_python("""
         class Stuck(dict):
@@ -170,6 +172,7 @@ def test_ctrl_c_ends_a_stream_whose_fetch_is_stuck():
     assert result.stderr.splitlines()[-1] == "KeyboardInterrupt"
 
 
+@needs_fork
 def test_python_exits_with_an_open_stream_and_a_forked_copy_does_not_hang():
     result = run_python("""
         batches = iter(fb.Loader(len, fb.group(99, 1)))

@@ -1,7 +1,6 @@
 """A corpus appears whole or not at all, wherever its writer stops."""
 
 import contextlib
-import fcntl
 import itertools
 import os
 import pickle
@@ -14,6 +13,7 @@ import pytest
 import fastbatch as fb
 from fastbatch.store.draft import Draft
 from fastbatch.store.shards import ShardWriter
+from tests.platforms import needs_flock, needs_fork
 from tests.store.stores import ROWS, replace, skip_fsync, snapshot, write
 
 PARTS = {"a": [[1], [2, 3]], "b": [], "c": [[300]]}
@@ -73,6 +73,7 @@ def killed_at(step, work):
         os._exit(1)
 
 
+@needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("overwrite", [False, True])
 def test_after_a_kill_at_any_step_the_same_job_gives_the_same_bytes(
@@ -196,6 +197,7 @@ def test_a_second_writer_is_refused_in_this_process_and_in_another(tmp_path):
     assert rows_or_none(tmp_path) == ROWS
 
 
+@needs_fork
 def test_a_killed_writers_forked_worker_does_not_keep_the_lock(tmp_path):
     script = """if True:
         import os, sys, fastbatch
@@ -219,7 +221,10 @@ def test_a_writer_may_be_closed_on_another_thread(tmp_path):
     assert write(tmp_path, overwrite=True).rows.tolist() == ROWS
 
 
+@needs_flock
 def test_a_lock_file_that_its_last_holder_has_removed_is_no_lock(tmp_path, monkeypatch):
+    import fcntl
+
     flock = fcntl.flock
 
     def after_the_file_is_removed(*arguments):

@@ -12,6 +12,7 @@ from collections import Counter
 import pytest
 
 import fastbatch as fb
+from tests.platforms import needs_links
 from tests.store.stores import FIXTURES
 
 fsspec = pytest.importorskip("fsspec")
@@ -120,6 +121,7 @@ def test_a_killed_download_does_not_open_and_is_finished_later(server, cache):
     assert not (folder / ".unfinished").exists()
 
 
+@needs_links
 @pytest.mark.parametrize("damage", [lambda data: data[:-1] + b"?", lambda data: data[:-2]])
 @pytest.mark.parametrize("part", ["values0", "offsets0", "history", "manifest"])
 def test_a_damaged_download_is_an_error_and_is_fetched_again(server, cache, part, damage):

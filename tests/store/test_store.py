@@ -18,6 +18,7 @@ import fastbatch as fb
 from fastbatch.store import folder as folder_module
 from fastbatch.store import shard_files
 from fastbatch.store.manifest import DTYPES, encode_manifest, read_manifest
+from tests.platforms import needs_limits, needs_links, needs_named_pipes
 from tests.store.stores import FIXTURES, ROWS, replace, skip_fsync, snapshot, write
 
 
@@ -267,6 +268,7 @@ def test_opening_touches_no_page_of_a_shard(tmp_path):
     assert corpus.rows[500].sum() == 100 and all(resident_kib())
 
 
+@needs_limits
 def test_thousands_of_shards_need_no_descriptors(tmp_path):
     """Two shards, listed 2,000 times each, are mapped as often."""
     write(tmp_path, [[1], [2]], shard_bytes=1)
@@ -319,6 +321,7 @@ def test_a_corpus_past_2_to_the_32_bytes_is_written_and_read(tmp_path):
         shutil.rmtree(tmp_path)
 
 
+@needs_named_pipes
 @pytest.mark.parametrize("part", ["values", "offsets"])
 def test_a_damaged_shard_is_named(tmp_path, part):
     write(tmp_path, shard_bytes=30)
@@ -349,6 +352,7 @@ def test_a_damaged_shard_is_named(tmp_path, part):
         fb.Corpus.open(tmp_path)
 
 
+@needs_links
 @pytest.mark.parametrize("pattern", ["shards", "shards/*values*"])
 def test_a_link_cannot_lead_out_of_the_folder(tmp_path, pattern):
     write(tmp_path / "corpus")
@@ -361,6 +365,7 @@ def test_a_link_cannot_lead_out_of_the_folder(tmp_path, pattern):
     assert fb.Corpus.open(tmp_path / "corpus", follow_links=True).rows.tolist() == ROWS
 
 
+@needs_links
 def test_a_corpus_in_a_cache_of_links_opens_on_request_and_pickles(tmp_path):
     folder = shutil.copytree(FIXTURES / "prepared_v1/finished", tmp_path / "snapshot")
     rows = fb.Corpus.open(folder).rows.tolist()
@@ -376,6 +381,7 @@ def test_a_corpus_in_a_cache_of_links_opens_on_request_and_pickles(tmp_path):
     assert pickle.loads(column).tolist() == rows
 
 
+@needs_limits
 @pytest.mark.parametrize("limit", [0, 200, 100_000])
 def test_a_full_disk_names_the_folder_and_leaves_the_old_corpus_whole(tmp_path, limit):
     """A limit on the size of files makes writes fail as on a full disk."""

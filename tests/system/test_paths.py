@@ -1,7 +1,6 @@
 """Paths that a corpus cannot be written to: URLs, and mounts that lack something."""
 
 import errno
-import fcntl
 import os
 import subprocess
 import sys
@@ -11,6 +10,7 @@ import pytest
 
 import fastbatch as fb
 from fastbatch.system import maps, mounts
+from tests.platforms import needs_flock
 from tests.store.stores import FIXTURES, ROWS, snapshot, write
 
 RAW = FIXTURES / "prepared_v1/raw/a.jsonl"
@@ -66,9 +66,10 @@ def test_a_mount_without_memory_maps_is_refused_before_the_first_row(tmp_path, m
     assert snapshot(tmp_path) == {}
 
 
+@needs_flock
 @pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS])
 def test_a_mount_without_locks_still_takes_one_writer_at_a_time(tmp_path, monkeypatch, code):
-    monkeypatch.setattr(fcntl, "flock", failing(code))
+    monkeypatch.setattr("fcntl.flock", failing(code))
     with fb.CorpusWriter(tmp_path / "out", None):
         for _ in range(2):
             with pytest.raises(BlockingIOError, match=r"another writer.*delete .*writer$"):
@@ -77,12 +78,13 @@ def test_a_mount_without_locks_still_takes_one_writer_at_a_time(tmp_path, monkey
     assert not (tmp_path / "out/.unfinished").exists()
 
 
+@needs_flock
 def test_without_locks_a_writer_that_was_killed_here_is_no_obstacle(tmp_path, monkeypatch):
     marker = tmp_path / "out/.unfinished/writer"
     script = "import filelock, os, sys\nwith filelock.SoftFileLock(sys.argv[1]): os._exit(0)"
     subprocess.run([sys.executable, "-c", script, marker], check=True)
     assert marker.exists()
-    monkeypatch.setattr(fcntl, "flock", failing(errno.ENOLCK))
+    monkeypatch.setattr("fcntl.flock", failing(errno.ENOLCK))
     assert write(tmp_path / "out").rows.tolist() == ROWS
 
 

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastbatch as fb
+from tests.platforms import needs_links, needs_named_pipes
 
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "plan_v1.plan"
 STORED = fb.Plan(
@@ -121,6 +122,7 @@ def test_a_full_disk_leaves_the_old_file_and_nothing_else(path, monkeypatch):
     assert list(path.parent.iterdir()) == [path]
 
 
+@needs_links
 def test_saving_through_a_link_keeps_the_link(path):
     link = path.with_name("link")
     link.symlink_to(path)
@@ -128,6 +130,7 @@ def test_saving_through_a_link_keeps_the_link(path):
     assert link.is_symlink() and fb.Plan.load(path) == STORED
 
 
+@needs_named_pipes
 @pytest.mark.parametrize("use", [STORED.save, fb.Plan.load])
 def test_bad_paths_are_named(tmp_path, use):
     os.mkfifo(tmp_path / "pipe")

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import fastbatch as fb
 from fastbatch.arrays.ragged.conversion import table_from_rows
 from tests.arrays.layouts import MEMORY, ROWS
+from tests.platforms import needs_signals
 
 from_rows = fb.Ragged.from_rows
 
@@ -254,6 +255,7 @@ def test_a_list_that_changes_under_the_loop_is_an_error(change, outer):
     assert "row 1" in str(error.value)
 
 
+@needs_signals
 def test_a_signal_ends_a_long_walk():
     doubled = []
     for _ in range(4):

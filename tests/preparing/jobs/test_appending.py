@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 
 import fastbatch as fb
+from tests.platforms import needs_fork, needs_links
 from tests.preparing.preparing import files_of, jsonl, texts_of
 from tests.store.stores import snapshot, write
 from tests.store.test_draft import killed_at, rows_or_none
@@ -101,6 +102,7 @@ def test_other_options_are_refused(options, message):
     assert append("in", tokenizer=shifted(0)).rows.tolist() == [[3], [3]]
 
 
+@needs_links
 def test_an_input_that_changed_or_moved_is_never_added_again(tmp_path):
     append(put("a", "one"))
     (tmp_path / "link").symlink_to("in")
@@ -154,6 +156,7 @@ def test_an_append_leaves_an_unfinished_replacement_alone():
         append(put("c", "four"), shard_bytes=10)
 
 
+@needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_kill_at_any_step_leaves_a_whole_corpus_and_the_same_call_finishes(tmp_path):
     """The new ids are wider, so the old shard is written again too."""

@@ -15,6 +15,7 @@ import pytest
 
 import fastbatch as fb
 from fastbatch.preparing.readers import inputs as input_reader
+from tests.platforms import needs_signals
 from tests.preparing.preparing import files_of, jsonl, sentences, texts_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:skipped")
@@ -194,6 +195,7 @@ def test_a_disk_that_is_full_from_the_start_keeps_work_and_gains_none(
     assert not (tmp_path / "new").exists()
 
 
+@needs_signals
 def test_ctrl_c_stops_a_long_task_and_leaves_no_thread(tmp_path):
     (tmp_path / "a.txt").write_text("\n".join(["x" * 1000] * 2000))
     calls, before = [], set(threading.enumerate())
@@ -234,6 +236,7 @@ fb.prepare(sys.argv[1], sys.argv[2], tokenizer=hang, transform_version="1",
 """
 
 
+@needs_signals
 def test_one_ctrl_c_ends_a_run_whose_tokenizer_hangs(source, tmp_path):
     command = [sys.executable, "-c", HUNG_RUN, source, tmp_path / "out"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=tmp_path) as process:
