@@ -8,7 +8,7 @@ PYTEST = $(VENV)/bin/python -m pytest --quiet
 CYTHON = fastbatch/_core.pyx $(wildcard fastbatch/_core/*.pxi fastbatch/_core/*/*.pxi)
 NATIVE = setup.py $(CYTHON) $(wildcard csrc/*)
 
-.PHONY: help build demo test test-core test-rest test-all test-arm64 check format
+.PHONY: help build demo test test-core test-rest test-all test-arm64 test-windows check format
 .PHONY: sanitize sanitize-threads package bench docs reference clean test-free-threaded
 
 help:  ## list the targets
@@ -42,6 +42,9 @@ test-arm64: $(VENV)/installed  ## cross-build for arm64 on Debian, and test the 
 
 test-free-threaded:  ## the tests on free-threaded Python 3.14, which micromamba installs
 	bash .ci/free-threaded
+
+test-windows: $(VENV)/installed  ## cross-build for Windows on Debian, and run the tests under Wine
+	bash .ci/windows
 
 check: $(VENV)/built $(VENV)/dev  ## style, types, stubs and layers
 	$(VENV)/bin/ruff check .

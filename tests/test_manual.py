@@ -40,12 +40,12 @@ for language, code, line in _blocks:
 
 
 def blocks_of(page):
-    text = page.read_text()
+    text = page.read_text("utf-8")
     return [(m[2], m[3], text.count("\n", 0, m.start(3))) for m in BLOCK.finditer(text)]
 
 
 def needs_frameworks(page):
-    return page.read_text().startswith("<!-- needs: frameworks -->")
+    return page.read_text("utf-8").startswith("<!-- needs: frameworks -->")
 
 
 def marked(page):
@@ -77,7 +77,7 @@ def test_the_code_on_a_page_runs(page, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_no_block_escapes_being_run(page):
-    in_ci = (ROOT / ".ci" / "run").read_text().splitlines()
+    in_ci = (ROOT / ".ci" / "run").read_text("utf-8").splitlines()
     for language, code, line in blocks_of(page):
         assert language in (*RUN, "console", "text", "json"), f"line {line}"
         for command in code.splitlines() if language == "console" else ():
@@ -86,15 +86,15 @@ def test_no_block_escapes_being_run(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"`[^`]*`", "", BLOCK.sub("", page.read_text()))
+    prose = re.sub(r"`[^`]*`", "", BLOCK.sub("", page.read_text("utf-8")))
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         linked = page.parent / target if target else page
         assert linked.exists()
         if anchor:
-            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
 def test_the_reference_is_what_the_docstrings_say():
     made = subprocess.check_output([sys.executable, ROOT / "docs" / "make_reference.py"], text=True)
-    assert made == (ROOT / "docs" / "reference.md").read_text(), "run `make reference`"
+    assert made == (ROOT / "docs" / "reference.md").read_text("utf-8"), "run `make reference`"

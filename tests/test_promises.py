@@ -12,12 +12,12 @@ import fastbatch as fb
 from fastbatch.cli import main
 
 ROOT = Path(__file__).parent.parent
-RELEASED = (ROOT / "tests" / "fixtures" / "signatures.txt").read_text().splitlines()
+RELEASED = (ROOT / "tests" / "fixtures" / "signatures.txt").read_text("utf-8").splitlines()
 
 
 def current_signatures():
     """Each public name with its parameters. Another test holds the reference to the source."""
-    page = (ROOT / "docs" / "reference.md").read_text()
+    page = (ROOT / "docs" / "reference.md").read_text("utf-8")
     return dict(re.findall(r"^###+ (\S+)\n\n(?:`\1(\(.*\))`)?", page, re.MULTILINE))
 
 

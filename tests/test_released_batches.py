@@ -565,7 +565,7 @@ def digest(value):
 
 @pytest.fixture(scope="module")
 def released():
-    return json.loads(FIXTURE.read_text())
+    return json.loads(FIXTURE.read_text("utf-8"))
 
 
 @pytest.fixture(scope="module")

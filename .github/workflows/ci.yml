@@ -37,6 +37,21 @@ jobs:
       - run: make test-free-threaded
         shell: bash -el {0}
 
+  # The runner's image has MinGW-w64's gcc, which setup.py uses.
+  windows:
+    runs-on: windows-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: python -m pip install --editable ".[dev]"
+        env:
+          FASTBATCH_BUILD: strict
+      - run: python -m pytest --quiet
+        shell: bash
+
   everything:
     runs-on: ubuntu-latest
     timeout-minutes: 60
@@ -56,7 +71,10 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        os: [ubuntu-latest, ubuntu-24.04-arm, macos-latest]
+        os: [ubuntu-latest, ubuntu-24.04-arm, macos-latest, windows-latest]
+    defaults:
+      run:
+        shell: bash
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

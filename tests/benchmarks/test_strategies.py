@@ -29,4 +29,4 @@ def test_the_script_prints_the_tables_and_draws_the_plot(tmp_path, monkeypatch, 
     monkeypatch.setattr(sys, "argv", ["strategies", "--data", str(tmp_path), "--plot", str(plot)])
     strategies.main()
     assert "| bucket, 8 bounds | 0.00% | 0.00% | 0.00% | 0.00% |" in capsys.readouterr().out
-    assert "LibriSpeech" in plot.read_text()
+    assert "LibriSpeech" in plot.read_text("utf-8")

@@ -149,7 +149,7 @@ def test_an_empty_corpus_is_described_and_empty_rows_are_planned(run):
 
 def test_the_plot_shows_every_strategy(run, tmp_path):
     run("plan lengths.txt --max-tokens 18 --plot waste.SVG")
-    picture = (tmp_path / "waste.SVG").read_text()
+    picture = (tmp_path / "waste.SVG").read_text("utf-8")
     assert all(
         label in picture for label in [*STRATEGIES, "31.82% padding", "2 batches", "of 4 rows"]
     )

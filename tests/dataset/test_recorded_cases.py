@@ -9,7 +9,7 @@ import pytest
 import fastbatch as fb
 from tests.reference import classic
 
-CASES = json.loads((Path(__file__).parents[1] / "fixtures" / "dropin.json").read_text())
+CASES = json.loads((Path(__file__).parents[1] / "fixtures" / "dropin.json").read_text("utf-8"))
 SHARED = {
     "x": [
         [[["w"] * (1 + (7 * a + 3 * p + s) % 9) for s in range(1 + (a + p) % 3)] for p in range(5)]

@@ -12,7 +12,6 @@ from collections import Counter
 import pytest
 
 import fastbatch as fb
-from tests.platforms import needs_links
 from tests.store.stores import FIXTURES
 
 fsspec = pytest.importorskip("fsspec")
@@ -121,12 +120,11 @@ def test_a_killed_download_does_not_open_and_is_finished_later(server, cache):
     assert not (folder / ".unfinished").exists()
 
 
-@needs_links
 @pytest.mark.parametrize("damage", [lambda data: data[:-1] + b"?", lambda data: data[:-2]])
 @pytest.mark.parametrize("part", ["values0", "offsets0", "history", "manifest"])
 def test_a_damaged_download_is_an_error_and_is_fetched_again(server, cache, part, damage):
     url = f"{server.url}_v2"
-    (server.root / "corpus_v2").symlink_to(FIXTURES / "corpus_v2")
+    shutil.copytree(FIXTURES / "corpus_v2", server.root / "corpus_v2")
     server.change = lambda name, data: damage(data) if part in name else data
     with pytest.raises(ValueError, match=f"{url}/.*{part}.* is damaged"):
         fb.Corpus.open(url)

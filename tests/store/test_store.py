@@ -18,7 +18,7 @@ import fastbatch as fb
 from fastbatch.store import folder as folder_module
 from fastbatch.store import shard_files
 from fastbatch.store.manifest import DTYPES, encode_manifest, read_manifest
-from tests.platforms import needs_limits, needs_links, needs_named_pipes
+from tests.platforms import IS_WINDOWS, needs_limits, needs_links
 from tests.store.stores import FIXTURES, ROWS, replace, skip_fsync, snapshot, write
 
 
@@ -321,7 +321,6 @@ def test_a_corpus_past_2_to_the_32_bytes_is_written_and_read(tmp_path):
         shutil.rmtree(tmp_path)
 
 
-@needs_named_pipes
 @pytest.mark.parametrize("part", ["values", "offsets"])
 def test_a_damaged_shard_is_named(tmp_path, part):
     write(tmp_path, shard_bytes=30)
@@ -347,7 +346,7 @@ def test_a_damaged_shard_is_named(tmp_path, part):
     path.unlink()
     with pytest.raises(FileNotFoundError, match=f"{name} is missing"):
         fb.Corpus.open(tmp_path)
-    os.mkfifo(path)
+    (os.mkdir if IS_WINDOWS else os.mkfifo)(path)
     with pytest.raises(ValueError, match=f"{name} is not a plain file"):
         fb.Corpus.open(tmp_path)
 

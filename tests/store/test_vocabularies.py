@@ -191,7 +191,7 @@ def test_version_1_of_the_vocabulary_is_read(tmp_path, prepared):
     stored = fb.Corpus.open(shutil.copytree(FIXTURES / "vocabulary_v1", tmp_path / "stored"))
     stored.verify()
     (file,) = stored.path.glob("shards/vocabulary.*")
-    assert json.loads(file.read_text().splitlines()[1]) == [*WORDS, "</s>"]
+    assert json.loads(file.read_text("utf-8").splitlines()[1]) == [*WORDS, "</s>"]
     assert len(fb.Ragged.concatenate([stored, prepared("same", specials=["<e>"], eos="<e>")])) == 4
     with pytest.raises(ValueError, match="id 2 is 'b' in the first and 'c'"):
         fb.Ragged.concatenate([stored, prepared("other", words=["<unk>", "a", "c"])])
