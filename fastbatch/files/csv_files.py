@@ -7,7 +7,6 @@ misreads another. Correct a rule that gives a wrong result; for anything else, a
 import importlib.util
 import io
 import re
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
@@ -38,7 +37,7 @@ _REPEATED = "the header is repeated"
 _spec: Any = importlib.util.find_spec("_csv")
 _csv: Any = importlib.util.module_from_spec(_spec)
 _spec.loader.exec_module(_csv)
-_csv.field_size_limit(sys.maxsize)  # `_Body` limits the whole record
+_csv.field_size_limit(2**31 - 1)  # what a C long holds everywhere; `_Body` limits the whole record
 
 
 class _Row(NamedTuple):
