@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 import fastbatch as fb
 from fastbatch._core import limit_simd, simd_path, simd_paths
+from tests.platforms import HAS_COMPLEX
 
 settings.register_profile(
     "seeded",
@@ -27,6 +29,11 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also the framework and large tests")
+
+
+def pytest_runtest_setup(item):
+    if not HAS_COMPLEX and re.search(r"\b(c8|c16|complex128|\dj)\b", item.name):
+        pytest.skip("Wine has no functions for complex numbers")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -1,5 +1,6 @@
 """Marks for the tests that need what Windows, or Wine, does not have."""
 
+import ctypes
 import os
 import sys
 import tempfile
@@ -8,6 +9,9 @@ from pathlib import Path
 import pytest
 
 IS_WINDOWS = sys.platform == "win32"
+# Wine's C library lacks the functions that NumPy calls for complex numbers, and aborts at them.
+HAS_COMPLEX = not IS_WINDOWS or not hasattr(ctypes.CDLL("ntdll"), "wine_get_version")
+COMPLEX = ["c8", "c16"] if HAS_COMPLEX else []
 
 
 def not_on_windows(reason):

@@ -5,10 +5,11 @@ from hypothesis import strategies as st
 
 import fastbatch as fb
 from tests.arrays.layouts import MEMORY, ROWS, SIDES, many_rows
+from tests.platforms import COMPLEX
 from tests.reference import padding as reference
 
 LAYOUTS = st.sampled_from(list(MEMORY.values()))
-DTYPES = st.sampled_from(["i1", "i2", "f2", "f4", "i8", "f8", "c8", "c16", "g"])
+DTYPES = st.sampled_from(["i1", "i2", "f2", "f4", "i8", "f8", *COMPLEX, "g"])
 
 
 @given(ROWS, DTYPES, SIDES, LAYOUTS, st.sampled_from([9, 64, 200]))

@@ -10,7 +10,7 @@ import pytest
 
 import fastbatch as fb
 from fastbatch.system import maps, mounts
-from tests.platforms import needs_flock
+from tests.platforms import needs_flock, not_on_windows
 from tests.store.stores import FIXTURES, ROWS, snapshot, write
 
 RAW = FIXTURES / "prepared_v1/raw/a.jsonl"
@@ -45,6 +45,7 @@ def test_a_url_is_not_taken_for_a_folder(tmp_path, monkeypatch, name, url):
     assert snapshot(tmp_path) == {}
 
 
+@not_on_windows("allows no colon in a name")
 def test_a_folder_may_have_a_colon_in_its_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert write("./s3:/bucket").rows.tolist() == ROWS
@@ -88,6 +89,7 @@ def test_without_locks_a_writer_that_was_killed_here_is_no_obstacle(tmp_path, mo
     assert write(tmp_path / "out").rows.tolist() == ROWS
 
 
+@not_on_windows("has no list of mounts")
 @pytest.mark.parametrize(
     ("mount", "is_local"),
     [
@@ -105,3 +107,21 @@ def test_locks_of_one_machine_are_backed_by_a_file(tmp_path, monkeypatch, mount,
     monkeypatch.setattr(mounts, "_MOUNTS", tmp_path / "mounts")
     with fb.CorpusWriter(tmp_path / "out", None):
         assert (tmp_path / "out/.unfinished/writer").exists() == is_local
+
+
+def test_a_file_url_leads_to_its_path(tmp_path):
+    write(tmp_path / "c")
+    assert fb.Corpus.open((tmp_path / "c").as_uri()).rows.tolist() == ROWS
+    assert len(fb.DataSet.open((tmp_path / "c").as_uri())) == len(ROWS)
+    assert len(fb.prepare(f"file://{RAW}", tmp_path / "a")) == len(fb.prepare(RAW, tmp_path / "b"))
+
+
+@pytest.mark.parametrize("rows", [ROWS, [[0x0A0D, 0x1A1A]]], ids=["the same", "others"])
+def test_an_open_corpus_may_be_replaced_and_keeps_its_rows(tmp_path, rows):
+    old = write(tmp_path / "c")
+    assert write(tmp_path / "c", rows, overwrite=True).rows.tolist() == rows
+    assert old.rows.tolist() == ROWS
+    del old  # Windows has kept its files; the next writer removes them
+    write(tmp_path / "c", rows, overwrite=True)
+    write(tmp_path / "fresh", rows)
+    assert snapshot(tmp_path / "c") == snapshot(tmp_path / "fresh")

@@ -5,10 +5,12 @@ import json
 import pytest
 
 import fastbatch as fb
+from tests.platforms import not_on_windows
 
 NAME, SHOWN = "x\x1b[31m\nFAKE", r"x\x1b[31m\nFAKE"
 
 
+@not_on_windows("allows no control code in a name")
 def test_warnings_errors_and_reprs_escape_a_name(tmp_path):
     (raw := tmp_path / "raw").mkdir()
     (raw / f"{NAME}.jsonl").write_text(json.dumps({NAME: "a"}))

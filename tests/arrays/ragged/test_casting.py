@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import fastbatch as fb
+from tests.platforms import COMPLEX
 
 INTEGERS = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
-NUMBERS = ["?", *INTEGERS, "f2", "f4", "f8", "c8", "c16"]
+NUMBERS = ["?", *INTEGERS, "f2", "f4", "f8", *COMPLEX]
 EDGES = [
     sign * 2**bits + nudge
     for bits in (0, 7, 8, 11, 15, 16, 24, 31, 32, 53, 63, 64)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import fastbatch as fb
 from tests.arrays.layouts import MEMORY, ROWS, held, many_rows, row_numbers
+from tests.platforms import COMPLEX
 from tests.reference import padding as reference
 
 
@@ -25,7 +26,7 @@ def test_every_accessor_agrees_with_the_lists(rows, data):
     assert pickle.loads(pickle.dumps(ragged)).tolist() == rows
 
 
-@given(ROWS, st.sampled_from(["int8", "int32", "float64", "complex128"]), st.data())
+@given(ROWS, st.sampled_from(["int8", "int32", "float64", *COMPLEX]), st.data())
 def test_take_gathers_rows(rows, dtype, data):
     indices = data.draw(row_numbers(len(rows)))
     assert data.draw(held(rows, dtype)).take(indices).tolist() == [rows[i] for i in indices]
