@@ -128,8 +128,10 @@ def read_manifest(folder: Path) -> Manifest:
     data = map_bytes(path)
     if len(data) > MAX_BYTES:
         raise ValueError(f"{path} has {len(data):,} bytes, and a manifest at most {MAX_BYTES:,}")
+    content = data.tobytes()
+    del data  # or an error's traceback would keep the file in use
     try:
-        return decode_manifest(data.tobytes())
+        return decode_manifest(content)
     except ValueError as error:
         raise ValueError(f"{path} {error}") from None
 

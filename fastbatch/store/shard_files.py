@@ -93,7 +93,7 @@ def _map_stored(
     folder: Path, stored: StoredFile, head_bytes: int = 0, *, follow_links: bool = False
 ) -> tuple[Array, bytes]:
     """`map_with_head` of a file among the shards."""
-    path = f"{folder}/{stored.file}"
+    path = f"{folder}{os.sep}{stored.file}"
     try:
         return map_with_head(path, head_bytes, follow_links=follow_links)
     except FileNotFoundError:

@@ -131,22 +131,28 @@ def replace_file(new: Path, path: Path) -> None:
     """Renames `new` to `path`. Windows refuses if `path` is in use, unless nothing would change."""
     try:
         os.replace(new, path)
-    except PermissionError as error:
+    except PermissionError:
         if sys.platform != "win32" or not path.is_file():
             raise
         if not filecmp.cmp(new, path, shallow=False):
-            reason = "the file is read-only or in use; close what has it open, and try again"
-            raise PermissionError(error.errno, reason, str(path)) from None
+            raise in_use_error(path) from None
         new.unlink()
 
 
-def remove_unless_in_use(path: Path) -> None:
-    """Removes a file that is no longer needed. Windows keeps one that is mapped or open."""
+def in_use_error(path: Path) -> PermissionError:
+    reason = "the file is read-only or in use; close what has it open, and try again"
+    return PermissionError(errno.EACCES, reason, str(path))
+
+
+def remove_unless_in_use(path: Path) -> bool:
+    """Removes a file, and says whether it is gone. Windows keeps one that is mapped or open."""
     try:
         path.unlink(missing_ok=True)
     except PermissionError:
         if sys.platform != "win32":
             raise
+        return False
+    return True
 
 
 def sync_file(path: Path) -> None:

@@ -16,6 +16,7 @@ def cpus(tmp_path, monkeypatch):
         for name, text in {"proc/self/cgroup": groups, **files}.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text + "\n")
+        monkeypatch.setattr(os, "getppid", lambda: 1)
         monkeypatch.setenv("LOCAL_WORLD_SIZE", ranks)
         monkeypatch.setattr(
             os, "sched_getaffinity", lambda pid: range(64 if pid else pinned_to), raising=False

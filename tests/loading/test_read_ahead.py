@@ -26,8 +26,6 @@ def disk_bytes():
 
 
 def evict(folder):
-    if not hasattr(os, "posix_fadvise"):
-        return  # on Windows, the pages of a new map count as missing anyway
     gc.collect()  # the system keeps pages that are still mapped
     for path in filter(os.path.isfile, folder.rglob("*")):
         with open(path, "rb") as file:

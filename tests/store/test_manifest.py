@@ -1,6 +1,7 @@
 """A damaged manifest gives a clear error, or else the right rows."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -69,7 +70,7 @@ def test_a_wrong_field_under_a_right_checksum_never_gives_other_rows(open_with, 
         corpus = open_with(changed(place, value))
         corpus.verify()
     except ValueError as error:
-        assert "/corpus/" in str(error)
+        assert f"{os.sep}corpus{os.sep}" in str(error)
     else:
         rows = [column.tolist() for column in corpus.columns.values()]
         assert rows == [[[1, 2], [], [300]], [[-3], [4, 5, 6], []]]

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 
 import fastbatch as fb
 from fastbatch.store.megatron import decode_index, write_megatron
+from tests.platforms import IS_WINDOWS
 from tests.store.stores import FIXTURES, ROWS, corrupted, replace, snapshot, write
 
 # megatron-core wrote the fixture: three sequences in two documents.
@@ -56,6 +57,11 @@ def test_a_pair_is_overwritten_only_on_request(tmp_path):
     first = fb.Corpus.open(tmp_path / "pair")
     with pytest.raises(FileExistsError, match="overwrite=True"):
         corpus.to_megatron(tmp_path / "pair", column="b")
+    if IS_WINDOWS:  # which keeps a mapped file
+        with pytest.raises(PermissionError, match="in use"):
+            corpus.to_megatron(tmp_path / "pair", column="b", overwrite=True)
+        assert fb.Corpus.open(tmp_path / "pair").rows.tolist() == [[1]]
+        return
     corpus.to_megatron(tmp_path / "pair", column="b", overwrite=True)
     assert fb.Corpus.open(tmp_path / "pair").rows.tolist() == [[2, 3]]
     assert first.rows.tolist() == [[1]]
