@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import fastbatch as fb
-from tests.platforms import needs_links, needs_named_pipes
+from tests.platforms import IS_WINDOWS, needs_links, needs_named_pipes
 from tests.preparing.preparing import jsonl, read, read_path, texts_of
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -30,7 +30,7 @@ ALL = ["C.TXT", "a/b/y.txt", "a/z.txt", "a.txt", "b.txt"]
 
 def test_folders_and_globs_are_sorted_and_lists_are_not(folder):
     assert read_path(folder) == read_path(f"{folder}/**") == read_path(folder / "*") == ALL
-    assert read_path(folder / "**" / "*.txt") == ALL[1:]
+    assert read_path(folder / "**" / "*.txt") == (ALL if IS_WINDOWS else ALL[1:])  # by case
     assert read_path([folder / "b.txt", str(folder / "a")]) == ["b.txt", "a/b/y.txt", "a/z.txt"]
 
 
@@ -47,7 +47,7 @@ def test_a_link_back_up_repeats_nothing(folder):
 @needs_links
 def test_a_glob_reads_a_folder_once_however_many_links_lead_to_it(folder):
     (folder / "latest").symlink_to(folder / "a")
-    assert read_path(folder / "**" / "*.txt") == ALL[1:]
+    assert read_path(folder / "**" / "*.txt") == (ALL if IS_WINDOWS else ALL[1:])  # by case
     assert read_path(folder / "*") == read_path(folder / "**") == ALL
     with pytest.raises(ValueError, match="among the inputs twice"):
         read_path([folder / "a", folder / "latest"])
@@ -118,7 +118,7 @@ def test_a_glob_goes_through_linked_folders(folder, tmp_path):
     assert read_path(tmp_path / "links") == ["a/b/y.txt", "a/z.txt"]
 
 
-@pytest.mark.parametrize("name", ["~", "file:x", "a::b", "[a]"])
+@pytest.mark.parametrize("name", ["~", "[a]", *([] if IS_WINDOWS else ["file:x", "a::b"])])
 def test_a_relative_path_is_only_a_path(tmp_path, monkeypatch, name):
     """fsspec gives such names a meaning, and the working folder's name is no glob."""
     (tmp_path / "[cwd]" / name).mkdir(parents=True)
@@ -302,7 +302,7 @@ def test_a_file_beside_its_copy_in_another_format_is_refused_unless_a_list_insis
 
 
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("USERPROFILE" if IS_WINDOWS else "HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
     write_table(tmp_path / "home" / "a.parquet", "a")
     assert fb.prepare("~/*.parquet", "~/x").path == tmp_path / "home" / "x"

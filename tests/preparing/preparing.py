@@ -15,7 +15,7 @@ def texts_of(rows):
 def files_of(folder):
     """Every file under a folder, by relative path."""
     paths = (path for path in Path(folder).rglob("*") if path.is_file())
-    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
 def jsonl(texts, **options):

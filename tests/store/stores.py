@@ -26,7 +26,7 @@ def write(path, rows=ROWS, dtype="uint16", **options):
 def snapshot(folder):
     """Every file's bytes, and every folder, by relative name."""
     return {
-        str(path.relative_to(folder)): path.is_file() and path.read_bytes()
+        path.relative_to(folder).as_posix(): path.is_file() and path.read_bytes()
         for path in folder.rglob("*")
     }
 
