@@ -20,7 +20,11 @@ from fastbatch.arrays.types import Array, Int64Array
 from fastbatch.store.dtypes import check_fit, row_chunks
 from fastbatch.store.manifest import DEFAULT_COLUMN
 from fastbatch.store.shard_files import chunks
-from fastbatch.system.files import NewFile, in_use_error, remove_unless_in_use, sync_folder
+from fastbatch.system.files import (
+    NewFile,
+    removing,
+    sync_folder,
+)
 from fastbatch.system.maps import map_bytes
 from fastbatch.system.mounts import check_writable
 
@@ -164,10 +168,7 @@ def write_megatron(
         index.sync()
         data.sync()
         # Two files cannot appear at once. In this order, an index never describes other data.
-        # The data goes first, so that a pair that is in use stays whole.
-        for path in (data_path, index_path):
-            if not remove_unless_in_use(path):
-                raise in_use_error(path)
-        data.commit(data_path)
+        with removing(index_path):
+            data.commit(data_path)
         index.commit(index_path)
     sync_folder(folder)

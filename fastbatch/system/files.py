@@ -53,6 +53,10 @@ def expand_home(path: str) -> str:
     return path if os.path.lexists(path) else os.path.expanduser(path)
 
 
+def _temporary_name(folder: Path) -> Path:
+    return folder / f".{os.urandom(8).hex()}.tmp"
+
+
 class NewFile(contextlib.AbstractContextManager["NewFile"]):
     """A file under a unique temporary name in `folder`, until `commit` gives it its own.
 
@@ -60,7 +64,7 @@ class NewFile(contextlib.AbstractContextManager["NewFile"]):
     """
 
     def __init__(self, folder: Path) -> None:
-        self.path = folder / f".{os.urandom(8).hex()}.tmp"
+        self.path = _temporary_name(folder)
         with self._naming_the_folder():
             self._file = open(self.path, "xb")  # noqa: SIM115
 
@@ -135,24 +139,34 @@ def replace_file(new: Path, path: Path) -> None:
         if sys.platform != "win32" or not path.is_file():
             raise
         if not filecmp.cmp(new, path, shallow=False):
-            raise in_use_error(path) from None
+            reason = "the file is read-only or in use; close what has it open, and try again"
+            raise PermissionError(errno.EACCES, reason, str(path)) from None
         new.unlink()
 
 
-def in_use_error(path: Path) -> PermissionError:
-    reason = "the file is read-only or in use; close what has it open, and try again"
-    return PermissionError(errno.EACCES, reason, str(path))
+@contextlib.contextmanager
+def removing(path: Path) -> Iterator[None]:
+    """Removes the file, if there is one, and puts it back if the block fails with an `OSError`."""
+    aside = _temporary_name(path.parent)
+    if path.is_file():
+        os.replace(path, aside)
+    try:
+        yield
+    except OSError:
+        with contextlib.suppress(FileNotFoundError):
+            os.replace(aside, path)
+        raise
+    finally:
+        remove_unless_in_use(aside)
 
 
-def remove_unless_in_use(path: Path) -> bool:
-    """Removes a file, and says whether it is gone. Windows keeps one that is mapped or open."""
+def remove_unless_in_use(path: Path) -> None:
+    """Removes a file that is no longer needed. Windows keeps one that is mapped or open."""
     try:
         path.unlink(missing_ok=True)
     except PermissionError:
         if sys.platform != "win32":
             raise
-        return False
-    return True
 
 
 def sync_file(path: Path) -> None:

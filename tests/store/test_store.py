@@ -1,4 +1,5 @@
 import errno
+import gc
 import hashlib
 import json
 import multiprocessing
@@ -18,7 +19,7 @@ import fastbatch as fb
 from fastbatch.store import folder as folder_module
 from fastbatch.store import shard_files
 from fastbatch.store.manifest import DTYPES, encode_manifest, read_manifest
-from tests.platforms import IS_WINDOWS, needs_limits, needs_links
+from tests.platforms import IS_WINDOWS, needs_limits, needs_links, not_on_windows
 from tests.store.stores import FIXTURES, ROWS, replace, skip_fsync, snapshot, write
 
 
@@ -209,6 +210,7 @@ def test_the_stored_fixture_reads_and_is_what_we_write(tmp_path):
     assert snapshot(tmp_path) == snapshot(FIXTURES / "corpus_v1")
 
 
+@not_on_windows("cannot remove a mapped file")
 def test_rows_are_read_only_and_outlive_their_corpus(tmp_path):
     row = write(tmp_path / "corpus").rows[0]
     shutil.rmtree(tmp_path / "corpus")
@@ -343,6 +345,8 @@ def test_a_damaged_shard_is_named(tmp_path, part):
         with pytest.raises(ValueError, match="offsets of row"):
             corpus.rows.tolist()
 
+    del corpus
+    gc.collect()  # Windows keeps a file that is still mapped
     path.unlink()
     with pytest.raises(FileNotFoundError, match=f"{name} is missing"):
         fb.Corpus.open(tmp_path)
