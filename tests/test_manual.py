@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests import forks
+from tests.platforms import IS_WINDOWS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*ROOT.glob("*.md"), *sorted((ROOT / "docs").glob("*.md"))]
@@ -57,6 +58,8 @@ def marked(page):
 )
 def test_the_code_on_a_page_runs(page, tmp_path):
     blocks = [block for block in blocks_of(page) if block[0] in RUN]
+    if IS_WINDOWS and any(block[0] == "sh" for block in blocks):
+        pytest.skip("the page has commands for a POSIX shell")
     script, folder = tmp_path / "page.py", tmp_path / "work"
     script.write_text(RUN_PAGE)
     script.with_suffix(".json").write_text(json.dumps([page.name, blocks, needs_frameworks(page)]))
