@@ -22,8 +22,12 @@ from fastbatch.tables.columns import Cut
 
 def chunk_columns(
     table: Table, ds: Any, size: int, overlap: int
-) -> tuple[dict[str, Any], str, Aligned]:
-    """The data of the pieces of a set's valid rows, its `length_key`, and what is aligned."""
+) -> tuple[dict[str, Any], str, Aligned, tuple[str, ...]]:
+    """The pieces of a set's valid rows.
+
+    It gives their data, its `length_key`, what is aligned with that, and the columns in which the
+    pieces of one row differ.
+    """
     size = as_int(size, "size", 1)
     overlap = as_int(overlap, "overlap", 0, size - 1)
     for name in ("origin", "start"):
@@ -46,4 +50,5 @@ def chunk_columns(
         else:
             data[name] = column.select(rows).plain
     # The views trust their `starts`, so the user gets an array of their own.
-    return data | {"origin": origin, "start": starts.copy()}, key, found_aligned(table, names)
+    data |= {"origin": origin, "start": starts.copy()}
+    return data, key, found_aligned(table, names), (*names, "start")

@@ -73,7 +73,8 @@ class DataSet(ClassicDataSet["DataSet"]):
     """
 
     _aligned: Aligned = None
-    _is_chunked = False  # whether rows of one `origin` are pieces of one row
+    # If rows of one `origin` are pieces of one row, the columns in which those pieces differ.
+    _chunked: tuple[str, ...] = ()
     _table_cache: TableCache | None = None
 
     @staticmethod
@@ -136,7 +137,7 @@ class DataSet(ClassicDataSet["DataSet"]):
 
         check_tokenizers = as_flag(check_tokenizers, "check_tokenizers")
         file_options = FileOptions(encoding, delimiter, quotes, storage_options)
-        table, length_key, known = read_columns(
+        table, length_key, known, chunked = read_columns(
             source, columns, by, time, static, length_key, check_tokenizers, file_options
         )
         table = {name: column.for_batches() for name, column in table.items()}
@@ -149,6 +150,7 @@ class DataSet(ClassicDataSet["DataSet"]):
         data = {name: column.plain for name, column in table.items()}
         ds = IndexedDataSet(data, data_type, length_key=length_key)
         ds._aligned, ds._chooses_key = known if aligned is None else _as_names(aligned), True
+        ds._chunked = chunked
         remember_columns(ds, table)
         return ds
 
@@ -192,7 +194,7 @@ class DataSet(ClassicDataSet["DataSet"]):
         """
         valid, size = ValidRows(self).all(), self.get_data_size()
         parts = split_rows(
-            contents_of(self), valid, size, fractions, seed, by, stratify, self._is_chunked
+            contents_of(self), valid, size, fractions, seed, by, stratify, self._chunked
         )
         return tuple(_view(self, rows) for rows in parts)
 
@@ -266,9 +268,9 @@ class DataSet(ClassicDataSet["DataSet"]):
         >>> [ds.column(key).tolist() for key in ("x", "y", "origin", "start")]
         [[[1, 2, 3], [3, 4], [5]], [7, 7, 8], [0, 0, 1], [0, 2, 0]]
         """
-        data, key, aligned = with_fresh_table(self, chunk_columns, self, size, overlap)
+        data, key, aligned, chunked = with_fresh_table(self, chunk_columns, self, size, overlap)
         ds = IndexedDataSet(data, self.data_type, self.shared, length_key=key)
-        ds._aligned, ds._is_chunked = aligned, True
+        ds._aligned, ds._chunked = aligned, chunked
         return ds
 
     def column(self, key: str) -> Any:
@@ -310,7 +312,7 @@ class DataSet(ClassicDataSet["DataSet"]):
         """
         from fastbatch.dataset.saving import save_table
 
-        with_fresh_table(self, save_table, path, overwrite)
+        with_fresh_table(self, save_table, path, overwrite, self._chunked)
 
     def collate(
         self,
@@ -468,7 +470,7 @@ class DataSet(ClassicDataSet["DataSet"]):
         ds = IndexedDataSet(joined.data, self.data_type, self.shared, joined.valid_idxs)
         ds._length_key = self._length_key if isinstance(self._length_key, str) else None
         ds._aligned, ds._chooses_key = self._aligned, self._chooses_key
-        ds._is_chunked = self._is_chunked
+        ds._chunked = self._chunked
         return ds
 
     def lengths(self, key: LengthKey = None) -> Int64Array:
@@ -626,7 +628,7 @@ def _with_same_rows(ds: DataSet, data: Any, shared: Any, valid: RowNumbers) -> I
     """A set whose rows have the numbers that they have in `ds`, so that any `length_key` holds."""
     other = IndexedDataSet(data, ds.data_type, shared, valid, length_key=chosen_key(ds))
     other._aligned, other._chooses_key = ds._aligned, getattr(ds, "_chooses_key", False)
-    other._is_chunked = ds._is_chunked
+    other._chunked = ds._chunked
     return other
 
 

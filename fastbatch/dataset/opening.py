@@ -21,15 +21,17 @@ def read_columns(
     length_key: LengthKey,
     check_tokenizers: bool,
     file_options: FileOptions,
-) -> tuple[dict[Any, Column], LengthKey, Aligned]:
-    """The columns, their `length_key`, and what is known to be aligned with that."""
+) -> tuple[dict[Any, Column], LengthKey, Aligned, tuple[str, ...]]:
+    """The columns, their `length_key`, what is known to be aligned, and what `chunk` has cut."""
     wanted = None if columns is None else names_in(columns, "columns")
     has_static = not (static is None or (isinstance(static, (list, tuple)) and not static))
     read = partial(open_table, source, check_tokenizers=check_tokenizers, file_options=file_options)
     if by is None:
         if time is not None or has_static:
             raise ValueError("time and static need by, the column whose keys become the rows")
-        return _with_saved_meanings(read(wanted=wanted), wanted, length_key)
+        table = read(wanted=wanted)
+        found, length_key, aligned = _with_saved_meanings(table, wanted, length_key)
+        return found, length_key, aligned, table.saved_chunked if "origin" in found else ()
     from fastbatch.tables.grouping import group_table  # which loads pyarrow
 
     keys = names_in(by, "by")
@@ -46,7 +48,8 @@ def read_columns(
     )
     grouped = group_table(table.read(names.values()), keys, times[0] if times else None, singles)
     lists = tuple(name for name in grouped if name not in keys + singles)
-    return grouped, length_key, lists if lists and length_key in (None, *lists) else None
+    aligned = lists if lists and length_key in (None, *lists) else None
+    return grouped, length_key, aligned, ()
 
 
 def _with_saved_meanings(
@@ -58,8 +61,6 @@ def _with_saved_meanings(
         return columns, length_key, None
     if isinstance(saved, dict):
         return columns, key, {name: saved[name] for name in columns if name in saved}
-    return (
-        columns,
-        key,
-        tuple(n for n in saved if n in columns) if isinstance(saved, list) else None,
-    )
+    if isinstance(saved, list):
+        return columns, key, tuple(name for name in saved if name in columns)
+    return columns, key, None

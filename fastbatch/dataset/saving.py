@@ -16,7 +16,7 @@ from fastbatch.dataset.table import Table
 from fastbatch.store.corpus import tokenizer_record
 from fastbatch.store.manifest import DTYPES, MAX_STEP_AXES, ManifestColumn
 from fastbatch.store.shard_files import CHUNK_BYTES
-from fastbatch.store.values import encode_rows
+from fastbatch.store.values import TIME_TYPES, encode_rows
 from fastbatch.store.writer import DescribedWriter
 from fastbatch.system.files import PathLike, as_path
 from fastbatch.tables.columns import Numbers, Objects, in_pieces, numbers_of
@@ -28,7 +28,7 @@ _COPIED_AT_ONCE = 256
 _BYTE, _LENGTH = np.dtype(np.uint8), np.dtype(np.int64)
 
 
-def save_table(table: Table, path: PathLike, overwrite: bool) -> None:
+def save_table(table: Table, path: PathLike, overwrite: bool, chunked: tuple[str, ...]) -> None:
     """Writes the valid rows, with what their columns mean and the record of their tokenizer."""
     path, overwrite = as_path(path, "path"), as_flag(overwrite, "overwrite")
     schema = table.schema
@@ -45,6 +45,8 @@ def save_table(table: Table, path: PathLike, overwrite: bool) -> None:
     }
     options, sidecars = tokenizer_record(lists)
     options |= _meanings(table)
+    if chunked:
+        options["chunked"] = list(chunked)
     with DescribedWriter(path, columns, options, sidecars, overwrite=overwrite) as writer:
         for rows, fetched in _pieces(table, _rows_at_once(table)):
             parts = [_encoded(table, own[0], rows, fetched) for own in stored.values()]
@@ -73,13 +75,27 @@ def _stored_columns(table: Table, name: str) -> list[ManifestColumn]:
 
 def _holds_of_objects(table: Table, name: str, depth: int) -> str:
     """Reads all values, so that one which cannot be stored stops the call before it writes."""
-    holds = "json_list" if depth else "text"
+    if isinstance(_first_item(table, name, depth), TIME_TYPES):
+        holds = "time_list" if depth else "time"
+    else:
+        holds = "json_list" if depth else "text"
     for rows, fetched in _pieces(table, _COPIED_AT_ONCE):
         values = _values(table, name, rows, fetched)
         if holds == "text" and not all(issubclass(kind, str) for kind in set(map(type, values))):
             holds = "json"
         _encoded_objects(name, values, holds, rows)
     return holds
+
+
+def _first_item(table: Table, name: str, depth: int) -> Any:
+    """The first value of a column, or the first item in its lists. None if there is none."""
+    for rows, fetched in _pieces(table, _COPIED_AT_ONCE):
+        for value in _values(table, name, rows, fetched):
+            if not (depth and np.iterable(value)):
+                return value
+            if len(value):
+                return value[0]
+    return None
 
 
 def _encoded_objects(name: str, values: list[Any], holds: str, rows: Int64Array) -> Ragged:
@@ -98,8 +114,8 @@ def _encoded_objects(name: str, values: list[Any], holds: str, rows: Int64Array)
 def _refusal(name: str, why: str) -> TypeError:
     return TypeError(
         f"column {name!r} cannot be saved: {why}. A corpus stores bools, integers, float16 to "
-        "float64, text, and lists and dicts of those; convert the column, or leave it out "
-        "with DataSet.open(ds.to_arrow(), columns=[...])"
+        "float64, text, lists and dicts of those, and dates and times; convert the column, or "
+        "leave it out with DataSet.open(ds.to_arrow(), columns=[...])"
     )
 
 

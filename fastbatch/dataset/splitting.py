@@ -33,17 +33,26 @@ def split_rows(
     seed: int | None,
     by: Any,
     stratify: Any,
-    is_chunked: bool,
+    chunked: tuple[str, ...],
 ) -> list[RowNumbers]:
-    """`rows`, of a set of `size` rows, in parts that share none. Each part keeps their order."""
+    """`rows`, of a set of `size` rows, in parts that share none. Each part keeps their order.
+
+    If they are pieces of longer rows, `chunked` names the columns in which those pieces differ.
+    """
     seed_key(seed, 0)
     if by is not None and stratify is not None:
         raise ValueError(
             "by= chooses a part from the key alone, so it cannot also stratify; give one of them"
         )
+    for name in by if isinstance(by, (list, tuple)) else [by]:
+        if isinstance(name, str) and name in chunked:
+            raise ValueError(
+                f"by={name!r} would put the pieces of one row into different parts, since they "
+                "differ in that column; call split before chunk"
+            )
     sizes = _rounded_sizes(fractions, len(rows))
     is_run = isinstance(rows, range) and not (rows and (rows[0] < 0) != (rows[-1] < 0))
-    if is_run and not is_chunked and seed is None and by is None and stratify is None:
+    if is_run and not chunked and seed is None and by is None and stratify is None:
         bounds = offsets_from_lengths(sizes).tolist()
         parts = [rows[start:stop] for start, stop in itertools.pairwise(bounds)]
     else:
@@ -54,7 +63,7 @@ def split_rows(
             owners = ends.searchsorted(hashes.view(np.int64), "right")
         else:
             own = counted_from_start(numbers, size)
-            firsts, places = _distinct(contents.read("origin", own) if is_chunked else own)
+            firsts, places = _distinct(contents.read("origin", own) if chunked else own)
             owners = _deal(contents, own[firsts], fractions, seed, stratify)[places]
         parts = [numbers[owners == part] for part in range(len(fractions))]
     for number, part in enumerate(parts):

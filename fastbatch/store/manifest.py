@@ -21,7 +21,8 @@ FORMAT = "fastbatch-corpus"
 # Version 2 adds "left_out", and a column's "holds" for numbers and text. Version 3 adds "appends",
 # the other kinds of column, arrays, and any kind as the first. A corpus gets the lowest that fits.
 VERSIONS = (1, 2, 3)
-HOLDS_BYTES = ("text", "json", "json_list")
+HOLDS_TIMES = ("time", "time_list")
+HOLDS_BYTES = ("text", "json", "json_list", *HOLDS_TIMES)
 HOLDS = ("rows", "number", "nested", "lengths", *HOLDS_BYTES)
 MAX_BYTES = 256 << 20
 MAX_STEP_AXES = 8
@@ -39,8 +40,8 @@ class ManifestColumn(NamedTuple):
     """Whatever it `holds`, it is stored as rows.
 
     A "number", or an array of `step_shape`, is a row of one step. "text" is a row of UTF-8, and
-    so are "json" and "json_list". "nested" has each row's numbers end to end, and is followed by
-    a column of "lengths" for each level of inner lists.
+    so are "json", "json_list", "time" and "time_list". "nested" has each row's numbers end to end,
+    and is followed by a column of "lengths" for each level of inner lists.
     """
 
     name: str

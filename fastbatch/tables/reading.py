@@ -94,6 +94,7 @@ class TableReader:
         is_arrow: Whether Arrow holds the values, so that `batches` copies and changes nothing.
         is_from_files: Whether the columns were read from files, in which the user chose no types.
         saved_key, saved_aligned: The `length_key` and `aligned` that `DataSet.save` recorded.
+        saved_chunked: If it saved what `chunk` made, the columns in which a row's pieces differ.
     """
 
     hidden_names: Sequence[Any] = ()
@@ -101,6 +102,7 @@ class TableReader:
     is_from_files = False
     saved_key: str | None = None
     saved_aligned: Any = None
+    saved_chunked: tuple[str, ...] = ()
 
     def __init__(self, source: Any, names: list[Any], argument: str) -> None:
         self._source, self.names, self._argument = source, names, argument
@@ -310,6 +312,7 @@ class _Corpora(TableReader):
             self.saved_key = saved[0][0]
         if all(meanings == saved[0] for meanings in saved):
             self.saved_aligned = saved[0][1]
+        self.saved_chunked = tuple(n for each in corpora for n in each.options.get("chunked", ()))
 
     def _column(self, name: Any) -> Column:
         parts = [corpus.columns[name] for corpus in self._source]

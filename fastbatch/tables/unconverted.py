@@ -175,7 +175,7 @@ def stored_column(name: str, parts: list[Any], check_tokenizers: bool) -> Column
             return Numbers(rows, Kind(rows.dtype, depth, shape), levels)
         dtype = np.result_type(*[part.dtype for part in parts])
         if dtype.hasobject:
-            rows, kind = joined(stored), Kind(None, int(holds == "json_list"))
+            rows, kind = joined(stored), Kind(None, int(holds.endswith("_list")))
             column = Objects(
                 name, len(rows), functools.partial(decode_rows, rows, holds=holds), kind
             )

@@ -120,6 +120,48 @@ def test_the_stored_fixture_opens():
     assert np.array_equal(corpus.columns["image"], given["image"])
 
 
+def every_time():
+    """The columns of the stored fixture of times."""
+    noon, east = datetime.datetime(2024, 2, 29, 12, 0, 0, 5), datetime.timedelta(hours=5.5)
+    return {
+        "day": [datetime.date(1, 1, 1), noon.date()],
+        "zoned": [noon.replace(tzinfo=datetime.timezone(east))] * 2,
+        "exact": np.array([1, -(2**62)], "datetime64[ns]"),
+        "events": [[], [noon, noon + east]],
+    }
+
+
+def test_times_keep_their_type_and_value(tmp_path):
+    ds = open_set(every_time())
+    for copy in (saved(ds, tmp_path), open_set(FIXTURES / "corpus_v3_times")):
+        assert repr(list(copy)) == repr(list(ds))
+        assert copy.columns == ds.columns
+
+
+def test_an_event_log_is_saved(tmp_path):
+    pytest.importorskip("pyarrow")
+    times = ["2024-01-02 10:00:00Z", "2024-01-01 09:00:00Z", "2024-01-01 08:00:00Z"]
+    log = open_set({"user": list("aba"), "item": [7, 8, 9], "at": times}, by="user", time="at")
+    assert_same(log.truncate(1, "end"), saved(log, tmp_path).truncate(1, "end"))
+
+
+def test_nanoseconds_are_not_dropped(tmp_path):
+    pandas = pytest.importorskip("pandas")
+    with pytest.raises(TypeError, match="row 1 holds a time with nanoseconds"):
+        open_set({"at": [pandas.Timestamp(1000), pandas.Timestamp(1001)]}).save(tmp_path)
+
+
+def test_the_pieces_of_a_row_stay_in_one_part_after_saving(tmp_path):
+    pieces = open_set({"x": [[row] * 6 for row in range(8)]}).chunk(2)
+    copy = saved(pieces, tmp_path)
+    for before, after in zip(pieces.split(0.5, 0.5, seed=0), copy.split(0.5, 0.5, seed=0)):
+        assert_same(before, after)
+    for ds in (pieces, copy):
+        for by in ("x", ["origin", "start"]):
+            with pytest.raises(ValueError, match="call split before chunk"):
+                ds.split(0.5, 0.5, by=by)
+
+
 def test_a_nested_column_without_its_lengths_is_damage(tmp_path):
     open_set({"x": [[[1], [2]]]}).save(tmp_path)
     content = json.loads((tmp_path / "manifest.json").read_text())
@@ -170,7 +212,8 @@ def test_paths_are_followed_and_a_data_is_fetched(tmp_path):
         ([{"a": 1}, {1: 1}], "row 1 holds a dict with a key that is not text"),
         (["a", "\ud800"], "row 1 holds text that is not valid Unicode"),
         (np.array([1j, 2j]), "'bad' cannot be saved: it holds complex128"),
-        (np.array([1, 2], "datetime64[ns]"), "'bad' cannot be saved"),
+        (np.array([1, 2], "timedelta64[ns]"), "'bad' cannot be saved"),
+        ([datetime.date(2020, 1, 1), "a"], "row 1 holds a value of type str among times"),
         ([[1], None], "'bad' has a null in row 1"),
         (["a", None], "'bad' has a null in row 1"),
     ],
