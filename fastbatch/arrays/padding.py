@@ -27,7 +27,7 @@ from fastbatch.arrays.ragged.conversion import (
     cast_nest,
     cast_rows,
     read_rows,
-    table_of,
+    table_from_walk,
     values_of,
 )
 from fastbatch.arrays.ragged.nest import Nest, outer_row_holding
@@ -124,7 +124,7 @@ def pad(
             offsets = source.offsets + [np.zeros(1, np.int64) for _ in range(unseen)]
             source = Nest(offsets, values_of(source, wanted, numbers))
         else:
-            source, chosen = table_of(source, wanted, numbers), None
+            source, chosen = table_from_walk(source, wanted, numbers), None
     if isinstance(source, Nest):
         levels, values = source if wanted is None else cast_nest(source, wanted, numbers)
         limits = (None,) * len(levels) if length is None else _as_lengths(length, len(levels))

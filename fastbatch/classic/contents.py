@@ -14,7 +14,7 @@ from fastbatch.arrays.arguments import as_int64, length_range
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Int64Array
 from fastbatch.classic.data import Data
-from fastbatch.tables.columns import Column, as_column
+from fastbatch.tables.columns import Column, as_column, is_whole
 from fastbatch.tables.kinds import naming
 from fastbatch.tables.schema import LengthKey
 
@@ -80,7 +80,7 @@ class Contents(NamedTuple):
     def read_series(self, key: str, rows: Sequence[Any]) -> Any:
         """`read`, with one series in each row, and no array copied."""
         column = self.stored_array(key)
-        if column is not None and not _is_whole(rows, column):
+        if column is not None and not is_whole(rows, column):
             return take_column(column, rows, key)
         series = self.read(key, rows)
         # Left as it is, an array would count as a single series.
@@ -205,10 +205,6 @@ def refuse_mixed_labels(data: Any) -> None:
         )
 
 
-def _is_whole(rows: Rows, column: Any) -> bool:
-    return isinstance(rows, range) and rows == range(len(column))
-
-
 def _parts(rows: Any) -> Iterator[Any]:
     for start in range(0, max(len(rows), 1), _ROWS_AT_ONCE):
         yield rows[start : start + _ROWS_AT_ONCE]
@@ -218,7 +214,7 @@ def _take(column: Any, rows: Rows, key: str) -> Any:
     is_array = isinstance(column, (Ragged, np.ndarray)) and column.dtype != object
     if not (is_array or isinstance(column, Column)):
         return take_column(column, rows, key)
-    if is_array and _is_whole(rows, column):
+    if is_array and is_whole(rows, column):
         return column
     numbers = as_int64(rows, "valid_idxs")
     with naming(key):

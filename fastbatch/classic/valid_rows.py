@@ -67,6 +67,10 @@ class ValidRows:
         rows = self.rows[: self.count]
         return rows if isinstance(rows, range) else as_int64(rows, "valid_idxs")
 
+    def array(self) -> Int64Array:
+        """`all`, as an array even if it is a range."""
+        return as_int64(self.all(), "valid_idxs")
+
     def numbers(self, positions: Int64Array) -> Int64Array:
         """The row numbers at positions that have been checked."""
         return numbers_at(self.rows, positions)

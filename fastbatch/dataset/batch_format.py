@@ -157,16 +157,13 @@ class BatchFormat:
         for option in ("fill", "dtype", "length", "multiple_of"):
             if isinstance(values := getattr(options, option), Mapping):
                 find = self._find if option == "dtype" else self.schema.find
-                try:
-                    checked[option] = {find(key): values[key] for key in values}
-                except KeyError as error:
-                    raise KeyError(f"in {option}, {error.args[0]}") from None
+                checked[option] = {find(key, option): values[key] for key in values}
         return options._replace(**checked)
 
-    def _find(self, name: Any) -> str:
+    def _find(self, name: Any, option: str = "") -> str:
         """The name of a column, or of labels that are made."""
         is_made = isinstance(name, str) and name in self._ids_of_labels
-        return str(name) if is_made else self.schema.find(name)
+        return str(name) if is_made else self.schema.find(name, option)
 
     def _wanted_names(self) -> set[str]:
         keys, names = self.options.keys, self.schema.names
@@ -321,10 +318,7 @@ def as_packed(schema: Schema, packed: Any) -> bool | tuple[str, ...]:
         return as_flag(packed, "packed")
     if not packed:
         raise ValueError("packed must name at least one column")
-    try:
-        names = tuple(dict.fromkeys(map(schema.find, packed)))
-    except (KeyError, TypeError) as error:
-        raise type(error)(f"in packed, {error.args[0]}") from None
+    names = tuple(dict.fromkeys(schema.find(name, "packed") for name in packed))
     for name in names:
         if not schema.holds_lists(name) or schema.column(name).kind.dtype is None:
             raise ValueError(f"column {name!r} cannot be packed: its rows are not lists of numbers")

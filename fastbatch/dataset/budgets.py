@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbatch._core import RowError
-from fastbatch.arrays.arguments import as_int, as_int64, check_number
+from fastbatch.arrays.arguments import as_int, check_number
 from fastbatch.arrays.lengths import how_many_do
 from fastbatch.arrays.types import Array, Int64Array
 from fastbatch.dataset.table import Table
@@ -63,10 +63,7 @@ def budgets_by_column(schema: Schema, max_tokens: Any, packed: Any) -> dict[str,
     if isinstance(max_tokens, Mapping):
         if not max_tokens:
             raise ValueError("max_tokens must give a budget for at least one column")
-        try:
-            budgets = {schema.find(name): budget for name, budget in max_tokens.items()}
-        except KeyError as error:
-            raise KeyError(f"in max_tokens, {error.args[0]}") from None
+        budgets = {schema.find(name, "max_tokens"): budget for name, budget in max_tokens.items()}
         for name, budget in budgets.items():
             check_number(budget, f"max_tokens[{name!r}]")
         return budgets
@@ -80,7 +77,7 @@ def budgets_by_column(schema: Schema, max_tokens: Any, packed: Any) -> dict[str,
 
 def read_budget(table: Table, name: str, given: Any) -> Budget:
     """Reads the lengths of a column's valid rows."""
-    schema, contents, rows = table.schema, table.contents, table.valid.all()
+    schema, contents, rows = table.schema, table.contents, table.valid.array()
     argument, is_float = f"max_tokens for column {name!r}", holds_floats(schema, name)
     limit = given
     if given is not None and (is_float or isinstance(given, (float, np.floating))):
@@ -90,13 +87,11 @@ def read_budget(table: Table, name: str, given: Any) -> Budget:
                 raise ValueError(f"{argument} must be from 2**-24 to 2**32, not {given}")
             limit = math.floor(float(given) * (_PARTS if is_float else 1))
     limit = None if limit is None else as_int(limit, argument, 1)
-    numbers, is_fetched = as_int64(rows, "valid_idxs"), contents.fetch is not None
     if not is_float:
-        lengths = contents.lengths(rows, name) if is_fetched else schema.lengths(name, numbers)
+        lengths = contents.lengths(rows, name) if contents.fetch else schema.lengths(name, rows)
         return Budget(name, given, lengths, limit, lengths)
     with naming(name):
-        read = contents.read(name, rows) if is_fetched else schema.column(name).take(numbers)
-        values = np.asarray(read, np.float64)
+        values = np.asarray(table.read(name, rows), np.float64)
         if len(bad := np.flatnonzero(~((values >= 0) & (values <= _LARGEST_FLOAT)))):
             raise RowError(f"has {values[bad[0]]}, but a length must be from 0 to 2**32", bad[0])
     lengths = np.ceil(values * _PARTS).astype(np.int64)

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fastbatch.arrays.arguments import as_int, as_int64, counted_from_start
+from fastbatch.arrays.arguments import as_int, counted_from_start
 from fastbatch.arrays.ragged.views import find_pieces
-from fastbatch.dataset.table import Table
+from fastbatch.dataset.table import Aligned, Table
 from fastbatch.dataset.truncating import (
-    Aligned,
     columns_to_cut,
     cut_column,
     found_aligned,
@@ -36,8 +35,7 @@ def chunk_columns(
     key = key_to_cut(table.schema, "chunk")
     _, schema = whole_table(table, ds)
     names = columns_to_cut(table, schema, key, "chunk")
-    valid = as_int64(table.valid.all(), "valid_idxs")
-    valid = counted_from_start(valid, len(schema.column(key)), "valid row")
+    valid = counted_from_start(table.valid.array(), len(schema.column(key)), "valid row")
     origin, starts = find_pieces(schema.lengths(key, valid), size, overlap)
     rows, cut = valid[origin], Cut(size, starts=starts)
     data = {}

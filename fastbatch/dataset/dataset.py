@@ -22,14 +22,15 @@ from fastbatch.dataset.describing import ColumnType, arrow_table, column_types, 
 from fastbatch.dataset.gathering import collate
 from fastbatch.dataset.splitting import split_rows
 from fastbatch.dataset.table import (
+    Aligned,
     TableCache,
     found_key,
     remember_columns,
     table_of,
     with_fresh_table,
 )
-from fastbatch.dataset.truncating import Aligned, truncate_columns
-from fastbatch.tables.columns import RowNumbers
+from fastbatch.dataset.truncating import truncate_columns
+from fastbatch.tables.columns import RowNumbers, is_whole
 from fastbatch.tables.schema import LengthKey
 
 if TYPE_CHECKING:
@@ -283,8 +284,7 @@ class DataSet(ClassicDataSet["DataSet"]):
         stored = contents.stored_array(key)
         if not isinstance(stored, Ragged):
             return contents.read(key, rows)
-        is_whole = isinstance(rows, range) and rows == range(len(stored))
-        return stored if is_whole else stored.select(rows)
+        return stored if is_whole(rows, stored) else stored.select(rows)
 
     def to_arrow(self) -> Any:
         """The valid rows as a `pyarrow.Table`, with paths followed and nulls kept.
@@ -301,8 +301,9 @@ class DataSet(ClassicDataSet["DataSet"]):
         or a column that cannot be stored is an error, before anything is written. With `overwrite`,
         a corpus at `path` stays whole until the new one is, so it may be this set's own source.
 
-        Lists and dicts of other things than numbers are stored as JSON. Bytes, times and bfloat16
-        cannot be stored. After saving over a set's own source, open it again for any workers.
+        Lists and dicts of other things than numbers are stored as JSON. Bytes, durations and
+        bfloat16 cannot be stored. A time keeps its offset from UTC, but not the name of its zone.
+        After saving over a set's own source, open it again for any workers.
 
         >>> import tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
@@ -448,9 +449,9 @@ class DataSet(ClassicDataSet["DataSet"]):
         >>> [batch["x"].tolist() for batch in ds.loader(max_tokens=3)]
         [[[4], [5]], [[1, 2, 3]]]
         """
-        from fastbatch.dataset.loading import Planning, dataset_loader
+        from fastbatch.dataset.loading import PlanOptions, dataset_loader
 
-        planning = Planning(
+        planning = PlanOptions(
             batch_size, max_tokens, cluster, buckets, packed, packs, buffer, oversize, seed, tail,
             planner_options, together, within, distinct,
         )  # fmt: skip
@@ -632,9 +633,7 @@ def _with_same_rows(ds: DataSet, data: Any, shared: Any, valid: RowNumbers) -> I
     return other
 
 
-def _as_names(aligned: Any) -> tuple[str, ...] | None:
-    if aligned is None:
-        return None
+def _as_names(aligned: Any) -> tuple[str, ...]:
     if not isinstance(aligned, Iterable):
         raise TypeError(f"aligned must be a list of column names, not {type(aligned).__name__}")
     return (aligned,) if isinstance(aligned, str) else tuple(aligned)

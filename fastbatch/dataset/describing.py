@@ -12,7 +12,7 @@ from fastbatch.classic.valid_rows import ValidRows
 from fastbatch.dataset.table import Table, columns_of
 from fastbatch.system.extras import require
 from fastbatch.system.terminal import first_few, printable
-from fastbatch.tables.columns import Column, Numbers, Objects, arrow_from_values
+from fastbatch.tables.columns import Column, Numbers, Objects, arrow_from_values, is_whole
 
 _SHOWN_COLUMNS = 20
 _PEEKED_ROWS = 64  # in which a value is looked for, to tell text from other objects
@@ -69,8 +69,7 @@ def arrow_table(ds: Any) -> Any:
 def _arrow_rows(name: str, column: Column, valid: Any) -> Any:
     from fastbatch.tables.arrow import ArrowColumn  # which loads pyarrow
 
-    is_whole = isinstance(valid, range) and valid == range(len(column))
-    if is_whole and isinstance(column, (Numbers, ArrowColumn)):
+    if is_whole(valid, column) and isinstance(column, (Numbers, ArrowColumn)):
         return column.to_arrow()  # it is borrowed where it can be
     rows = counted_from_start(as_int64(valid, "valid_idxs"), len(column))
     if isinstance(column, ArrowColumn):

@@ -21,7 +21,6 @@ from fastbatch._core import (
     StackLayout,
     offsets_from_lengths,
 )
-from fastbatch.arrays.arguments import as_int64
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.ragged.casting import as_dtype, fill_item
@@ -127,10 +126,10 @@ class _Compiler:
         column = self.schema.column(name)
         if field.dtype is None:
             if self.reads_ahead and isinstance(column, Objects) and len(column.nulls):
-                column.refuse_nulls(self.valid_rows())
+                column.refuse_nulls(self.table.valid.array())
             stored = column.stored if isinstance(column, Objects) else None
             ahead = None if stored is None else self.output(name, stored, _BYTE, 0)
-            return ListLayout(name, functools.partial(_read_objects, name, column), ahead)
+            return ListLayout(name, functools.partial(read_objects, name, column), ahead)
         if not field.lengths:
             fill = 0 if self.options.num_rows is None else field.fill  # or it is never used
             return StackLayout(self.output(name, column, field.dtype, fill), column.kind.step_shape)
@@ -276,18 +275,16 @@ class _Compiler:
         # Arrays are borrowed in their own dtype. Python's integers have none, and may need uint64.
         stored = dtype if column.kind.dtype == _INT64 and dtype == np.uint64 else column.kind.dtype
         if (converted := self.converted.get(name)) is None or converted.kind[1:] != column.kind[1:]:
-            converted = self.converted[name] = column.convert(self.valid_rows(), stored)
+            converted = self.converted[name] = column.convert(self.table.valid.array(), stored)
         return converted
-
-    def valid_rows(self) -> Int64Array:
-        return as_int64(self.table.valid.all(), "valid_idxs")
 
 
 def _fetch(fetch: Callable[[Any], Contents], rows: Int64Array) -> Contents | None:
     return fetch(tuple(rows.tolist())) if len(rows) else None
 
 
-def _read_objects(name: str, column: Column, rows: Int64Array, fetched: Contents | None) -> Any:
+def read_objects(name: str, column: Column, rows: Int64Array, fetched: Contents | None) -> Any:
+    """Those rows of a column, or what the user's code has `fetched` for them."""
     return column.take(rows) if fetched is None else list(fetched.read(name, range(len(rows))))
 
 
@@ -303,7 +300,7 @@ def _read_numbers(
         if fetched is None:
             numbers = column.convert(rows, dtype)
         else:
-            items = _read_objects(name, column, rows, fetched)
+            items = read_objects(name, column, rows, fetched)
             numbers = numbers_of(items, column.kind, dtype, rows)
     except RowError as error:
         if dtype != _BOOL or role_of(name) not in (ATTENTION_MASK, *LOSS_MASKS):

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from fastbatch._core import offsets_from_lengths
+from fastbatch.arrays.lengths import row_holding
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.ragged.conversion import as_array
 from fastbatch.arrays.types import Array, Int64Array
@@ -46,7 +47,7 @@ def _hash_values(values: Any, name: str, rows: Int64Array) -> Array:
         ) from None
     offsets = offsets_from_lengths(lengths)
     if (is_missing := items != items).any():
-        row = rows[offsets.searchsorted(is_missing.argmax(), "right") - 1]
+        row = rows[row_holding(offsets, is_missing.argmax())]
         raise ValueError(f"column {name!r} has no key in row {row}; fill it in, or leave it out")
     places = np.arange(1, len(items) + 1) - offsets[:-1].repeat(lengths)
     sums = np.zeros(len(items) + 1, np.uint64)

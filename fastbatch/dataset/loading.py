@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,24 +14,20 @@ from fastbatch.arrays.lengths import check_oversize, oversize_error
 from fastbatch.arrays.packing import pack
 from fastbatch.arrays.plan.sharding import Tail
 from fastbatch.arrays.ragged import Ragged
-from fastbatch.arrays.types import Int64Array, Oversize
+from fastbatch.arrays.types import Oversize
 from fastbatch.dataset.batch_format import BatchFormat, Field, Options, as_packed
 from fastbatch.dataset.budgets import Budget, budgets_by_column, holds_floats, read_budget
 from fastbatch.dataset.gathering import Extras, epoch_gather
-from fastbatch.dataset.label_counts import label_counts
+from fastbatch.dataset.row_source import TableSource
 from fastbatch.dataset.rule_keys import rules_of
 from fastbatch.dataset.table import Table
 from fastbatch.loading import BufferedOrder, Loader, PlannedOrder, make_loader, pack_steps
 from fastbatch.loading.planner import MOST_PACKS, group_within
 from fastbatch.tables.columns import Numbers
 from fastbatch.tables.kinds import naming
-from fastbatch.tables.schema import IDS, LABELS, PACK_LENGTHS, TOKEN_COLUMNS, prefix_of
-
-# So many evenly spread rows stand for a table's values. Stored states depend on this number.
-_SAMPLED_ROWS = 64
 
 
-class Planning(NamedTuple):
+class PlanOptions(NamedTuple):
     """The arguments of `DataSet.loader` that decide which rows form each batch."""
 
     batch_size: int | None
@@ -63,7 +58,7 @@ class _Choice(NamedTuple):
 
 
 def dataset_loader(
-    table: Table, planning: Planning, collate_options: dict[str, Any], options: dict[str, Any]
+    table: Table, planning: PlanOptions, collate_options: dict[str, Any], options: dict[str, Any]
 ) -> Loader[dict[str, Any]]:
     """The loader for the arguments of `DataSet.loader`. `options` are those of every loader."""
     planning, by_column = _with_budgets(table, _checked(table, planning))
@@ -97,7 +92,7 @@ def dataset_loader(
     planner_options = _with_users_options(choice.options, planning, options)
     gather = epoch_gather(batch_format, choice.extras)
     settings: dict[str, Any] = {"seed": planning.seed, "tail": planning.tail}
-    settings |= {"options": planner_options, "source": _TableSource(table, collating.causal_labels)}
+    settings |= {"options": planner_options, "source": TableSource(table, collating.causal_labels)}
     if planning.buffer is None:
         order = PlannedOrder(choice.planner, lengths, **settings)
     else:
@@ -109,57 +104,7 @@ def dataset_loader(
     return make_loader(gather, order, **options)
 
 
-class _TableSource(NamedTuple):
-    """What a sampler asks about the rows that it plans."""
-
-    table: Table
-    causal_labels: bool
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle holds only the columns that the methods below read."""
-        schema, roles = self.table.schema, (IDS, LABELS, PACK_LENGTHS, *TOKEN_COLUMNS)
-        names = [name for name in schema.names if prefix_of(name, *roles) is not None]
-        key = schema.length_key
-        if not isinstance(key, str):
-            names += schema.names[:1] + schema.numeric_lists()
-        elif self.table.contents.length_key:
-            names.append(key)
-        else:
-            names += key, *schema.numeric_lists()[:1]
-        return _TableSource, (self.table.only(names), self.causal_labels)
-
-    def fingerprint(self) -> str:
-        """Of the valid rows' numbers, and of some integers, which show a table in another order."""
-        rows = self.table.valid.all()
-        if len(rows) > 1 and not isinstance(rows, range) and (np.diff(rows) == 1).all():
-            rows = range(rows[0], rows[-1] + 1)
-        is_run = len(rows) < 2 or (isinstance(rows, range) and rows.step == 1)
-        checksum = zlib.crc32(as_int64(rows[:1] if is_run else rows, "rows").tobytes())
-        sample = as_int64(rows[:: len(rows) // _SAMPLED_ROWS + 1], "rows")
-        schema = self.table.schema
-        key = schema.length_key if self.table.contents.fetch is None else None
-        if isinstance(key, str) and schema.holds_tokens(key):
-            column = schema.column(key)
-            sample = sample[~np.isin(sample, column.nulls)]  # `keys` may leave such a column out
-            tokens = schema.lists(key).convert(sample, column.kind.dtype).values
-            checksum = zlib.crc32(tokens.values.astype(np.int64).tobytes(), checksum)
-        return f"{len(rows)}:{checksum:08x}"
-
-    def first_list_column(self) -> tuple[str, Int64Array] | None:
-        """The column that older states were planned by, unless it is still the `length_key`."""
-        table = self.table
-        first = next(iter(table.schema.numeric_lists()), None)
-        if first is None or table.contents.length_key or table.schema.length_key == first:
-            return None
-        return first, table.contents.lengths(table.valid.all(), first)
-
-    def label_counts(self) -> Int64Array:
-        return np.concatenate(
-            [np.empty(0, np.int64), *label_counts(self.table, self.causal_labels)]
-        )
-
-
-def _checked(table: Table, planning: Planning) -> Planning:
+def _checked(table: Table, planning: PlanOptions) -> PlanOptions:
     check_oversize(planning.oversize)
     packed = as_packed(table.schema, planning.packed) or planning.packs is not None
     ways = {
@@ -187,7 +132,7 @@ def _checked(table: Table, planning: Planning) -> Planning:
     )
 
 
-def _with_budgets(table: Table, planning: Planning) -> tuple[Planning, dict[str, Any]]:
+def _with_budgets(table: Table, planning: PlanOptions) -> tuple[PlanOptions, dict[str, Any]]:
     """Also gives the budgets by column, which are none if the `length_key`'s tokens are counted."""
     schema, max_tokens, packed = table.schema, planning.max_tokens, planning.packed
     if max_tokens is None and not planning.cluster and planning.buckets is None:
@@ -241,7 +186,7 @@ def _budgeted(batch_format: BatchFormat) -> Field | None:
 
 
 def _padding(
-    batch_format: BatchFormat, planning: Planning, lengths: Any, by_length: bool, drop_last: bool
+    batch_format: BatchFormat, planning: PlanOptions, lengths: Any, by_length: bool, drop_last: bool
 ) -> _Choice:
     _check_num_rows(batch_format, planning)
     field, batch_size = _budgeted(batch_format), planning.batch_size
@@ -269,7 +214,7 @@ def _padding(
 
 
 def _padding_by_column(
-    batch_format: BatchFormat, planning: Planning, budgets: list[Budget]
+    batch_format: BatchFormat, planning: PlanOptions, budgets: list[Budget]
 ) -> _Choice:
     _check_num_rows(batch_format, planning)
     padded = {field.name: field for field in batch_format.fields if field.lengths}
@@ -292,7 +237,7 @@ def _padding_by_column(
     return _Choice(batching.cluster, planning.limits | options)
 
 
-def _bucketing(batch_format: BatchFormat, planning: Planning, lengths: Any) -> _Choice:
+def _bucketing(batch_format: BatchFormat, planning: PlanOptions, lengths: Any) -> _Choice:
     _check_num_rows(batch_format, planning)
     fields = [
         f for f in batch_format.fields if f.lengths and batch_format.schema.is_as_long(f.name)
@@ -313,7 +258,7 @@ def _bucketing(batch_format: BatchFormat, planning: Planning, lengths: Any) -> _
     return _Choice(bucket, {"buckets": bounds.tolist(), **planning.limits}, extras)
 
 
-def _packing(batch_format: BatchFormat, planning: Planning, budgets: list[Budget]) -> _Choice:
+def _packing(batch_format: BatchFormat, planning: PlanOptions, budgets: list[Budget]) -> _Choice:
     row_multiple = batch_format.options.row_multiple
     leaders = {each.key: each.leader for each in batch_format.packs}
     _check_packs_have_budgets(batch_format, planning, budgets)
@@ -354,7 +299,7 @@ def _packing(batch_format: BatchFormat, planning: Planning, budgets: list[Budget
     return _Choice(pack_steps, options | {"packs": packs}, extras)
 
 
-def _capacity(leader: Field, max_tokens: int, planning: Planning) -> int:
+def _capacity(leader: Field, max_tokens: int, planning: PlanOptions) -> int:
     """The slots of a pack whose array must stay within `max_tokens`."""
     (length,), (multiple,) = leader.lengths, leader.multiples
     _rows_within(max_tokens, _round_up(length or 1, multiple))
@@ -366,7 +311,7 @@ def _capacity(leader: Field, max_tokens: int, planning: Planning) -> int:
 
 
 def _check_packs_have_budgets(
-    batch_format: BatchFormat, planning: Planning, budgets: list[Budget]
+    batch_format: BatchFormat, planning: PlanOptions, budgets: list[Budget]
 ) -> None:
     """Refuses a budget that would not bound its array, and a fixed width that no budget keeps."""
     if planning.max_tokens is not None and not budgets:
@@ -402,7 +347,7 @@ def _rows_within(max_tokens: int, width: int) -> int:
     return max_tokens // max(width, 1)
 
 
-def _check_num_rows(batch_format: BatchFormat, planning: Planning) -> None:
+def _check_num_rows(batch_format: BatchFormat, planning: PlanOptions) -> None:
     num_rows = batch_format.options.num_rows
     if num_rows is None:
         return
@@ -413,12 +358,12 @@ def _check_num_rows(batch_format: BatchFormat, planning: Planning) -> None:
 
 
 def _with_users_options(
-    options: dict[str, Any], planning: Planning, loader_options: dict[str, Any]
+    options: dict[str, Any], planning: PlanOptions, loader_options: dict[str, Any]
 ) -> dict[str, Any]:
     own = {name: value for name, value in options.items() if value is not None}
     given = planning.planner_options or {}
     for name in given:
         is_loaders = name in loader_options and name != "drop_last"  # which `group` also takes
-        if name in own or is_loaders or name in Planning._fields:
+        if name in own or is_loaders or name in PlanOptions._fields:
             raise TypeError(f"planner_options cannot hold {name!r}, which loader's arguments set")
     return {**own, **given}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from fastbatch.dataset.truncating import Aligned
+from fastbatch.dataset.table import Aligned
 from fastbatch.files.records import FileOptions
 from fastbatch.tables.columns import Column
 from fastbatch.tables.reading import TableReader, names_in, open_table

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from fastbatch._core import number_keys
-from fastbatch.arrays.arguments import as_int64
 from fastbatch.arrays.keys import Keys
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.rules import Rules
@@ -37,7 +36,7 @@ def _keys(table: Table, rule: str, given: Any) -> Keys:
     if not names or not all(isinstance(name, str) for name in names):
         several = ", or a list of them" * (rule == "distinct")
         raise TypeError(f"{rule} must be a column's name{several}, not {given!r:.60}")
-    option, rows = f"{rule}={given!r}", as_int64(table.valid.all(), "valid_idxs")
+    option, rows = f"{rule}={given!r}", table.valid.array()
     for name in names:
         if name not in table.schema:
             raise ValueError(f"{option}: there is no column {name!r} among {table.schema.names}")
@@ -61,12 +60,12 @@ def _keys(table: Table, rule: str, given: Any) -> Keys:
 
 
 def _read(table: Table, name: str, rows: Int64Array) -> Any:
-    if table.contents.fetch is not None:
-        return table.contents.read(name, rows)
-    column = table.schema.column(name)
-    if column.kind.depth == 1 and column.kind.dtype is not None:
-        return column.convert(rows, column.kind.dtype).values
-    return column.take(rows)
+    """Those rows of a column. Lists of numbers in memory come as one `Ragged`."""
+    if table.contents.fetch is None:
+        column = table.schema.column(name)
+        if column.kind.depth == 1 and column.kind.dtype is not None:
+            return column.convert(rows, column.kind.dtype).values
+    return table.read(name, rows)
 
 
 def _hashable(values: Any, name: str, rows: Int64Array) -> Iterable[Any]:
@@ -79,7 +78,7 @@ def _hashable(values: Any, name: str, rows: Int64Array) -> Iterable[Any]:
         if values.dtype.kind not in "iub" and values.lengths.any():
             raise TypeError(f"column {name!r} must hold numbers, text or ids, not lists of floats")
         ids = Ragged.from_lengths(values.values.astype(np.int64), values.lengths)
-        return map(_Ids, map(np.ndarray.tobytes, ids))
+        return map(_IdBytes, map(np.ndarray.tobytes, ids))
     objects = np.fromiter(values, object, len(rows))
     is_null = (objects != objects) | np.equal(objects, None)  # type: ignore[call-overload]
     if is_null.any():
@@ -87,13 +86,13 @@ def _hashable(values: Any, name: str, rows: Int64Array) -> Iterable[Any]:
     return objects
 
 
-class _Ids(bytes):
+class _IdBytes(bytes):
     """A row of int64 ids."""
 
     __slots__ = ()
 
 
 def _shown(key: Any) -> Any:
-    if isinstance(key, _Ids):
+    if isinstance(key, _IdBytes):
         return np.frombuffer(key[:_SHOWN], np.int64).tolist() + [...] * (len(key) > _SHOWN)
     return key[:_SHOWN] + "..." if isinstance(key, str) and len(key) > _SHOWN else key

@@ -12,9 +12,10 @@ import numpy as np
 from fastbatch.arrays.arguments import as_flag, counted_from_start
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Int64Array
+from fastbatch.dataset.gathering import read_objects
 from fastbatch.dataset.table import Table
-from fastbatch.store.corpus import tokenizer_record
 from fastbatch.store.manifest import DTYPES, MAX_STEP_AXES, ManifestColumn
+from fastbatch.store.provenance import tokenizer_record
 from fastbatch.store.shard_files import CHUNK_BYTES
 from fastbatch.store.values import TIME_TYPES, encode_rows
 from fastbatch.store.writer import DescribedWriter
@@ -32,7 +33,7 @@ def save_table(table: Table, path: PathLike, overwrite: bool, chunked: tuple[str
     """Writes the valid rows, with what their columns mean and the record of their tokenizer."""
     path, overwrite = as_path(path, "path"), as_flag(overwrite, "overwrite")
     schema = table.schema
-    stored = {name: _stored_columns(table, name) for name in schema.names}
+    stored = {name: _manifest_columns(table, name) for name in schema.names}
     columns = [column for own in stored.values() for column in own]
     for column in columns:
         if column.holds == "lengths" and column.name in schema:
@@ -54,7 +55,7 @@ def save_table(table: Table, path: PathLike, overwrite: bool, chunked: tuple[str
             writer.append({column.name: ragged for column, ragged in zip(columns, flat)})
 
 
-def _stored_columns(table: Table, name: str) -> list[ManifestColumn]:
+def _manifest_columns(table: Table, name: str) -> list[ManifestColumn]:
     """How a column is stored: its values, and then the lengths of any inner lists."""
     column = table.schema.column(name)
     dtype, depth, shape = column.kind
@@ -80,7 +81,7 @@ def _holds_of_objects(table: Table, name: str, depth: int) -> str:
     else:
         holds = "json_list" if depth else "text"
     for rows, fetched in _pieces(table, _COPIED_AT_ONCE):
-        values = _values(table, name, rows, fetched)
+        values = read_objects(name, table.schema.column(name), rows, fetched)
         if holds == "text" and not all(issubclass(kind, str) for kind in set(map(type, values))):
             holds = "json"
         _encoded_objects(name, values, holds, rows)
@@ -90,11 +91,9 @@ def _holds_of_objects(table: Table, name: str, depth: int) -> str:
 def _first_item(table: Table, name: str, depth: int) -> Any:
     """The first value of a column, or the first item in its lists. None if there is none."""
     for rows, fetched in _pieces(table, _COPIED_AT_ONCE):
-        for value in _values(table, name, rows, fetched):
-            if not (depth and np.iterable(value)):
-                return value
-            if len(value):
-                return value[0]
+        for value in read_objects(name, table.schema.column(name), rows, fetched):
+            for item in value if depth and np.iterable(value) else [value]:
+                return item
     return None
 
 
@@ -154,21 +153,17 @@ def _pieces(table: Table, size: int) -> Iterator[tuple[Int64Array, Any]]:
             yield counted_from_start(rows, len(schema.column(schema.names[0])), "valid row"), None
 
 
-def _values(table: Table, name: str, rows: Int64Array, fetched: Any) -> list[Any]:
-    if fetched is not None:
-        return list(fetched.read(name, range(len(rows))))
-    return list(table.schema.column(name).take(rows))
-
-
 def _encoded(table: Table, stored: ManifestColumn, rows: Int64Array, fetched: Any) -> list[Ragged]:
-    """Those rows of a column, for each of its `_stored_columns`."""
+    """Those rows of a column, for each of its `_manifest_columns`."""
     name, column = stored.name, table.schema.column(stored.name)
     kind: Kind = column.kind
     if kind.dtype is None:
-        return [_encoded_objects(name, _values(table, name, rows, fetched), stored.holds, rows)]
+        return [
+            _encoded_objects(name, read_objects(name, column, rows, fetched), stored.holds, rows)
+        ]
     with naming(name):
         if fetched is not None:
-            numbers = numbers_of(_values(table, name, rows, fetched), kind, kind.dtype, rows)
+            numbers = numbers_of(read_objects(name, column, rows, fetched), kind, kind.dtype, rows)
         elif isinstance(column, Numbers) and kind.depth:
             numbers = column.select(rows)
         else:

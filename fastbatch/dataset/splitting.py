@@ -137,7 +137,7 @@ def _origins(data: Any) -> Int64Array | None:
     """`row_origins` of the first column that has appended rows."""
     for column in data.values() if isinstance(data, Mapping) else ():
         if isinstance(column, Ragged):
-            from fastbatch.store.corpus import row_origins
+            from fastbatch.store.provenance import row_origins
 
             if (origins := row_origins(column)) is not None:
                 return origins

@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -19,11 +19,13 @@ from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Int64Array
 from fastbatch.classic.contents import Contents, contents_of
 from fastbatch.classic.valid_rows import ValidRows
-from fastbatch.tables.columns import Column, Numbers, Objects, RowNumbers, as_column
+from fastbatch.tables.columns import Column, Numbers, Objects, RowNumbers, as_column, is_whole
 from fastbatch.tables.kinds import naming
 from fastbatch.tables.schema import LengthKey, Schema
 
 T = TypeVar("T")
+# The argument `aligned` of `open`, or what cutting found for each column that it saw.
+Aligned: TypeAlias = tuple[str, ...] | dict[str, bool] | None
 
 # Of rows that the user's code must fetch, the first this many stand for all.
 _SAMPLED_ROWS = 256
@@ -67,17 +69,22 @@ class Table:
         schema = Schema(columns_of(contents, self.valid.all), key, aligned)
         return Table(schema.for_view(self.valid.all), self.valid, contents, aligned)
 
+    def read(self, name: str, rows: Int64Array) -> Any:
+        """Those rows of a column, through the user's code if that must fetch them."""
+        if self.contents.fetch is not None:
+            return self.contents.read(name, rows)
+        return self.schema.column(name).take(rows)
+
     def lengths(self, purpose: str) -> Int64Array:
         """The lengths of the valid rows, by the `length_key`."""
         key, rows = self.schema.required_key(purpose), self.valid.all()
         if self.contents.fetch is not None:
             return self.contents.lengths(rows, key if isinstance(key, str) else None)
-        if isinstance(key, str) and isinstance(column := self.schema.column(key), Numbers):
-            is_whole = isinstance(rows, range) and rows == range(len(column))
-            if is_whole and column.kind.depth == 1:  # so no row has to be looked up
-                with naming(key):
-                    lengths: Int64Array = column.values._table.lengths()
-                return lengths
+        column = self.schema.column(key) if isinstance(key, str) else None
+        if isinstance(column, Numbers) and column.kind.depth == 1 and is_whole(rows, column):
+            with naming(str(key)):
+                lengths: Int64Array = column.values._table.lengths()
+            return lengths
         return self.schema.lengths(key, as_int64(rows, "valid_idxs"))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,13 +13,10 @@ from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.ragged.views import closing_markers
 from fastbatch.arrays.types import Int64Array
 from fastbatch.classic.contents import Contents, all_in_memory
-from fastbatch.dataset.table import Table, columns_of
+from fastbatch.dataset.table import Aligned, Table, columns_of
 from fastbatch.tables.columns import Column, Cut, Numbers, Objects
 from fastbatch.tables.kinds import Kind
 from fastbatch.tables.schema import PACK_LENGTHS, POSITIONS, Schema, role_of
-
-# The argument `aligned` of `open`, or what cutting found for each column that it saw.
-Aligned: TypeAlias = tuple[str, ...] | dict[str, bool] | None
 
 
 def truncate_columns(
@@ -35,8 +32,7 @@ def truncate_columns(
     if keep_last is not None:
         keep_last = as_int(keep_last, "keep_last", 0, min(limits.values()))
     whole, schema = whole_table(table, ds)
-    main_key = schema.length_key if isinstance(schema.length_key, str) else None
-    aligned = table.aligned
+    main_key, aligned = schema.length_column, table.aligned
     owners: dict[str, tuple[str, Cut]] = {}
     columns: dict[str, Any] = {}
     for key, limit in limits.items():
@@ -81,9 +77,8 @@ def whole_table(table: Table, ds: Any) -> tuple[Contents, Schema]:
     """All rows of a set in memory, and their schema."""
     whole, schema = all_in_memory(ds), table.schema
     if table.contents.fetch is not None:
-        key = schema.length_key if isinstance(schema.length_key, str) else None
         columns = columns_of(whole, table.valid.all)
-        schema = Schema(columns, key, table.aligned).for_view(table.valid.all)
+        schema = Schema(columns, schema.length_column, table.aligned).for_view(table.valid.all)
     return whole, schema
 
 

@@ -15,11 +15,12 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import parse_qsl
 
 from fastbatch.files.conventions import FILE_KEYS
 from fastbatch.files.formats import COMPRESSED_SUFFIXES
 from fastbatch.files.records import Span
+from fastbatch.files.redaction import clean_message, clean_url
 from fastbatch.system.extras import require
 from fastbatch.system.files import as_path, expand_home, is_url, without_file_scheme
 from fastbatch.system.stamped import checksum_of
@@ -32,13 +33,6 @@ _TIME_KEYS = ("LastModified", "Last-Modified", "last_modified", "mtime", "update
 _SMALLEST_REQUEST, _LARGEST_REQUEST = 64 << 10, 8 << 20
 # Parquet and Arrow from a server that sends only whole files must be held in memory.
 _LARGEST_DOWNLOAD = 64 << 20
-# A password may hold a slash, and a path an @: a port's digits tell the second from the first.
-_USER = re.compile(r"(?<=://)(?:[^/@:\s]*:(?!\d+/)[^@\s]*@)?(?:[^/?#\s]*@)?")
-# In a message a space ends a URL, but in a URL as the user gave it, it may be part of a password.
-_USER_WITH_SPACES = re.compile(_USER.pattern.replace(r"\s", ""))
-_QUERY = re.compile(r"(\w://[^?#\s]*)[?#][^\s'\"]*")
-# A shorter value is found by chance in any message.
-_SHORTEST_SECRET = 4
 _RETRY_SECONDS: tuple[float, ...] = (0.1, 1, 4)  # the pause before each further try of a request
 # A remote file's `modified` has its version in this many bits, and above them a checksum of the
 # part of the query that chooses the file, since its `path` must not show the query.
@@ -119,7 +113,7 @@ def real_path(path: str) -> str:
     Two links to the file itself stay two files, as in a cache that stores equal content once.
     """
     folder, name = os.path.split(path)
-    return _clean_url(path) if is_url(path) else os.path.join(os.path.realpath(folder), name)
+    return clean_url(path) if is_url(path) else os.path.join(os.path.realpath(folder), name)
 
 
 def is_hidden(name: str) -> bool:
@@ -195,13 +189,13 @@ class _RemoteStore(Store):
         self._archive: Any = None  # a file system that fsspec would open again for each use
         self._archive_lock = threading.RLock()
         self._url_to_fs = require("fsspec.core", "corpus").url_to_fs
-        with self._reporting_errors(_clean_url(url)):
+        with self._reporting_errors(clean_url(url)):
             if self._is_web:
                 self._options = _web_options(url, options)
             system, self.pattern = self._url_to_fs(url, **self._options)
         self._archive = None if system.cachable else system
-        if self._is_web and _clean_url(url).endswith("/"):
-            raise ValueError(f"{_clean_url(url)} is a page; give a file, or a glob such as *.jsonl")
+        if self._is_web and clean_url(url).endswith("/"):
+            raise ValueError(f"{clean_url(url)} is a page; give a file, or a glob such as *.jsonl")
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_archive": None, "_archive_lock": None}
@@ -305,9 +299,9 @@ class _RemoteStore(Store):
     def display(self, path: str) -> str:
         url, pattern = self._url, self.pattern.lstrip("/")
         if "::" in re.sub(r"\[.*?]", "", url):  # a chain, such as a file in an archive
-            return f"{_clean_url(url.rpartition('::')[2])}::{_clean_url(path)}"
+            return f"{clean_url(url.rpartition('::')[2])}::{clean_url(path)}"
         start = url[: url.rfind(pattern)] if pattern in url else url.partition("//")[0] + "//"
-        return _clean_url(start + path.lstrip("/"))
+        return clean_url(start + path.lstrip("/"))
 
     @contextmanager
     def _reporting_errors(self, shown: str, advice: str | None = None) -> Iterator[None]:
@@ -319,7 +313,7 @@ class _RemoteStore(Store):
             raise ImportError(f"{shown} needs a package ({error}){extra}") from None
         except Exception as error:  # each client has its own classes
             cause = error.__cause__ or error
-            detail = _clean_message(f"{type(cause).__name__}: {cause}", self._url, self._options)
+            detail = clean_message(f"{type(cause).__name__}: {cause}", self._url, self._options)
             advice = advice or "see the URL and storage_options"
             raise ConnectionError(f"{shown} cannot be read ({detail}); {advice}") from None
 
@@ -511,31 +505,3 @@ def _whole(data: bytes, size: int) -> bytes:
     if len(data) != size:
         raise EOFError(f"{len(data):,} bytes came in place of {size:,}")
     return data
-
-
-def _clean_url(url: str) -> str:
-    """`url` without its user, password, query and fragment. In an object's name, `#` is text."""
-    url = _USER_WITH_SPACES.sub("", url).partition("?")[0]
-    return re.sub(r"(https?://[^#]*)#.*", r"\1", url, flags=re.IGNORECASE | re.DOTALL)
-
-
-def _clean_message(message: str, url: str, options: Mapping[str, Any]) -> str:
-    """A client's message without secrets. It may quote the URL, a redirect, or any option."""
-    message = _QUERY.sub(r"\1", _USER.sub("", message))
-    pieces = [user.removesuffix("@") for user in _USER_WITH_SPACES.findall(url)]
-    pieces += [pair.split("=", 1)[-1] for pair in re.split("[?#&]", url)[1:]]
-    secrets = set()
-    for piece in [*pieces, *map(unquote, pieces), *_strings_in(options)]:
-        secrets |= {piece, *re.split(r"[\s:;]", piece)}
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
-            message = message.replace(secret, "***")
-    return message
-
-
-def _strings_in(value: Any) -> Iterator[str]:
-    if isinstance(value, (Mapping, list, tuple)):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _strings_in(item)
-    elif isinstance(value, (str, bytes)):
-        yield value if isinstance(value, str) else value.decode("latin-1")

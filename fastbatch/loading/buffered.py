@@ -44,7 +44,7 @@ class BufferedOrder(PlannedOrder):
         super().__init__(planner, lengths, **settings)
 
     def chunks(self, epoch: int, progress: Progress) -> Iterator[PlannedChunk]:
-        buffers = _Runs(self.lengths, self.buffer, self.planner.seed, epoch)
+        buffers = _RunBuffers(self.lengths, self.buffer, self.planner.seed, epoch)
         return chunks(buffers, self.planner, epoch, progress)
 
     def _steps_from(self, epoch: int, progress: Progress, rank: int) -> Steps:
@@ -79,7 +79,7 @@ def _lengths_of(lengths: Any, rows: Int64Array) -> Array | int:
     return chosen  # type: ignore[no-any-return]
 
 
-class _Runs(Buffers):
+class _RunBuffers(Buffers):
     """An epoch's rows as runs of neighbours, in a lazily shuffled order, cut into buffers."""
 
     lookahead = sys.maxsize
@@ -108,7 +108,7 @@ class _Runs(Buffers):
         return _lengths_of(self._lengths, rows)
 
 
-class _Mark(NamedTuple):
+class _ChunkMark(NamedTuple):
     """All that is kept of a chunk once it is over."""
 
     start: Progress
@@ -122,8 +122,8 @@ class BufferedSteps(Steps):
         self._order, self._epoch, self._progress, self._rank = order, epoch, progress, rank
         self.taken = progress.point.steps + sum(phase.steps for phase in progress.phases)
         self.shuffled = order.planner.seed is not None
-        self._marks: list[_Mark] = []  # of the chunks planned so far
-        self._cached: tuple[_Mark, PlannedChunk] | None = None
+        self._marks: list[_ChunkMark] = []  # of the chunks planned so far
+        self._cached: tuple[_ChunkMark, PlannedChunk] | None = None
 
     def __len__(self) -> int:
         fixed = self._progress.phases[-1].num_batches
@@ -157,7 +157,7 @@ class BufferedSteps(Steps):
             tokens.append(sharded.step_tokens(own)[sharded.taken :])
         return np.concatenate(tokens)
 
-    def _mark_after(self, steps: int) -> _Mark:
+    def _mark_after(self, steps: int) -> _ChunkMark:
         """That of the chunk which is under way after `steps` steps, or the last. Plans so far."""
         marks = self._marks
         ahead = self._chunks(marks[-1] if marks else None)
@@ -166,7 +166,7 @@ class BufferedSteps(Steps):
         found = bisect.bisect_left(marks, steps, key=lambda mark: mark.stop)
         return marks[min(found, len(marks) - 1)]
 
-    def _chunks(self, mark: _Mark | None = None) -> Iterator[PlannedChunk]:
+    def _chunks(self, mark: _ChunkMark | None = None) -> Iterator[PlannedChunk]:
         """The chunks from the first, or from that of `mark`. Each leaves its mark."""
         progress, stop, marks = self._progress, 0, self._marks
         if mark and mark is not marks[0]:
@@ -176,5 +176,5 @@ class BufferedSteps(Steps):
             first = stop - chunk.sharded.taken
             stop += len(chunk.sharded.to_come(self._rank))
             if not marks or first > marks[-1].first:
-                marks.append(_Mark(chunk.start, first, stop, chunk.is_last))
+                marks.append(_ChunkMark(chunk.start, first, stop, chunk.is_last))
             yield chunk

@@ -70,7 +70,7 @@ def chunks(
 ) -> Iterator[PlannedChunk]:
     """The chunks from the one that `progress` has reached, under its last phase."""
     point, phases = progress.point, progress.phases
-    pool = _Pool(buffers, planner.named(phases[0].planner), epoch, point)
+    pool = _BatchPool(buffers, planner.named(phases[0].planner), epoch, point)
     finished: tuple[Phase, ...] = ()  # since the replay point
     before = point.steps  # the epoch's steps before this chunk
     split_early, unsplit_point = progress.split_early, None
@@ -111,7 +111,7 @@ def chunks(
         finished += (phase._replace(steps=since + to_replay),)
 
 
-class _Pool:
+class _BatchPool:
     """The batches that are planned and not yet taken, oldest first."""
 
     def __init__(self, buffers: Buffers, planner: Planner, epoch: int, point: ReplayPoint) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import weakref
 from collections.abc import Iterator, Mapping
@@ -13,7 +12,8 @@ import numpy as np
 
 from fastbatch.arrays.arguments import as_flag, as_int64, as_position, check_choice
 from fastbatch.arrays.ragged import Ragged
-from fastbatch.arrays.ragged.views import closing_markers, underlying
+from fastbatch.arrays.ragged.nest import Nest
+from fastbatch.arrays.ragged.views import underlying
 from fastbatch.arrays.types import Array, Int64Array, Integers
 from fastbatch.files.stores import as_storage_options
 from fastbatch.store.folder import CorpusFolder
@@ -22,11 +22,8 @@ from fastbatch.store.megatron import MegatronPair, megatron_files, write_megatro
 from fastbatch.store.values import decode_rows
 from fastbatch.store.vocabulary import (
     TokenColumn,
-    Tokens,
-    are_compatible,
     as_counts,
     check_compatible,
-    encode_vocabulary,
 )
 from fastbatch.system.files import PathLike, as_path, is_url, without_file_scheme
 from fastbatch.system.terminal import printable
@@ -284,9 +281,9 @@ class StoredValues:
         """The values of some rows: an array of numbers or of arrays, or else a list."""
         if self._holds in HOLDS_BYTES:
             return decode_rows(self.rows, indices, self._holds)
-        taken = self.rows.take(indices)
         if self._levels:
-            return _nested_lists(taken, [level.take(indices) for level in self._levels])
+            return Nest.of_rows(self.rows, self._levels, as_int64(indices, "indices")).tolist()
+        taken = self.rows.take(indices)
         if self.step_shape:
             return taken.values.reshape(len(taken), *self.step_shape)
         if (taken.lengths != 1).any():
@@ -296,14 +293,6 @@ class StoredValues:
     def tolist(self) -> list[Any]:
         """All values, as Python objects."""
         return list(self)
-
-
-def _nested_lists(values: Ragged, levels: list[Ragged]) -> list[Any]:
-    items: list[Any] = values.values.tolist()
-    for lengths in reversed([levels[0].lengths, *(level.values for level in levels)]):
-        remaining = itertools.repeat(iter(items))
-        items = list(map(list, map(itertools.islice, remaining, lengths.tolist())))
-    return items
 
 
 class StoredColumn(NamedTuple):
@@ -317,28 +306,6 @@ def stored_columns(rows: Ragged) -> list[StoredColumn]:
     return list(dict.fromkeys(StoredColumn(part._files, part._column) for part in stored))
 
 
-def row_origins(rows: Ragged) -> Int64Array | None:
-    """A line for each row: the number of its corpus, and that of the append that added it, or 0.
-
-    It is None if no corpus behind `rows` was appended to.
-    """
-    corpora = [files for files, _ in stored_columns(rows) if isinstance(files, CorpusFolder)]
-    if not any(files.manifest.appends for files in corpora):
-        return None
-
-    def origins_of(part: Any) -> Int64Array:
-        if (view := part._table.view) is not None:
-            return np.concatenate(list(map(origins_of, view.parts)))[as_int64(view.rows, "rows")]
-        origins = np.zeros((len(part._table), 2), np.int64)
-        if isinstance(part, StoredRows) and isinstance(part._files, CorpusFolder):
-            origins[:, 0] = corpora.index(part._files)
-            origins[list(part._files.manifest.appends), 1] = 1
-            origins[:, 1] = origins[:, 1].cumsum()
-        return origins
-
-    return origins_of(rows)
-
-
 def check_vocabularies(named: Mapping[str, Ragged]) -> None:
     """Refuses sets of rows from corpora that give one id two meanings.
 
@@ -348,55 +315,17 @@ def check_vocabularies(named: Mapping[str, Ragged]) -> None:
     behind = {name: stored_columns(rows) for name, rows in named.items()}
     if len({files for columns in behind.values() for files, _ in columns}) < 2:
         return
-    known = [_token_column(name, column) for name, own in behind.items() for column in own]
+    known = [token_column(name, column) for name, own in behind.items() for column in own]
     check_compatible(list(filter(None, known)))
 
 
-def _token_column(name: str, stored: StoredColumn) -> TokenColumn | None:
+def token_column(name: str, stored: StoredColumn) -> TokenColumn | None:
     """None for a column whose vocabulary is unknown, or that has no rows."""
     files, column = stored
     rows, vocabulary = StoredRows(files, column), files.vocabulary
     if not (len(rows) and vocabulary and column in vocabulary.columns):
         return None
     return TokenColumn(name, files.path, str(files.options.get("tokenizer")), vocabulary, rows)
-
-
-def tokenizer_record(named: Mapping[str, Ragged]) -> tuple[dict[str, Any], dict[str, bytes]]:
-    """The options and the sidecars that tell a copy of these columns what their ids mean.
-
-    A corpus records one vocabulary. A column that disagrees with the earlier ones, or within
-    itself, is left unknown. Of vocabularies that agree, the longest is kept.
-    """
-    known: dict[StoredColumn, TokenColumn] = {}
-    columns, closing = [], {}
-    for name, rows in named.items():
-        if (counts := sorted(closing_markers(rows))) != [0]:
-            closing[name] = counts if len(counts) > 1 else counts[0]
-        behind = {each: _token_column(str(each.files.path), each) for each in stored_columns(rows)}
-        own = {each: column for each, column in behind.items() if column}
-        if own and are_compatible(list((known | own).values())):
-            known |= own
-            columns.append(name)
-    options: dict[str, Any] = {}
-    if known:
-        by_definition = {column.vocabulary.definition: each for each, column in known.items()}
-        listed = {each: _tokens_of(known[each]) for each in by_definition.values()}
-        source = max(listed, key=lambda each: len(listed[each] or ()))
-        definition, _, delimiters, _, _ = known[source].vocabulary
-        data = encode_vocabulary(definition, columns, delimiters, listed[source], closing)
-        given = source.files.options
-        options = {key: given[key] for key in ("tokenizer", "revision") if key in given}
-    elif closing:
-        data = encode_vocabulary("", [], [], None, closing)
-    else:
-        return {}, {}
-    # A sidecar is named for the manifest's checksum, which must therefore change with it.
-    return options | {"vocabulary": hashlib.sha256(data).hexdigest()[:16]}, {"vocabulary": data}
-
-
-def _tokens_of(column: TokenColumn) -> Tokens | None:
-    read_tokens = column.vocabulary.read_tokens
-    return read_tokens() if read_tokens else None
 
 
 def type_name(column: Ragged | StoredValues) -> str:

@@ -6,7 +6,7 @@ import copy
 import functools
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,7 +19,7 @@ from fastbatch.arrays.ragged.conversion import (
     as_array,
     cast_nest,
     table_from_rows,
-    table_of,
+    table_from_walk,
     values_of,
 )
 from fastbatch.arrays.ragged.nest import Nest
@@ -36,6 +36,11 @@ def in_pieces(rows: RowNumbers, size: int) -> Iterator[Int64Array]:
     """`rows` as arrays of at most `size`, so that a pass over a billion takes little memory."""
     for start in range(0, len(rows), size):
         yield as_int64(rows[start : start + size], "rows")
+
+
+def is_whole(rows: Any, column: Sized) -> bool:
+    """Whether `rows` is the range of all of a column's rows, so that none has to be looked up."""
+    return isinstance(rows, range) and rows == range(len(column))
 
 
 class Cut(NamedTuple):
@@ -199,11 +204,7 @@ class Numbers(Column):
             return self.values.take(rows)
         if self.kind.depth == 0:
             return self.convert(rows, self.kind.dtype).plain
-        offsets, values = self.nest(rows)
-        items = values.tolist()
-        for bounds in map(np.ndarray.tolist, reversed(offsets)):
-            items = list(map(items.__getitem__, map(slice, bounds, bounds[1:])))
-        return items
+        return self.nest(rows).tolist()
 
     def lengths(self, rows: Int64Array) -> Int64Array:
         if self.kind.depth or self.kind.step_shape:
@@ -248,11 +249,7 @@ class Numbers(Column):
 
     def nest(self, rows: Int64Array) -> Nest:
         """A copy of those rows, as offsets for each level."""
-        values, bounds = self.values._table.take(rows)
-        if not self.levels:
-            return Nest([bounds], values)
-        taken = [level._table.take(rows) for level in self.levels]
-        return Nest([taken[0][1], *(offsets_from_lengths(sizes) for sizes, _ in taken)], values)
+        return Nest.of_rows(self.values, self.levels, rows)
 
 
 class Objects(Column):
@@ -438,7 +435,7 @@ def numbers_of(items: list[Any], kind: Kind, dtype: np.dtype[Any], rows: Int64Ar
         )
     walk = Walk(items, None, kind.depth > 1, "row {}")
     if walk.blocks is not None and walk.values.dtypes[0] == dtype and kind.depth == 1:
-        return Numbers.of_rows(Ragged._of(table_of(walk, dtype, rows)))
+        return Numbers.of_rows(Ragged._of(table_from_walk(walk, dtype, rows)))
     # Empty lists show neither the levels under them nor the features of their steps.
     offsets = walk.offsets + [np.zeros(1, np.int64)] * (kind.depth - len(walk.offsets))
     values = values_of(walk, dtype, rows)

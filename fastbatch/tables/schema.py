@@ -129,12 +129,13 @@ class Schema:
     def __contains__(self, name: object) -> bool:
         return name in self._columns
 
-    def find(self, name: Any) -> str:
-        """The name of a column that the user asks for. `*x` stands for `x`."""
+    def find(self, name: Any, option: str = "") -> str:
+        """The name of a column that the user asks for, in that `option`. `*x` stands for `x`."""
+        where = option and f"in {option}, "
         if not isinstance(name, str):
-            raise TypeError(f"key must be the name of a column, not {type(name).__name__}")
+            raise TypeError(f"{where}key must be the name of a column, not {type(name).__name__}")
         if name.removeprefix("*") not in self._columns:
-            raise KeyError(f"there is no column {name!r}; the columns are {self.names}")
+            raise KeyError(f"{where}there is no column {name!r}; the columns are {self.names}")
         return name.removeprefix("*")
 
     def column(self, name: str) -> Column:
@@ -163,6 +164,11 @@ class Schema:
         """What gives a row's length. None if the user has not said, and it is not plain."""
         return self._chosen_key or self._decided("length_key", lambda _: self._default_key())
 
+    @property
+    def length_column(self) -> str | None:
+        """The `length_key`, if it names a column."""
+        return self.length_key if isinstance(self.length_key, str) else None
+
     def required_key(self, purpose: str) -> str | Callable[[Any], Any]:
         """The `length_key`, without which `purpose` cannot go on."""
         if (key := self.length_key) is not None:
@@ -180,8 +186,7 @@ class Schema:
     @property
     def main_ids(self) -> str | None:
         """The column that a model reads: `input_ids`, or else the `length_key` if that is one."""
-        key = IDS if self.holds_lists(IDS) else self.length_key
-        return key if isinstance(key, str) else None
+        return IDS if self.holds_lists(IDS) else self.length_column
 
     def all_ids(self, purpose: str) -> list[str]:
         """The columns named `input_ids`, with any prefix; or else the `length_key`."""

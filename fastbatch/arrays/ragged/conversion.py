@@ -52,7 +52,7 @@ def select_rows(
     """
     source = read_rows(rows, indices, False, name, label)
     if isinstance(source, Walk):
-        return table_of(source, dtype, indices, label), None
+        return table_from_walk(source, dtype, indices, label), None
     return (source.table(), None) if isinstance(source, Nest) else (source, indices)
 
 
@@ -103,7 +103,7 @@ def _kept(row: Any) -> Any:
     return row.clone() if hasattr(row, "clone") else row  # a tensor
 
 
-def table_of(
+def table_from_walk(
     walk: Walk, dtype: np.dtype[Any] | None, numbers: Int64Array | None, label: str = "row {}"
 ) -> RowTable:
     """The table of a walk of one level. Borrowed rows keep their own dtype."""

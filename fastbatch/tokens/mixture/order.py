@@ -21,7 +21,7 @@ from fastbatch.tokens.mixture.state import MixtureState, Tally, decode, encode
 _DRAWS_AT_ONCE = 8192
 
 
-class _Progress(NamedTuple):
+class _MixtureProgress(NamedTuple):
     """A place in the sequence. The weights have held since the sources had given `earlier`."""
 
     steps: int  # of the epoch
@@ -86,7 +86,7 @@ class MixedOrder(Order):
         self, epoch: int, loaded: Position | None, world_size: int, num_batches: int | None
     ) -> Position:
         if loaded is None or (epoch < loaded.epoch and num_batches is not None):
-            fresh = _Progress(0, (0,) * len(self.sources.each), (0,) * len(self._used))
+            fresh = _MixtureProgress(0, (0,) * len(self.sources.each), (0,) * len(self._used))
             loaded = Position(0, fresh)
         first, progress = loaded
         if epoch == first or num_batches is None:
@@ -100,7 +100,7 @@ class MixedOrder(Order):
         return _MixedSteps(self, position.progress, share, num_batches)
 
     def encode(self, position: Position) -> dict[str, Any]:
-        progress: _Progress = position.progress
+        progress: _MixtureProgress = position.progress
         tallies, blended = dict(progress.absent), dict(zip(self._used.tolist(), progress.blended))
         for i, source in enumerate(self.sources.each):
             own = blended.get(i, 0)
@@ -132,7 +132,9 @@ class MixedOrder(Order):
             blended = [saved.sources[each[i].name].blended for i in used]
         for i, count in zip(used, blended):
             given[i] -= count
-        progress = _Progress(saved.steps, tuple(given), tuple(blended), tuple(absent.items()))
+        progress = _MixtureProgress(
+            saved.steps, tuple(given), tuple(blended), tuple(absent.items())
+        )
         return Position(saved.epoch, progress)
 
 
@@ -169,7 +171,7 @@ class _MixedSteps(Steps):
     shuffled = False  # the next epoch is no other order of these blocks, but the next blocks
 
     def __init__(
-        self, order: MixedOrder, start: _Progress, share: Share, num_batches: int | None
+        self, order: MixedOrder, start: _MixtureProgress, share: Share, num_batches: int | None
     ) -> None:
         self._order, self._start, self._share = order, start, share
         self._earlier = np.array(start.earlier, np.int64)
@@ -199,7 +201,7 @@ class _MixedSteps(Steps):
     def end_after(self, steps: int) -> bool:
         return steps == self._length
 
-    def progress_after(self, steps: int) -> _Progress:
+    def progress_after(self, steps: int) -> _MixtureProgress:
         blended = self._blender_at(steps).drawn
         return self._start._replace(steps=self._start.steps + steps, blended=blended)
 
