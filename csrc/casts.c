@@ -1,5 +1,6 @@
 #include "casts.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -77,6 +78,82 @@ static uint64_t double_to_float(char *restrict to, const char *restrict from, in
     return 0;
 }
 
+/* Whether an integer of this magnitude fits a significand of so many digits. */
+static bool is_exact(uint64_t magnitude, int digits) {
+    return !magnitude || !(magnitude >> __builtin_ctzll(magnitude) >> digits);
+}
+
+static uint64_t uint_magnitude(uint64_t value) {
+    return value;
+}
+
+static uint64_t int_magnitude(int64_t value) {
+    return value < 0 ? -(uint64_t)value : (uint64_t)value;
+}
+
+/* An integer must come through exactly. Small ones always do, so only a loop that has seen a large
+ * one looks again. */
+#define FLOAT_LOOP(sign, bits, real, digits)                                                       \
+    static uint64_t sign##bits##_to_##real(char *restrict to, const char *restrict from,           \
+                                           int64_t count, uint64_t low) {                          \
+        sign##bits##_t value;                                                                      \
+        uint##bits##_t seen = 0;                                                                   \
+        for (int64_t i = 0; i < count; i++) {                                                      \
+            memcpy(&value, from + i * (bits / 8), sizeof value);                                   \
+            real result = (real)value;                                                             \
+            memcpy(to + i * (int64_t)sizeof result, &result, sizeof result);                       \
+            seen |= (uint##bits##_t)value - (uint##bits##_t)low;                                   \
+        }                                                                                          \
+        for (int64_t i = 0; (uint64_t)seen >> digits && i < count; i++) {                          \
+            memcpy(&value, from + i * (bits / 8), sizeof value);                                   \
+            if (!is_exact(sign##_magnitude(value), digits))                                        \
+                return 1;                                                                          \
+        }                                                                                          \
+        return 0;                                                                                  \
+    }
+#define FLOAT_LOOP_NAME(sign, bits, real, digits) sign##bits##_to_##real,
+#define EACH_FLOAT(X, sign, bits)                                                                  \
+    X(sign, bits, float, FLT_MANT_DIG) X(sign, bits, double, DBL_MANT_DIG)
+#define EACH_INTEGER(X, sign)                                                                      \
+    EACH_FLOAT(X, sign, 8) EACH_FLOAT(X, sign, 16) EACH_FLOAT(X, sign, 32) EACH_FLOAT(X, sign, 64)
+
+EACH_INTEGER(FLOAT_LOOP, uint)
+EACH_INTEGER(FLOAT_LOOP, int)
+static const cast_loop float_loops[] = {EACH_INTEGER(FLOAT_LOOP_NAME, uint)
+                                            EACH_INTEGER(FLOAT_LOOP_NAME, int)};
+
+/* The bits of three floats: the least that is a normal half, the least that rounds to an infinite
+ * one, and infinity. */
+enum { LEAST_NORMAL_HALF = 0x38800000, PAST_HALF = 0x477ff000, INFINITE_FLOAT = 0x7f800000 };
+
+/* Rounds to nearest, and ties to even. It chooses by masks, so that the compiler uses vectors. */
+static uint64_t float_to_half(char *restrict to, const char *restrict from, int64_t count,
+                              uint64_t low) {
+    (void)low;
+    uint32_t overflows = 0;
+    for (int64_t i = 0; i < count; i++) {
+        uint32_t bits, tiny;
+        memcpy(&bits, from + i * 4, 4);
+        const uint32_t size = bits & INT32_MAX, top = size >> 13;
+        const uint32_t normal = (size - ((127 - 15) << 23) + 0xfff + (top & 1)) >> 13;
+        /* The last digit of 0.5 is worth the least half, so this sum rounds a subnormal one. */
+        float sum;
+        memcpy(&sum, &size, 4);
+        sum += 0.5f;
+        memcpy(&tiny, &sum, 4);
+        /* A NaN keeps the top of its payload, and must not be left with none. */
+        const uint32_t special = (top & 0x7fff) | ((size > INFINITE_FLOAT) & !(top & 0x3ff));
+        const uint32_t is_tiny = -(uint32_t)(size < LEAST_NORMAL_HALF);
+        const uint32_t is_large = -(uint32_t)(size >= PAST_HALF);
+        const uint32_t half =
+            (tiny & 0x7ff & is_tiny) | (special & is_large) | (normal & ~(is_tiny | is_large));
+        const uint16_t result = (uint16_t)(half | (bits >> 31 << 15));
+        memcpy(to + i * 2, &result, 2);
+        overflows |= is_large & (size < INFINITE_FLOAT);
+    }
+    return overflows;
+}
+
 static bool is_integer(fb_type type) {
     return type.kind == 'i' || type.kind == 'u';
 }
@@ -90,6 +167,15 @@ fb_cast fb_find_cast(fb_type from, fb_type to, fb_simd simd) {
         return (fb_cast){float_to_double, 0, 1, to};
     if (from.kind == 'f' && to.kind == 'f' && from.size == 8 && to.size == 4)
         return (fb_cast){double_to_float, 0, 1, to};
+    if (from.kind == 'f' && to.kind == 'f' && from.size == 4 && to.size == 2)
+        return (fb_cast){float_to_half, 0, 1, to};
+    if (is_integer(from) && to.kind == 'f' && (to.size == 4 || to.size == 8)) {
+        const bool is_signed = from.kind == 'i';
+        const int pair = is_signed * 8 + __builtin_ctzll(from.size) * 2 + (to.size == 8);
+        /* From this `low`, small negative values count as small too. */
+        return (fb_cast){float_loops[pair], is_signed ? UINT64_MAX << (FLT_MANT_DIG - 1) : 0, 1,
+                         to};
+    }
     if (from.kind == 'b') /* a bool is a byte that holds 0 or 1 */
         from.kind = 'u';
     if (!is_integer(from) || !(is_integer(to) || to.kind == 'b'))

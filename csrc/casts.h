@@ -1,4 +1,4 @@
-/* Checked conversion between integer types, and between float and double, for use in a gather. */
+/* Checked conversion of integers to integers or floats, and between floats, for use in a gather. */
 #pragma once
 
 #include "platform.h"
@@ -10,7 +10,8 @@ typedef struct {
 } fb_type;
 
 /* The integers that fit both types are [low, low + 2**k). `loop` returns the bitwise or of every
- * value - low, so all values fit if that has none of the bits from k up, which are `excess`. */
+ * value - low, so all values fit if that has none of the bits from k up, which are `excess`.
+ * A loop to floats returns 1 if a value does not fit. */
 typedef struct {
     uint64_t (*loop)(char *to, const char *from, int64_t count, uint64_t low);
     uint64_t low, excess;
