@@ -30,6 +30,7 @@ from cpython.pystate cimport PyThreadState
 from cpython.ref cimport Py_INCREF
 from cpython.sequence cimport PySequence_Check, PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
+from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.math cimport INFINITY
 from libc.stdint cimport (
     INT32_MAX, INT64_MAX, INT64_MIN, UINT32_MAX, UINT64_MAX, int32_t, int64_t, uint32_t, uint64_t,
@@ -58,6 +59,7 @@ include "_core/buffers.pxi"
 include "_core/integers.pxi"
 include "_core/fingerprint.pxi"
 include "_core/filemap.pxi"
+include "_core/texts.pxi"
 
 # Reading rows that are held as Python objects.
 include "_core/objects.pxi"

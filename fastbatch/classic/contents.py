@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from fastbatch._core import follow_column, longest_sentences, measure, take_column
+from fastbatch._core import ask_row, follow_column, longest_sentences, measure, take_column
 from fastbatch.arrays.arguments import as_int64, length_range
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Int64Array
@@ -70,11 +70,11 @@ class Contents(NamedTuple):
             return self.fetch((number,)).row(0)
         row = {}
         for key, column in self.data.items():
-            values = take_column(column, (number,), key)
+            value = ask_row(column, number, key)
             if isinstance(key, str) and key.startswith("*"):
-                row[key[1:]] = follow_column(values, self.shared, key)[0]
+                row[key[1:]] = follow_column([value], self.shared, key)[0]
             elif f"*{key}" not in self.data:
-                row[key] = values[0]
+                row[key] = value
         return row
 
     def read_series(self, key: str, rows: Sequence[Any]) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastbatch._core import decode_texts
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Integers
 from fastbatch.store.manifest import HOLDS_TIMES
@@ -32,10 +33,10 @@ def encode_rows(values: Iterable[Any], holds: str) -> Ragged:
 def decode_rows(rows: Ragged, indices: Integers, holds: str = "text") -> list[Any]:
     """Some of the rows that `encode_rows` gave, as their values."""
     taken = rows.take(indices)
-    data, bounds = taken.values.tobytes(), taken.offsets.tolist()
-    texts = map(bytes.decode, map(data.__getitem__, map(slice, bounds, bounds[1:])))
+    chunk, count = (taken.offsets, taken.values), len(taken)
+    texts = decode_texts((chunk,), np.array([0, count], np.int64), np.arange(count, dtype=np.int64))
     decoder = json.JSONDecoder(object_hook=_time_from_json if holds in HOLDS_TIMES else None)
-    return list(texts if holds == "text" else map(decoder.decode, texts))
+    return texts if holds == "text" else list(map(decoder.decode, texts))
 
 
 def _times_as_json(value: Any) -> Any:

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from fastbatch.arrays.arguments import counted_from_start
+from fastbatch._core import decode_texts
+from fastbatch.arrays.arguments import as_int64, counted_from_start
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.ragged.arrow import nests_from_arrow, null_rows, take_from_chunks
-from fastbatch.arrays.types import Int64Array
+from fastbatch.arrays.types import Array, Int64Array
 from fastbatch.system.extras import require
 from fastbatch.tables.columns import Column, Numbers, Objects
 from fastbatch.tables.kinds import FLOAT_DECIMALS_BELOW, Kind, naming
@@ -27,6 +28,12 @@ class ArrowColumn(Objects):
     def __init__(self, name: str, array: Any, order: Int64Array | None = None) -> None:
         super().__init__(name, len(array if order is None else order), self._read_objects)
         self._array, self._order = array, order
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Or a pickle would hold the values twice.
+        return {
+            key: value for key, value in vars(self).items() if key not in ("_borrowed", "_text")
+        }
 
     def to_arrow(self) -> Any:
         if self._order is None:
@@ -57,8 +64,20 @@ class ArrowColumn(Objects):
         return numbers.select(order) if kind.has_lists else Numbers.of_array(numbers.plain[order])
 
     def _read_objects(self, rows: Int64Array) -> list[Any]:
+        if self._text is not None:
+            stored = rows if self._order is None else self._order[rows]
+            return decode_texts(*self._text, as_int64(stored, "rows"))
         # Arrow's own `take` would first join the chunks of the whole column.
         return list(map(_AS_PYTHON, map(self._array.__getitem__, self._stored(rows).tolist())))
+
+    @functools.cached_property
+    def _text(self) -> tuple[tuple[tuple[Array, ...], ...], Int64Array] | None:
+        """The chunks and their first rows for `decode_texts`, if all rows are text."""
+        array = self._array
+        if not is_text(without_views(array.type)) or array.null_count:
+            return None
+        chunks = [chunk for chunk in array.chunks if len(chunk)]
+        return tuple(map(_text_buffers, chunks)), np.cumsum([0, *map(len, chunks)], dtype=np.int64)
 
     def _stored(self, rows: Int64Array) -> Int64Array:
         return counted_from_start(rows, len(self)) if self._order is None else self._order[rows]
@@ -74,10 +93,6 @@ class _ArrowObjects(ArrowColumn):
         self.kind, self.is_in_arrays = kind, kind.dtype is not None
         self.nulls = nulls if order is None else np.flatnonzero(np.isin(order, nulls))
         self._lengths: Int64Array | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Or a pickle would hold the values twice.
-        return {name: value for name, value in vars(self).items() if name != "_borrowed"}
 
     def for_batches(self) -> Column:
         return self
@@ -142,6 +157,16 @@ class _Dictionary(Column):
 
     def convert(self, rows: Int64Array, dtype: np.dtype[Any]) -> Numbers:
         return self.entries.converted(self.entries_of(rows), dtype, rows)
+
+
+def _text_buffers(chunk: Any) -> tuple[Array, ...]:
+    """The offsets or the views of an array of text, and then its bytes. All are borrowed."""
+    index, *data = (np.frombuffer(buffer or b"", np.uint8) for buffer in chunk.buffers()[1:])
+    start, stop = chunk.offset, chunk.offset + len(chunk)
+    if pa.types.is_string_view(chunk.type):
+        return index[16 * start : 16 * stop].view(np.int32).reshape(-1, 4), *data
+    size = 8 if pa.types.is_large_string(chunk.type) else 4
+    return index[size * start : size * (stop + 1)].view(f"i{size}"), *data
 
 
 def _borrow_dictionary(array: Any, order: Int64Array | None) -> Column:

@@ -149,6 +149,10 @@ class Column(ABC):
             return self.take(np.arange(*row.indices(len(self))))
         return self.take(np.array([as_position(row, len(self), "row")]))[0]
 
+    def _take_items(self, rows: Int64Array) -> list[Any]:
+        """`[self[row] for row in rows]` in one read. `take_columns` looks for this method."""
+        return list(self.take(rows))
+
     def __repr__(self) -> str:
         return f"Column({len(self):,} rows)"
 

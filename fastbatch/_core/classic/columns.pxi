@@ -7,7 +7,7 @@ cdef enum:
     PREFETCH_COLUMNS = 16
 
 
-cdef object ask_row(column, row, key):
+cpdef object ask_row(column, row, key):
     try:
         return column[row]
     except IndexError as error:
@@ -87,6 +87,23 @@ cdef list gather_objects(column, RowNumbers rows, key):
     return taken
 
 
+cdef list gather_at_once(column, RowNumbers rows, key):
+    """`gather_objects`, in one call if this is a `Column` that has all those rows."""
+    cdef Py_ssize_t i, count = len(rows.objects)
+    if rows.positions == NULL or not count or cnp.PyArray_Check(column):
+        return gather_objects(column, rows, key)
+    if not hasattr(type(column), "_take_items"):
+        return gather_objects(column, rows, key)
+    cdef Py_ssize_t size = len(column)
+    cdef cnp.ndarray numbers = new_int64(count)
+    cdef int64_t *data = int64_data(numbers)
+    for i in range(count):
+        data[i] = rows.positions[i] + (size if rows.positions[i] < 0 else 0)
+        if not 0 <= data[i] < size:
+            return gather_objects(column, rows, key)  # which names the row
+    return column._take_items(numbers)
+
+
 cdef void prefetch_rows(dict data, RowNumbers rows) noexcept:
     """Prefetches the rows' objects a row at a time, so that memory serves all columns at once."""
     cdef PyObject **items[PREFETCH_COLUMNS]
@@ -117,8 +134,11 @@ def take_columns(data, rows, type ragged not None):
         prefetch_rows(columns, numbers)
     taken = DEFAULT_DICT(list)
     for key, column in columns.items():
-        if is_plain(<PyObject *>column) or not isinstance(column, ragged):
+        if is_plain(<PyObject *>column):
             taken[key] = gather_objects(column, numbers, key)
+            continue
+        if not isinstance(column, ragged):
+            taken[key] = gather_at_once(column, numbers, key)
             continue
         try:
             taken[key] = column.take(numbers.objects)

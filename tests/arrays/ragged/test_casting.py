@@ -128,3 +128,17 @@ def test_a_fill_that_the_dtype_cannot_hold_is_refused(fill, dtype, kind):
 def test_the_sign_of_a_zero_fill_is_kept():
     signs = [np.signbit(fb.pad([[1.0], []], fill=fill)[1, 0]) for fill in (0.0, -0.0, 0)]
     assert signs == [False, True, False]
+
+
+def test_float32_is_rounded_to_float16_as_numpy_does():
+    # Every half, and the floats at and beside the midpoint to the next.
+    halves = np.arange(0x7C00, dtype="u2").view("f2").astype("f4")
+    middles = (halves[:-1] + halves[1:]) / 2
+    beside = [np.nextafter(middles, np.float32(end)) for end in (0, np.inf)]
+    values = np.concatenate([halves, middles, *beside, np.array([1e-45, 65519.99, np.inf], "f4")])
+    values = np.concatenate([values, -values])
+    rows = fb.Ragged.from_lengths(values, [len(values)])
+    assert fb.pad(rows, dtype="f2").tobytes() == values.astype("f2").tobytes()
+    nans = np.array([0x7F800001, 0x7FC00000, 0xFFFFFFFF], "u4").view("f4")
+    assert np.isnan(fb.pad([nans], dtype="f2")).all()
+    assert converted(np.array([1, -65520], "f4"), "f2") is None
