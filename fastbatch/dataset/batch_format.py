@@ -217,9 +217,8 @@ class BatchFormat:
         # Where two packs happen to have equal lengths, `x_loss_mask` still goes with `x_input_ids`.
         prefix = prefix_of(name, LABELS, *TOKEN_COLUMNS)
         for key in keys:
-            if prefix in (f"{key}_", key.removesuffix(IDS)) and schema.with_key(key).is_aligned(
-                name
-            ):
+            has_its_prefix = prefix in (f"{key}_", key.removesuffix(IDS))
+            if has_its_prefix and schema.with_key(key).is_aligned(name):
                 return key
         # `aligned=` speaks of the `length_key` alone, so what goes with that column follows it.
         if schema.holds_lists(str(length_key)) and schema.is_aligned(name):

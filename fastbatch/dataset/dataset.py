@@ -466,12 +466,21 @@ class DataSet(ClassicDataSet["DataSet"]):
         The result has this set's `shared`, so `other`'s paths must lead into the same.
         """
         joined = super().__add__(other)
-        if joined is NotImplemented or not isinstance(self, IndexedDataSet):
+        if joined is NotImplemented:
+            return NotImplemented
+        chunked = getattr(other, "_chunked", ())
+        if chunked and "origin" in other.data and "origin" not in joined.data:
+            raise ValueError(
+                "cannot add the sets: the right one holds pieces from chunk, and without their "
+                "'origin' a split would part them; add the sets first, and then call chunk"
+            )
+        joined._chunked = tuple(dict.fromkeys(self._chunked + chunked))
+        if not isinstance(self, IndexedDataSet):
             return joined
         ds = IndexedDataSet(joined.data, self.data_type, self.shared, joined.valid_idxs)
         ds._length_key = self._length_key if isinstance(self._length_key, str) else None
         ds._aligned, ds._chooses_key = self._aligned, self._chooses_key
-        ds._chunked = self._chunked
+        ds._chunked = joined._chunked
         return ds
 
     def lengths(self, key: LengthKey = None) -> Int64Array:

@@ -115,11 +115,8 @@ def _checked(table: Table, planning: PlanOptions) -> PlanOptions:
     chosen = [way for way, is_given in ways.items() if is_given]
     if len(chosen) > 1:
         raise ValueError(f"{' and '.join(chosen)} are different ways to plan; choose one")
-    batch_size, max_tokens, given = (
-        planning.batch_size,
-        planning.max_tokens,
-        planning.planner_options,
-    )
+    batch_size, max_tokens = planning.batch_size, planning.max_tokens
+    given = planning.planner_options
     if planning.packs is not None and max_tokens is None:
         raise ValueError("packs= needs max_tokens, the size of a pack")
     if batch_size is None and max_tokens is None:
@@ -275,10 +272,8 @@ def _packing(batch_format: BatchFormat, planning: PlanOptions, budgets: list[Bud
             assert limit is not None
             if budget.name in leaders:
                 with naming(budget.name):
-                    limit, multiple = (
-                        _capacity(leaders[budget.name], limit, planning),
-                        row_multiple or 1,
-                    )
+                    limit = _capacity(leaders[budget.name], limit, planning)
+                multiple = row_multiple or 1
             if planning.oversize == "error":
                 budget.refuse_rows_over(limit - limit % multiple)
             limits[budget.name] = limit

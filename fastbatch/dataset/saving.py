@@ -120,12 +120,12 @@ def _refusal(name: str, why: str) -> TypeError:
 
 def _meanings(table: Table) -> dict[str, Any]:
     """The `length_key` and what is aligned with it, which a part of the rows may not show."""
-    schema, key = table.schema, table.schema.length_key
-    meanings: dict[str, Any] = {"length_key": key} if isinstance(key, str) else {}
+    schema, key = table.schema, table.schema.length_column
+    meanings: dict[str, Any] = {} if key is None else {"length_key": key}
     if isinstance(table.aligned, tuple):
         return meanings | {"aligned": list(map(schema.find, table.aligned))}
     aligned = dict(table.aligned or {})
-    if isinstance(key, str):
+    if key is not None:
         for name in filter(schema.holds_lists, schema.names):
             with contextlib.suppress(ValueError):  # what is unclear is left open
                 aligned[name] = schema.is_aligned(name, "save")

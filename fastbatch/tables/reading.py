@@ -312,7 +312,8 @@ class _Corpora(TableReader):
             self.saved_key = saved[0][0]
         if all(meanings == saved[0] for meanings in saved):
             self.saved_aligned = saved[0][1]
-        self.saved_chunked = tuple(n for each in corpora for n in each.options.get("chunked", ()))
+        chunked = (name for each in corpora for name in each.options.get("chunked", ()))
+        self.saved_chunked = tuple(dict.fromkeys(chunked))
 
     def _column(self, name: Any) -> Column:
         parts = [corpus.columns[name] for corpus in self._source]

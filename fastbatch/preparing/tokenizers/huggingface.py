@@ -53,7 +53,7 @@ from fastbatch.system.extras import require
 from fastbatch.system.files import write_whole
 
 
-class _Options(NamedTuple):
+class _TokenizerOptions(NamedTuple):
     fast: bool
     split_special_tokens: bool  # a setting of a loaded tokenizer, which its JSON does not hold
 
@@ -61,7 +61,7 @@ class _Options(NamedTuple):
 class _Engines:
     """One definition, loaded into `tokenizers`, and into fastokens if the guards allow."""
 
-    def __init__(self, source: bytes, options: _Options) -> None:
+    def __init__(self, source: bytes, options: _TokenizerOptions) -> None:
         self._source, self._options, self._lock = source, options, threading.Lock()
         self._aliased: _Engines | None = None
         definition = read_definition(source)
@@ -125,7 +125,7 @@ class HuggingFaceTokenizer(Tokenizer):
         require("tokenizers", "corpus")
         self.origin, self.name, self._add_special_tokens = origin, origin.name, add_special_tokens
         given = getattr(origin.loaded, "backend_tokenizer", origin.loaded)
-        self._options = _Options(fast, getattr(given, "encode_special_tokens", False))
+        self._options = _TokenizerOptions(fast, getattr(given, "encode_special_tokens", False))
         # A copy, since the user's own keeps its truncation and padding.
         self._source = origin.file.read_bytes() if origin.file else given.to_str().encode()
         try:
@@ -271,7 +271,7 @@ class HuggingFaceTokenizer(Tokenizer):
 
 
 @functools.lru_cache(maxsize=1)
-def _load_shared(path: Path, options: _Options) -> _Engines:
+def _load_shared(path: Path, options: _TokenizerOptions) -> _Engines:
     keep_batches_serial()
     return _Engines(path.read_bytes(), options)
 

@@ -1,0 +1,45 @@
+"""Chunks, cuts, joins, rules, budgets and transforms, used with one another."""
+
+import pytest
+
+import fastbatch as fb
+
+
+@pytest.fixture
+def ds():
+    lengths = range(3, 11)
+    tokens, words = [[n] * n for n in lengths], [[str(n)] * n for n in lengths]
+    return fb.DataSet.open({"x": tokens, "words": words, "group": list("aabbccdd")})
+
+
+def rows_behind(part):
+    return set(part.column("x").values.tolist())
+
+
+def test_the_pieces_of_a_row_stay_together_after_a_sum(ds):
+    pieces = ds.chunk(2)
+    for joined in (pieces + ds.chunk(3), sum([pieces], pieces.get_empty())):
+        train, dev = joined.split(0.5, 0.5, seed=0)
+        assert rows_behind(train).isdisjoint(rows_behind(dev))
+    with pytest.raises(ValueError, match="add the sets first"):
+        ds + pieces
+
+
+def test_pieces_are_split_by_a_column_that_they_repeat(ds):
+    before, after = (each.split(0.5, 0.5, seed=1, by="group") for each in (ds, ds.chunk(2)))
+    assert list(map(rows_behind, before)) == list(map(rows_behind, after))
+
+
+def test_pieces_and_cut_rows_become_arrow(ds):
+    pytest.importorskip("pyarrow")
+    row = {"x": [3], "words": ["3"], "group": "a"}
+    assert ds.truncate(1)[:1].to_arrow().to_pylist() == [row]
+    assert ds.chunk(2)[1:2].to_arrow().to_pylist() == [row | {"origin": 0, "start": 2}]
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_transform_gets_the_batches_of_rules_and_budgets(ds, packed):
+    options = {"max_tokens": {"x": 24}, "together": "group", "packed": packed, "seed": 3}
+    plain = [batch["x"].tolist() for batch in ds.loader(**options)]
+    assert list(ds.loader(**options, transform=lambda batch, _: batch["x"].tolist())) == plain
+    assert len(plain) > 1
