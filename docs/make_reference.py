@@ -9,13 +9,14 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parent.parent / "fastbatch"
 JOBS = {
+    "Data sets": "DataSet IndexedDataSet",
     "Rows and plans": "Ragged Plan PlanStats",
     "Planners": "permutation LazyPermutation argsort group cluster bucket bucket_boundaries pack "
     "balance",
     "Padding": "pad unpad flatten Flat PaddedFlat",
     "Sliding windows": "window_starts Windows",
     "Pre-training": "Blocks Mixture",
-    "The classic API": "grouper batched index Data DataSet IndexedDataSet",
+    "The classic API": "grouper batched index Data",
     "Samplers": "BatchSampler BufferedSampler batch_stream Loader blend",
     "Streaming": "stream_from_map MapDataset CachedDataset DatasetOptions dataset_opts "
     "Sequential Shuffle",

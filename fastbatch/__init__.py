@@ -42,7 +42,7 @@ from fastbatch.arrays.threads import get_num_threads, set_num_threads
 from fastbatch.classic import Data, batched, grouper, index
 from fastbatch.dataset import DataSet, IndexedDataSet
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BatchSampler", "Blocks", "BufferedSampler", "CachedDataset", "Corpus", "CorpusWriter", "Data",
