@@ -49,4 +49,7 @@ def chunk_columns(
             data[name] = column.select(rows).plain
     # The views trust their `starts`, so the user gets an array of their own.
     data |= {"origin": origin, "start": starts.copy()}
-    return data, key, found_aligned(table, names), (*names, "start")
+    differing = [*names, "start"]
+    if (valid[1:] <= valid[:-1]).any() and len(np.unique(valid)) < len(valid):
+        differing.append("origin")  # a repeated row has one for each of its positions
+    return data, key, found_aligned(table, names), tuple(differing)

@@ -39,6 +39,11 @@ def split_rows(
 
     If they are pieces of longer rows, `chunked` names the columns in which those pieces differ.
     """
+    if "origin" in chunked:
+        raise ValueError(
+            "these pieces are of rows that repeat, so one row could land in two parts; call split "
+            "before chunk"
+        )
     seed_key(seed, 0)
     if by is not None and stratify is not None:
         raise ValueError(

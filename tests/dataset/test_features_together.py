@@ -43,3 +43,11 @@ def test_a_transform_gets_the_batches_of_rules_and_budgets(ds, packed):
     plain = [batch["x"].tolist() for batch in ds.loader(**options)]
     assert list(ds.loader(**options, transform=lambda batch, _: batch["x"].tolist())) == plain
     assert len(plain) > 1
+
+
+def test_the_pieces_of_repeated_rows_are_not_split():
+    ds = fb.DataSet.open({"x": [[1, 2, 3], [4, 5, 6]]})
+    with pytest.raises(ValueError, match="call split before chunk"):
+        ds.select([0, 1, 0]).chunk(2).split(0.5, 0.5)
+    parts = ds.select([1, 0]).chunk(2).split(0.5, 0.5)
+    assert [part.column("x").tolist() for part in parts] == [[[4, 5], [6]], [[1, 2], [3]]]
