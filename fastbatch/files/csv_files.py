@@ -7,8 +7,10 @@ misreads another. Correct a rule that gives a wrong result; for anything else, a
 import importlib.util
 import io
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice, repeat
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from fastbatch.files import records
@@ -28,6 +30,7 @@ from fastbatch.files.streams import LINE_END, TextStream
 _MAX_CELLS = 1 << 20  # in a record; each takes eight times the memory of its delimiter
 _DELIMITERS = {"csv": ",;\t|", "tsv": "\t,;|"}  # the likeliest comes first
 _HEADER_LINES, _TITLE_LINES = 50, 10  # the most lines in which each is looked for
+_LINES_AT_ONCE = 256  # few, since one odd line has them all checked one by one
 _NO_QUOTES = "if quotation marks are ordinary text in this file, pass quotes=False (--no-quotes)"
 _ONE_COLUMN = 'if commas are ordinary text in this file, pass format="tsv" (--format tsv)'
 _REPEATED = "the header is repeated"
@@ -70,7 +73,7 @@ def read(file: InputFile, options: ReadOptions, span: Span | None) -> Iterator[C
                 dicts = [Record(line, dict(zip(columns, row)), size) for line, row, size in rows]
                 yield Chunk(body.line, stream.position, records=dicts, bad=bad)
             else:
-                cells = dict(zip(columns, zip(*(row.value for row in rows))))
+                cells = dict(zip(columns, zip(*map(itemgetter(1), rows))))
                 yield Chunk(body.line, stream.position, cells, bad=bad, delimiter=header.delimiter)
 
 
@@ -211,6 +214,9 @@ def _check_cells(line: int, count: int) -> None:
         raise ReadError(line, f"{reason}; see that the delimiter and the line ends are right")
 
 
+_Record = tuple[int, Sequence[str], int]  # its first line, its fields and its size
+
+
 class _Body:
     """The records under a header."""
 
@@ -227,15 +233,27 @@ class _Body:
         self._lines: list[str] = []  # those of the current record
         self._characters = self._bytes = self._cells = 0  # in the current record
         self._after_mark = False  # whether it began with a byte-order mark, as a joined file does
-        dialect = {"strict": True, "skipinitialspace": spaced}
-        self._reader = _reader(self._measure(lines), header.delimiter, options.quotes, **dialect)
+        # A spreadsheet saves a blank row as bare delimiters. Empty texts in quotes are a record.
+        self._blank = header.delimiter + ("\r\n" if len(header.cells) == 1 else " \r\n")
+        self._unread = lines
+        self._waiting: deque[str] = deque()  # lines that were read, but not yet as records
+        self._dialect = {"strict": True, "skipinitialspace": spaced}
+        self._reader = self._parse(self._measure(iter(self._next_line, "")))
 
-    def take(self, size: int) -> tuple[list[Record], list[BadLine]] | None:
+    def take(self, size: int) -> tuple[list[_Record], list[BadLine]] | None:
         """The good and the bad records in about `size` more characters; None at the end."""
-        rows: list[Record] = []
+        rows: list[_Record] = []
         bad: list[BadLine] = []
         first = self.line
         while size > 0:
+            if not self._waiting:
+                lines = self._read_lines(size)
+                if plain := self._plain_records(lines):
+                    rows += plain
+                    self.line += len(lines)
+                    size -= sum(map(len, lines))
+                    continue
+                self._waiting.extend(lines)
             self._lines.clear()
             self._characters = self._bytes = self._cells = 0
             try:
@@ -251,10 +269,49 @@ class _Body:
             if isinstance(row, str):
                 bad.append(BadLine(self.line + 1, row))
             elif row:
-                rows.append(Record(self.line + 1, row, self._characters))
+                rows.append((self.line + 1, row, self._characters))
             self.line += len(self._lines)
             size -= self._characters
         return (rows, bad) if self.line > first else None
+
+    def _parse(self, lines: Iterable[str]) -> Any:
+        return _reader(lines, self._header.delimiter, self._options.quotes, **self._dialect)
+
+    def _next_line(self) -> str:
+        return self._waiting.popleft() if self._waiting else next(self._unread, "")
+
+    def _read_lines(self, size: int) -> list[str]:
+        """Some more lines, of which only the last may reach `size` characters in all."""
+        lines = []
+        for line in islice(self._unread, _LINES_AT_ONCE):
+            lines.append(line)
+            size -= len(line)
+            if size <= 0:
+                break
+        return lines
+
+    def _plain_records(self, lines: list[str]) -> list[_Record]:
+        """A record for each line, or none if `_measure` or `_check` might object to any."""
+        names, sizes = self._header.cells, list(map(len, lines))
+        if not lines or max(sizes) >= min(_MAX_CELLS, records.MAX_RECORD_BYTES // 4):
+            return []
+        text = "".join(lines)
+        if "\ufeff" in text or not records.is_encodable(text):
+            return []
+        try:
+            rows = list(self._parse(lines))
+        except _csv.Error:
+            return []
+        is_plain = (
+            list(map(len, rows)) == [len(names)] * len(lines)
+            and all(map(str.strip, lines, repeat(self._blank)))
+            and set(names).isdisjoint(map(itemgetter(0), rows))
+        )
+        if not is_plain:
+            return []
+        first = self.line + 1
+        fields = zip(*(map(itemgetter(index), rows) for index in self._columns))
+        return list(zip(range(first, first + len(lines)), fields, sizes))
 
     def _measure(self, lines: Iterator[str]) -> Iterator[str]:
         """Passes the lines on to the parser, and stops a record that grows past a limit."""
@@ -278,9 +335,7 @@ class _Body:
         """The fields of a record, none for a blank row, or the reason why it is bad."""
         delimiter, names = self._header.delimiter, self._header.cells
         width, lines = len(names), self._lines
-        # A spreadsheet saves a blank row as bare delimiters. Empty texts in quotes are a record.
-        blank = delimiter + ("\r\n" if width == 1 else " \r\n")
-        if not lines[0].strip(blank):
+        if not lines[0].strip(self._blank):
             return []
         if len(cells) < width or any(map(str.strip, cells[width:])):
             reason = f"the header has {width} fields and this record {len(cells)}, at {delimiter!r}"

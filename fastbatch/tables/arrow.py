@@ -20,6 +20,7 @@ from fastbatch.tables.kinds import FLOAT_DECIMALS_BELOW, Kind, naming
 pa = require("pyarrow", "corpus")
 
 _AS_PYTHON = operator.methodcaller("as_py")
+_MADE_AT_FIRST_USE = ("_borrowed", "_text", "_coded_text")
 
 
 class ArrowColumn(Objects):
@@ -31,9 +32,7 @@ class ArrowColumn(Objects):
 
     def __getstate__(self) -> dict[str, Any]:
         # Or a pickle would hold the values twice.
-        return {
-            key: value for key, value in vars(self).items() if key not in ("_borrowed", "_text")
-        }
+        return {key: value for key, value in vars(self).items() if key not in _MADE_AT_FIRST_USE}
 
     def to_arrow(self) -> Any:
         if self._order is None:
@@ -67,6 +66,8 @@ class ArrowColumn(Objects):
         if self._text is not None:
             stored = rows if self._order is None else self._order[rows]
             return decode_texts(*self._text, as_int64(stored, "rows"))
+        if self._coded_text is not None:
+            return list(self._coded_text.take(rows))
         # Arrow's own `take` would first join the chunks of the whole column.
         return list(map(_AS_PYTHON, map(self._array.__getitem__, self._stored(rows).tolist())))
 
@@ -78,6 +79,15 @@ class ArrowColumn(Objects):
             return None
         chunks = [chunk for chunk in array.chunks if len(chunk)]
         return tuple(map(_text_buffers, chunks)), np.cumsum([0, *map(len, chunks)], dtype=np.int64)
+
+    @functools.cached_property
+    def _coded_text(self) -> Column | None:
+        """This column, if it is a dictionary of text and every row has a code."""
+        array = self._array
+        if not pa.types.is_dictionary(array.type) or array.null_count or not len(array):
+            return None
+        is_of_text = is_text(without_views(array.type.value_type))
+        return _borrow_dictionary(array, self._order) if is_of_text else None
 
     def _stored(self, rows: Int64Array) -> Int64Array:
         return counted_from_start(rows, len(self)) if self._order is None else self._order[rows]
@@ -125,14 +135,16 @@ class _ArrowObjects(ArrowColumn):
 
 
 class _Dictionary(Column):
-    """Rows `order`, or all, of a dictionary array of numbers. They are decoded as they are read."""
+    """Rows `order`, or all, of a dictionary of numbers or text, decoded as they are read."""
 
     is_in_arrays = True
 
     def __init__(self, array: Any, order: Int64Array | None) -> None:
         entries = _entries(array)
         self.kind, self._order = _kind_of(entries.type), order
-        self.entries = _as_numbers(entries, self.kind)
+        self.entries: Column = (
+            ArrowColumn("", entries) if self.kind.dtype is None else _as_numbers(entries, self.kind)
+        )
         codes = [Numbers.of_array(chunk.indices.to_numpy()).values for chunk in array.chunks]
         self._codes = Ragged.concatenate(codes)
         self._first_rows = np.cumsum([0, *map(len, array.chunks)])
@@ -156,6 +168,7 @@ class _Dictionary(Column):
         return self.entries.lengths(self.entries_of(rows))
 
     def convert(self, rows: Int64Array, dtype: np.dtype[Any]) -> Numbers:
+        assert isinstance(self.entries, Numbers)
         return self.entries.converted(self.entries_of(rows), dtype, rows)
 
 

@@ -203,6 +203,13 @@ class Numbers(Column):
     def __len__(self) -> int:
         return len(self.values)
 
+    def __getitem__(self, row: int | slice) -> Any:
+        if not (self.kind.depth or self.kind.step_shape or isinstance(row, slice)):
+            stored = self.values[as_position(row, len(self), "row")]
+            if len(stored) == 1 and np.can_cast(stored.dtype, self.kind.dtype):
+                return self.kind.dtype.type(stored[0])
+        return super().__getitem__(row)
+
     def take(self, rows: Int64Array) -> Any:
         if self.kind.depth == 1:
             return self.values.take(rows)

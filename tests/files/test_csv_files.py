@@ -7,6 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastbatch as fb
+from fastbatch.files import csv_files
+from fastbatch.files.records import ReadError, ReadOptions
 from tests.preparing.preparing import read, read_path, read_skipping
 
 
@@ -221,3 +223,33 @@ def test_a_record_of_too_many_cells_is_refused(layout, line):
 def test_quoted_delimiters_are_not_cells():
     text = '"' + "," * (1 << 20) + "\n" + "," * (1 << 20)
     assert read("a.csv", f'id,text\n1,""{text}"'.encode()) == [text]
+
+
+ODD_LINES = ["", ",", " ,", "a,b", "b,a", "\ufeff1,2", "1", "1,2,3", "1,2,", '"1', '2",3', '"1"x,2']
+ODD_LINES += ['"",""', "1,\udcff", '"1,2", é', "a,2", "1,\0"]
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(st.sampled_from(["1,2", "x,y"]) | st.sampled_from(ODD_LINES), max_size=12),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from([[0, 1], [1]]),
+    st.integers(1, 30),
+    st.booleans(),
+    st.booleans(),
+)
+def test_runs_of_plain_lines_read_as_they_do_one_by_one(lines, end, columns, size, spaced, quotes):
+    def chunks(body_type):
+        header, options = csv_files._Row(1, ",", ["a", "b"]), ReadOptions(quotes=quotes)
+        body = body_type(io.StringIO(end.join(lines), newline=""), header, columns, spaced, options)
+        try:
+            while taken := body.take(size):
+                yield [(line, list(row), n) for line, row, n in taken[0]], taken[1], body.line
+        except ReadError as error:
+            yield error.line, error.reason
+
+    class OneByOne(csv_files._Body):
+        def _read_lines(self, size):
+            return []
+
+    assert list(chunks(csv_files._Body)) == list(chunks(OneByOne))

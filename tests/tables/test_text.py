@@ -9,7 +9,7 @@ from fastbatch._core import decode_texts
 pa = pytest.importorskip("pyarrow")
 
 TEXTS = ["", "a", "twelve bytes", "thirteen byte", "é\0日本語🙂" * 9, "", "x" * 40_000, "last"]
-TYPES = [pa.string(), pa.large_string(), pa.string_view()]
+TYPES = [pa.string(), pa.large_string(), pa.string_view(), pa.dictionary(pa.int8(), pa.string())]
 
 
 def opened(texts, arrow_type):
