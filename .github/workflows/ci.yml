@@ -81,6 +81,11 @@ jobs:
         with:
           python-version: "3.12"
       - run: python -m pip install build cibuildwheel
+      - name: Add the licence of winpthreads, which is linked statically
+        if: runner.os == 'Windows'
+        run: |
+          toolchain=$(dirname "$(command -v gcc)")/..
+          cp "$(find "$toolchain" -path '*/licenses/winpthreads/COPYING' -print -quit)" LICENSE.winpthreads
       - run: python -m build --sdist
       - run: python -m cibuildwheel --output-dir wheelhouse dist/*.tar.gz
       - uses: actions/upload-artifact@v4
