@@ -163,7 +163,8 @@ def _is_behaviour(name: str, attribute: Any) -> bool:
     """Whether an attribute of a class is the user's, and not Python's own bookkeeping."""
     if isinstance(attribute, (FunctionType, staticmethod)):
         # An Enum, for one, has private functions of Python's own.
-        return not (name.startswith("_") and _is_installed(attribute.__module__))
+        module = getattr(attribute, "__module__", None)  # a static method written in C has none
+        return not (name.startswith("_") and _is_installed(module))
     return not name.startswith(("__", "_abc_"))
 
 
