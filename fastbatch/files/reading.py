@@ -1,6 +1,6 @@
 """Reads a file, or cuts it into spans, by the reader of its format."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
 from fastbatch.files import arrow_files, csv_files, json_files, text_files
@@ -26,9 +26,11 @@ FORMATS = {
 }
 
 
-def read_file(file: InputFile, options: ReadOptions, span: Span | None = None) -> Iterator[Chunk]:
+def read_file(
+    file: InputFile, options: ReadOptions, span: Span | None = None
+) -> Generator[Chunk, None, None]:
     """The chunks of a file or of a span of it. Raises `ReadError` where it cannot go on."""
-    return FORMATS[file.format].read(file, options, span)
+    yield from FORMATS[file.format].read(file, options, span)
 
 
 def split_file(file: InputFile, options: ReadOptions, size: int) -> list[Span] | None:

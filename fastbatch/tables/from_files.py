@@ -7,6 +7,7 @@ import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from typing import Any
 from urllib.parse import unquote
 
@@ -94,11 +95,12 @@ def _listed(files: Sequence[InputFile]) -> str:
 def _chunks(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
     """Those that have rows. The first bad record is an error."""
     try:
-        for chunk in read_file(file, options):
-            if chunk.bad:
-                raise ReadError(*chunk.bad[0])
-            if chunk.rows:
-                yield chunk
+        with closing(read_file(file, options)) as chunks:
+            for chunk in chunks:
+                if chunk.bad:
+                    raise ReadError(*chunk.bad[0])
+                if chunk.rows:
+                    yield chunk
     except ReadError as error:
         # The readers' advice is for `prepare`, which also has flags and `format`.
         reason = re.sub(r" \(--[^)]*\)", "", error.reason)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import contextmanager
 from pathlib import Path
@@ -140,7 +140,7 @@ class TaskRunner:
         self._running: dict[Future[Any], int] = {}
         self._failures: dict[int, BaseException] = {}
 
-    def run(self, tasks: Iterable[Task]) -> None:
+    def run(self, tasks: Generator[Task, None, None]) -> None:
         timeout = None
         try:
             for number, task in enumerate(tasks):
@@ -162,6 +162,7 @@ class TaskRunner:
         finally:  # stops the tasks that are left
             self._attempt.running_flag.unlink(missing_ok=True)
             wait([future for future in self._running if not future.cancel()], timeout)
+            tasks.close()  # or an error's traceback keeps the file open that they are read from
         if self._failures:
             error = self._failures[self._first_failure]
             if isinstance(error, InputError):

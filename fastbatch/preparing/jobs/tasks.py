@@ -9,7 +9,7 @@ import pickle
 import platform
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,7 +58,7 @@ def default_shard_bytes(sources: Sequence[InputFile], in_bulk: bool) -> int:
 
 def split_into_tasks(
     sources: Sequence[InputFile], request: Request, size: int, workspace: Workspace
-) -> Iterator[Task]:
+) -> Generator[Task, None, None]:
     """Tasks of about `size` bytes of text, in row order. Small files share one."""
     if sources[0].in_memory:  # it is the only source, and workers cannot read it
         yield from _stream(0, sources[0], request, size, workspace)

@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -102,25 +102,30 @@ def read(
     source: InputFile, request: Request, span: Span | None = None
 ) -> Generator[Chunk, None, None]:
     """The checked chunks of a source or a span of it. Raises `InputError` where it cannot go on."""
-    with errors_of(source):
-        for chunk in _checked_chunks(source, request, span):
+    with errors_of(source), closing(_checked_chunks(source, request, span)) as chunks:
+        for chunk in chunks:
             if chunk.rows:
                 _check_kinds(chunk, request)
             yield chunk if chunk.rows else chunk._replace(columns={})
 
 
-def _checked_chunks(source: InputFile, request: Request, span: Span | None) -> Iterator[Chunk]:
+def _checked_chunks(
+    source: InputFile, request: Request, span: Span | None
+) -> Generator[Chunk, None, None]:
     if isinstance(source, memory.InMemory):
-        return source.read(request)
-    chunks = read_file(source, request.read_options(), span)
-    match source.format:
-        case "json" | "jsonl":
-            return check_json(chunks, request)
-        case "parquet" | "arrow":
-            return check_arrow(chunks, request)
-        case "csv" | "tsv":
-            return map(_with_text_arrays, chunks)
-    return chunks
+        yield from source.read(request)
+        return
+    # An error's traceback would keep the file open, and on Windows nobody could then replace it.
+    with closing(read_file(source, request.read_options(), span)) as chunks:
+        match source.format:
+            case "json" | "jsonl":
+                yield from check_json(chunks, request)
+            case "parquet" | "arrow":
+                yield from check_arrow(chunks, request)
+            case "csv" | "tsv":
+                yield from map(_with_text_arrays, chunks)
+            case _:
+                yield from chunks
 
 
 def _with_text_arrays(chunk: Chunk) -> Chunk:
