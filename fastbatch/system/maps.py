@@ -15,7 +15,11 @@ from fastbatch._core import map_file
 from fastbatch.system.files import PathLike
 
 if sys.platform == "win32":
-    from msvcrt import get_osfhandle as _handle_of
+    from msvcrt import get_osfhandle
+
+    def handle_of(descriptor: int) -> int:
+        """What `map_file` takes for an open file."""
+        return get_osfhandle(descriptor)
 
     def _open(path: PathLike, follow_links: bool) -> int:
         if not follow_links and os.path.islink(path):
@@ -26,7 +30,7 @@ if sys.platform == "win32":
 
 else:
 
-    def _handle_of(descriptor: int) -> int:
+    def handle_of(descriptor: int) -> int:
         return descriptor
 
     def _open(path: PathLike, follow_links: bool) -> int:
@@ -51,7 +55,7 @@ def map_with_head(
             raise ValueError(f"{path} is not a plain file")
         if status.st_size == 0:
             return np.frombuffer(b"", np.uint8), b""
-        return map_file(_handle_of(descriptor), status.st_size), os.read(descriptor, head_bytes)
+        return map_file(handle_of(descriptor), status.st_size), os.read(descriptor, head_bytes)
     except OSError as error:
         hint = "; raise the limit on address space (ulimit -v) or on maps (vm.max_map_count)"
         reason = f"{error.strerror}{hint if error.errno == errno.ENOMEM else ''}"

@@ -17,8 +17,9 @@ import numpy as np
 
 from fastbatch._core import RowTable, map_file
 from fastbatch.arrays.types import Array
+from fastbatch.system.maps import handle_of
 
-_REGION_LIST = "/proc/self/maps"
+_REGION_LIST = "/proc/self/maps" if sys.platform == "linux" else ""
 _PROBE_BYTES = 4096
 
 
@@ -89,6 +90,9 @@ def _address(array: Array) -> int:
 def _regular_file(path: str) -> _File | None:
     try:
         status = os.stat(path)
+        if status.st_ino == 0:  # Windows may not tell it by name while the file is in use
+            with open(path, "rb") as file:
+                status = os.fstat(file.fileno())
     except OSError:
         return None
     return _File(path, status.st_ino, status.st_size) if stat.S_ISREG(status.st_mode) else None
@@ -140,4 +144,4 @@ def _map_again(path: str, inode: int, size: int) -> Array:
         status = os.fstat(file.fileno())
         if status.st_ino != inode or status.st_size < size:
             raise ValueError(f"{path} was replaced or cut while a worker was starting to read it")
-        return map_file(file.fileno(), size)
+        return map_file(handle_of(file.fileno()), size)

@@ -10,10 +10,12 @@ import pytest
 
 import fastbatch as fb
 from fastbatch.arrays.ragged import pickling
+from tests.platforms import not_on_windows
 
 VALUES = np.arange(60_000, dtype=np.int32).reshape(-1, 3)
 OFFSETS = np.arange(0, 10_001, 2)
 SMALL = 2_000  # bytes: far fewer than the values or the offsets take
+changes_a_mapped_file = not_on_windows("keeps a file that is mapped")
 
 
 @pytest.fixture(params=["listed by the system", "found through np.memmap"])
@@ -70,7 +72,14 @@ def test_a_mapped_arrow_file_travels_by_reference(tmp_path):
     assert len(stored) < SMALL and pickle.loads(stored).tolist() == column.to_pylist()
 
 
-@pytest.mark.parametrize("change", ["written privately", "deleted", "replaced"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        "written privately",
+        pytest.param("deleted", marks=changes_a_mapped_file),
+        pytest.param("replaced", marks=changes_a_mapped_file),
+    ],
+)
 def test_a_map_that_its_file_no_longer_shows_travels_by_value(regions, path, change):
     values = np.load(path, mmap_mode="c" if change == "written privately" else "r")
     if change == "written privately":
@@ -83,6 +92,7 @@ def test_a_map_that_its_file_no_longer_shows_travels_by_value(regions, path, cha
     assert np.array_equal(copy.values, values)
 
 
+@changes_a_mapped_file
 def test_a_file_replaced_on_the_way_is_an_error(path):
     ragged = fb.Ragged(np.load(path, mmap_mode="r"), [0, 5])
     stored = pickle_for_spawning(ragged)
