@@ -12,8 +12,10 @@ from benchmarks import measure, page, report
 from benchmarks.__main__ import describe_machine
 from benchmarks.case import Peer, Race
 from benchmarks.measure import Contender, run_race
+from tests.platforms import not_on_windows
 
 ROOT = Path(__file__).parent.parent.parent
+pytestmark = not_on_windows("lacks the calls with which the benchmarks measure memory")
 
 
 def run(*arguments):

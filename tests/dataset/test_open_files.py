@@ -49,7 +49,7 @@ def content(source, **options):
 
 
 def written(path, text):
-    path.write_text(text)
+    path.write_bytes(text.encode())
     return path
 
 

@@ -3,7 +3,6 @@
 import datetime
 import json
 import pickle
-import signal
 import subprocess
 import sys
 import tracemalloc
@@ -275,13 +274,13 @@ def test_memory_does_not_grow_with_the_rows(tmp_path):
 
 
 KILLED = """
-import os, signal, sys
+import os, sys
 import fastbatch as fb
 left, replace = int(sys.argv[2]), os.replace
 def counted(*paths):
     global left
     if (left := left - 1) < 0:
-        os.kill(os.getpid(), signal.SIGKILL)
+        os._exit(9)  # at once, with no cleaning up, as in a kill
     replace(*paths)
 os.replace = counted
 fb.DataSet.open({"x": [[2]] * 5}).save(sys.argv[1], overwrite=True)
@@ -296,7 +295,7 @@ def test_a_kill_at_any_rename_leaves_the_old_corpus_or_none(tmp_path, has_old):
         command = [sys.executable, "-c", KILLED, str(tmp_path), str(renames)]
         if (status := subprocess.run(command, check=False).returncode) == 0:
             break
-        assert status == -signal.SIGKILL
+        assert status == 9
         if has_old:
             assert open_set(tmp_path).column("x").tolist() == [[1]]
         else:

@@ -1,4 +1,5 @@
 import contextlib
+from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -7,6 +8,7 @@ import pytest
 
 import fastbatch as fb
 from fastbatch.files import records
+from fastbatch.files.stores import InputFile
 from tests.preparing.preparing import read, read_path, read_skipping, sentences
 
 NAMES = ["a.parquet", "a.feather", "a.arrow"]
@@ -197,3 +199,22 @@ def test_small_records_in_a_large_table_of_string_views_reach_a_transform(tmp_pa
     table = pa.table({"text": pa.array([*texts, "x" * 5000], pa.string_view())})
     with pytest.raises(ValueError, match=r"row 201: .* limit of"):
         fb.prepare(table, tmp_path, transform=dict, overwrite=True)
+
+
+@pytest.mark.parametrize("shard_bytes", [200, 1 << 20])
+@pytest.mark.parametrize("name", NAMES)
+def test_an_error_leaves_the_input_closed(name, shard_bytes, tmp_path, monkeypatch):
+    opened, open_arrow = [], InputFile.open_arrow
+
+    @contextmanager
+    def recording(file):
+        with open_arrow(file) as stored:
+            opened.append(stored)
+            yield stored
+
+    monkeypatch.setattr(InputFile, "open_arrow", recording)
+    (tmp_path / name).write_bytes(saved(name, pa.array(["a", None, *sentences(300)]), 10))
+    with pytest.raises(ValueError) as caught:  # which keeps the traceback alive
+        fb.prepare(tmp_path / name, tmp_path / "out", shard_bytes=shard_bytes)
+    assert "is null" in str(caught.value)
+    assert opened and all(stored.closed for stored in opened)

@@ -47,4 +47,6 @@ def read_skipping(name, data, **options):
         corpus = fb.prepare(Path(folder, name), Path(folder, "out"), on_error="skip", **options)
         reasons = {bad.get("line") or bad["row"]: bad["reason"] for bad in corpus.skipped}
         assert len(reasons) == len(corpus.skipped)
-        return texts_of(corpus.rows), reasons
+        texts = texts_of(corpus.rows)
+        del corpus  # Windows keeps a file that is mapped
+        return texts, reasons

@@ -18,11 +18,13 @@ def mixed(tmp_path):
     folder, texts = tmp_path / "in", sentences(900)
     folder.mkdir()
     for number in range(30):
-        (folder / f"0-{number:02}.txt").write_text("\n".join(texts[number * 2 : number * 2 + 2]))
+        (folder / f"0-{number:02}.txt").write_text(
+            "\n".join(texts[number * 2 : number * 2 + 2]), "utf-8"
+        )
     (folder / "1.jsonl").write_bytes(jsonl(texts[60:400]))
     (folder / "2.txt").write_bytes(b"")
     (folder / "3.jsonl.gz").write_bytes(gzip.compress(jsonl(texts[400:700]), 0))
-    (folder / "4.csv").write_text("\n".join(["text", *texts[700:]]))
+    (folder / "4.csv").write_text("\n".join(["text", *texts[700:]]), "utf-8")
     return folder, texts
 
 
