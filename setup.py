@@ -40,8 +40,8 @@ if sysconfig.get_platform().startswith("win"):  # the target, which a cross-buil
     FLAGS += ["-DMS_WIN64", "-D_WIN32_WINNT=0x0A00", "-DNDEBUG", "-fwrapv"]
     # gcc stores AVX registers as if Windows aligned the stack for them (its bug 54412).
     FLAGS.append("-Wa,-muse-unaligned-vector-move")
-    # The module then needs none of MinGW's DLLs, but holds a copy of winpthreads, whose licence must
-    # go with it: the workflow puts that in the wheels as LICENSE.winpthreads.
+    # The module then needs none of MinGW's DLLs, but holds a copy of winpthreads, whose licence
+    # must go with it: the workflow puts that in the wheels as LICENSE.winpthreads.
     LINK_FLAGS.append("-static")
 # In a module this large, gcc soon stops inlining, even what is declared inline. Reading Python's
 # lists then takes 10 to 15% longer (measured with gcc 12). Clang ignores these two limits.
