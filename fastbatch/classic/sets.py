@@ -24,7 +24,7 @@ from fastbatch.classic.data import Data
 from fastbatch.classic.joining import join_columns, shift_rows
 from fastbatch.classic.orders import batch_rows, plan_rows
 from fastbatch.classic.valid_rows import ValidRows, valid_rows
-from fastbatch.tables.schema import LengthKey
+from fastbatch.tables.schema import LengthKey, check_length_key
 
 Derived = TypeVar("Derived", bound="ClassicDataSet[Any]")
 Batch = tuple[tuple[Any, ...], Derived]
@@ -55,11 +55,7 @@ class ClassicDataSet(Generic[Derived]):
         self.data_type = data_type
         self.shared = shared
         if length_key is not None:
-            if not (isinstance(length_key, str) or callable(length_key)):
-                raise TypeError(
-                    "length_key must be the name of a column or a function of the row number, "
-                    f"not {type(length_key).__name__}"
-                )
+            check_length_key(length_key)
             self.length_key = length_key
         size = self.get_data_size()
         refuse_mixed_labels(data)

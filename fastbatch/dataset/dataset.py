@@ -31,7 +31,7 @@ from fastbatch.dataset.table import (
 )
 from fastbatch.dataset.truncating import truncate_columns
 from fastbatch.tables.columns import RowNumbers, is_whole
-from fastbatch.tables.schema import LengthKey
+from fastbatch.tables.schema import LengthKey, check_length_key
 
 if TYPE_CHECKING:
     from fastbatch.arrays.plan.sharding import Tail
@@ -136,6 +136,7 @@ class DataSet(ClassicDataSet["DataSet"]):
         from fastbatch.dataset.opening import read_columns
         from fastbatch.files.records import FileOptions
 
+        check_length_key(length_key)
         check_tokenizers = as_flag(check_tokenizers, "check_tokenizers")
         file_options = FileOptions(encoding, delimiter, quotes, storage_options)
         table, length_key, known, chunked = read_columns(

@@ -42,14 +42,10 @@ def blend(
     ([0, 1, 0, 1, 0, 1], [0, 0, 1, 1, 2, 0])
     """
     # Sources are few, and on so few numbers lists are quicker than arrays.
-    counts, shares = as_int64(sizes, "sizes").tolist(), as_weights(weights)
+    counts = as_int64(sizes, "sizes").tolist()
+    shares = as_weights(weights, len(counts), "sizes")
     n, key = as_int(n, "n", 0, MAX_DRAWS), seed_key(seed, epoch)
     start = as_int(start, "start", 0, MAX_DRAWS - n)
-    if len(counts) != len(shares):
-        raise ValueError(
-            f"sizes and weights must have one entry for each source, "
-            f"not {len(counts)} and {len(shares)}"
-        )
     if counts and (least := min(counts)) < 0:
         as_int(least, f"sizes[{counts.index(least)}]")
     if not n:
@@ -86,10 +82,15 @@ def as_weight(weight: object, source: object) -> float:
     return share
 
 
-def as_weights(weights: object) -> list[float]:
-    """A sequence of weights, checked."""
+def as_weights(weights: object, count: int, sources: str) -> list[float]:
+    """A checked weight for each of the `count` entries of the argument `sources`."""
     if hasattr(weights, "__array__"):
         weights = np.asanyarray(weights).tolist()
     if not isinstance(weights, Sequence) or isinstance(weights, (str, bytes)):
         raise TypeError(f"weights must be a sequence of numbers, not {type(weights).__name__}")
+    if len(weights) != count:
+        raise ValueError(
+            f"{sources} and weights must have one entry for each source, "
+            f"not {count} and {len(weights)}"
+        )
     return list(map(as_weight, weights, range(len(weights))))

@@ -37,6 +37,14 @@ _ROWS_AT_ONCE = 1024
 _LABELS_THAT_DECIDE = 1 << 16
 
 
+def check_length_key(key: object) -> None:
+    if not (key is None or isinstance(key, str) or callable(key)):
+        raise TypeError(
+            "length_key must be the name of a column or a function of the row number, "
+            f"not {type(key).__name__}"
+        )
+
+
 def prefix_of(name: str, *roles: str) -> str | None:
     """What stands before one of `roles` in `name`: "" or "chosen_". None if it has no such role."""
     for role in roles:

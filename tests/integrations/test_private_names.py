@@ -56,6 +56,7 @@ PRIVATE_NAMES = {
 OWNERS = {owner: names.split() for by in PRIVATE_NAMES.values() for owner, names in by.items()}
 # Private only in their spelling.
 LOOKALIKES = {
+    "_list",
     *("_asdict", "_field_defaults", "_fields", "_make", "_replace"),  # named tuples' methods
     *("_current_frames", "_getframe"),  # documented in sys
     "_abc_",  # the start of the names that ABCMeta adds to a class, which are passed over

@@ -105,12 +105,7 @@ def open_sources(sources: Any, weights: Any) -> list[MixtureSource]:
         named, shares = sources, _weights_by_name(sources, weights)
     elif isinstance(sources, (list, tuple)):
         named = {str(i): rows for i, rows in enumerate(sources)}
-        shares = as_weights(weights)
-        if len(shares) != len(named):
-            raise ValueError(
-                f"sources and weights must have one entry for each source, "
-                f"not {len(named)} and {len(shares)}"
-            )
+        shares = as_weights(weights, len(named), "sources")
     else:
         raise TypeError(f"sources must be a dict or a list, not {type(sources).__name__}")
     if not any(shares):
