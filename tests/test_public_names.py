@@ -53,5 +53,5 @@ def test_importing_loads_nothing_heavier_than_numpy(tmp_path):
 
 def test_an_unbuilt_checkout_says_how_to_build_it(tmp_path):
     source = Path(fb.__file__).parent
-    shutil.copytree(source, tmp_path / "fastbatch", ignore=shutil.ignore_patterns("*.so"))
+    shutil.copytree(source, tmp_path / "fastbatch", ignore=shutil.ignore_patterns("*.so", "*.pyd"))
     assert "run `make build`" in python("-c", "import fastbatch", folder=tmp_path, path="").stderr

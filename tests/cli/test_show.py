@@ -10,7 +10,9 @@ PAIR = {"prompt": "q", "completion": "a"}
 
 
 def test_the_trained_part_is_in_brackets_and_kept_fields_follow(run, tmp_path):
-    (tmp_path / "a.jsonl").write_text('{"q": "é?\\n", "a": "Yes.", "id": "a7", "votes": [1, 2]}\n')
+    (tmp_path / "a.jsonl").write_text(
+        '{"q": "é?\\n", "a": "Yes.", "id": "a7", "votes": [1, 2]}\n', "utf-8"
+    )
     run("prepare a.jsonl --out c --prompt q --completion a --eos 256 --keep id --keep votes")
     assert run("show c 0") == (
         "input_ids: 9 tokens, 5 ⟦trained on⟧\né?\n⟦Yes.<256>⟧\nid: a7\nvotes: [1, 2]\n",

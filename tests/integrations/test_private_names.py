@@ -75,7 +75,9 @@ def test_each_private_name_exists(owner):
 def test_the_source_reads_no_private_name_that_is_not_listed():
     read, defined = set(), set()
     for path in Path(fb.__file__).parent.rglob("*.py*"):
-        for node in ast.walk(ast.parse(path.read_text() if path.suffix in (".py", ".pyi") else "")):
+        for node in ast.walk(
+            ast.parse(path.read_text("utf-8") if path.suffix in (".py", ".pyi") else "")
+        ):
             if isinstance(node, ast.Attribute):
                 (read if isinstance(node.ctx, ast.Load) else defined).add(node.attr)
             elif isinstance(node, ast.Constant) and isinstance(node.value, str):

@@ -1,5 +1,6 @@
 """A corpus at a URL is fetched once, and opens whole or not at all."""
 
+import gc
 import http.server
 import pickle
 import shutil
@@ -152,6 +153,7 @@ def test_a_pickle_opens_on_a_machine_with_another_cache(server, cache, monkeypat
     server.requests.clear()
     assert pickle.loads(pickled).column("tokens").tolist() == ROWS
     assert not server.requests
+    gc.collect()  # Windows keeps a file that is mapped
     shutil.rmtree(server.root / "other")
     server.query = "key"
     with pytest.raises(ConnectionError, match="A pickle holds no credentials"):
@@ -185,6 +187,7 @@ def test_a_set_passes_on_its_storage_options_and_does_not_keep_them(server):
 def test_missing_files_are_named_or_fetched_again(server):
     next(fb.Corpus.open(server.url).path.glob("shards/00001-values*")).unlink()
     path = fb.Corpus.open(server.url).path
+    gc.collect()  # Windows keeps a file that is mapped
     for folder in (path, server.root / "corpus"):
         next(folder.glob("shards/00001-values*")).unlink()
     with pytest.raises(FileNotFoundError, match="has no shards/00001-values"):
