@@ -36,7 +36,7 @@ def good_arguments():
         "DataSet.pad": {"key": "x"},
         "DataSet.select": {"positions": [0]},
         "DataSet.set_data": {"data": {"x": ROWS}},
-        "DataSet.save": {"path": "saved", "overwrite": True},
+        "DataSet.save": {"path": "saved_set", "overwrite": True},
         "DataSet.split": {"fractions": (0.5, 0.5)},
         "DataSet.take": {"positions": [0]},
         "DataSet.truncate": {"max_length": 2},
