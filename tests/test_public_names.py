@@ -39,7 +39,7 @@ def test_every_object_pickles_and_has_a_short_repr(name, tmp_path, monkeypatch):
     made = public_calls.OWNERS[name]()
     assert repr(pickle.loads(pickle.dumps(made))) == repr(made)
     assert repr(made).startswith(f"{name}(")
-    assert len(repr(made).replace(str(tmp_path), "")) < 120
+    assert len(repr(made).replace(repr(str(tmp_path))[1:-1], "")) < 120
 
 
 def test_importing_loads_nothing_heavier_than_numpy(tmp_path):
