@@ -43,7 +43,8 @@ cdef class RowNumbers:
     def __cinit__(self, rows):
         if cnp.PyArray_Check(rows) and cnp.PyArray_ISINTEGER(<cnp.ndarray>rows):
             rows = rows.tolist()
-        self.objects = tuple(rows if is_plain(<PyObject *>rows) else iterate(rows, "idxs"))
+        # `list` asks for all its memory first, so a huge range fails at once; `tuple` may not.
+        self.objects = tuple(rows if is_plain(<PyObject *>rows) else list(iterate(rows, "idxs")))
         cdef Py_ssize_t i, count = len(self.objects)
         self.positions = <Py_ssize_t *>allocate((count + 1) * sizeof(Py_ssize_t))
         for i in range(count):

@@ -54,7 +54,7 @@ def py_dataset(
     epochs, so it is ignored. Keras may draw ahead, so save an endless loader with
     `state_dict(consumed=steps_of_this_fit)`.
 
-    >>> batches = py_dataset(Windows(np.arange(5), 3, targets=np.arange(5)), 2)
+    >>> batches = py_dataset(Windows(np.arange(6), 3, targets=np.arange(6), lead=1), 2)
     >>> len(batches), [part.shape for part in batches[0]]
     (2, [(2, 3), (2, 1)])
     """

@@ -115,6 +115,7 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 # How long tasks get to reach the end of their chunk after Ctrl-C. One that hangs is left behind.
+_POLL_SECONDS = 0.5
 _GRACE_SECONDS = 1.0
 
 
@@ -206,7 +207,10 @@ class TaskRunner:
             yield start
 
     def _collect(self) -> None:
-        for future in wait(self._running, return_when=FIRST_COMPLETED).done:
+        # A Ctrl-C that comes just before a wait begins is noticed only when that wait ends.
+        while not (done := wait(self._running, _POLL_SECONDS, FIRST_COMPLETED).done):
+            pass
+        for future in done:
             number, error = self._running.pop(future), future.exception()
             if error is None:
                 self._notes[number] = future.result()
