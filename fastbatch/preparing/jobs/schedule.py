@@ -114,8 +114,8 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
-# How long tasks get to reach the end of their chunk after Ctrl-C. One that hangs is left behind.
 _POLL_SECONDS = 0.5
+# How long tasks get to reach the end of their chunk after Ctrl-C. One that hangs is left behind.
 _GRACE_SECONDS = 1.0
 
 
