@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
@@ -88,7 +88,7 @@ class DataSet(ClassicDataSet["DataSet"]):
         time: str | None = None,
         static: str | Iterable[str] = (),
         length_key: LengthKey = None,
-        aligned: Iterable[str] | None = None,
+        aligned: Collection[str] | None = None,
         check_tokenizers: bool = True,
         encoding: str | None = None,
         delimiter: str | None = None,
@@ -644,6 +644,6 @@ def _with_same_rows(ds: DataSet, data: Any, shared: Any, valid: RowNumbers) -> I
 
 
 def _as_names(aligned: Any) -> tuple[str, ...]:
-    if not isinstance(aligned, Iterable):
-        raise TypeError(f"aligned must be a list of column names, not {type(aligned).__name__}")
+    if not (isinstance(aligned, Collection) and all(isinstance(name, str) for name in aligned)):
+        raise TypeError(f"aligned must be a list of column names, not {aligned!r:.60}")
     return (aligned,) if isinstance(aligned, str) else tuple(aligned)
