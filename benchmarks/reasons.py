@@ -8,6 +8,11 @@ REASONS = {
     "it can resume from",
     "loader/shapes": "Python's integers are stored in 8 bytes, twice what Arrow's ids take. In a "
     "corpus, each column's shard and offsets must be looked up for each row",
+    "prepare/chats": "More than half of this short job is loading the tokenizer and its template",
+    "squad/encode": "Over four fifths of it is walking Python's lists and looking up their words",
+    "argsort*": "The sort is bound by memory: most of its time is scattering the row numbers",
+    "within/*": "Beside planning each key's rows, it maps them back to their row numbers and "
+    "shuffles the batches of all keys together. Each is a pass over all rows",
     "balance": "The target was set against verl, whose splits are about as even as ours",
     "balance/equal_rows": "As for `balance`",
     "grouper/shorten": "The target was set against the classic `grouper`, which also drops None",
