@@ -34,7 +34,7 @@ HEADLINE_FIGURES = [
     (
         "loader/shapes",
         "mean, from Arrow",
-        "Padded and packed batches, mean of nine shapes",
+        "Padded and packed batches from Arrow, mean of nine shapes",
         "NumPy",
     ),
     ("prepare", "gigatoken", "JSON Lines to a GPT-2 corpus", "gigatoken, without checksums"),
