@@ -8,7 +8,8 @@ REASONS = {
     "it can resume from",
     "loader/shapes": "Python's integers are stored in 8 bytes, twice what Arrow's ids take. In a "
     "corpus, each column's shard and offsets must be looked up for each row",
-    "prepare/chats": "More than half of this short job is loading the tokenizer and its template",
+    "prepare/chats": "Reading, checking and laying out each chat is Python, which holds the GIL "
+    "and takes longer than the tokenizer",
     "squad/encode": "Over four fifths of it is walking Python's lists and looking up their words",
     "argsort*": "The sort is bound by memory: most of its time is scattering the row numbers",
     "within/*": "Beside planning each key's rows, it maps them back to their row numbers and "
