@@ -98,6 +98,11 @@ class ChatKind(RecordKind):
             last = record[field]
             if not are_plain(last):
                 last, came_plain = read_messages(last, field), False
+            if messages and last[: len(messages)] == messages:
+                raise BadRecord(
+                    f"field {field!r} begins with the prompt's own messages, which would come "
+                    "twice; since it holds the whole chat, name it with chat= and give no prompt="
+                )
             messages += last
         if has_more:
             messages = with_system(record, messages)

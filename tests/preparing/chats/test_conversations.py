@@ -263,6 +263,12 @@ def test_the_templates_own_markers_win_and_must_cover_each_answer():
         shown(TWO, chat_template=template)
 
 
+@pytest.mark.parametrize("completion", ["a", ["a", "b"]])
+def test_a_completion_that_repeats_its_prompt_is_refused(completion):
+    with pytest.raises(ValueError, match=r"'a' begins with the prompt's own messages.*chat="):
+        shown({"q": TWO[:3], "a": TWO, "b": TWO}, prompt="q", completion=completion)
+
+
 def test_messages_in_the_prompt_are_not_trained_on():
     assert shown({"q": TWO[:3], "a": TWO[3:]}, prompt="q", completion="a") == shown(
         TWO, train_on="last"
