@@ -21,7 +21,7 @@ from fastbatch._core import (
 )
 from fastbatch.arrays.arguments import as_flag, check_number
 from fastbatch.arrays.lengths import (
-    as_columns,
+    budgeted_columns,
     check_oversize,
     one_for_each,
     oversize_error,
@@ -105,12 +105,10 @@ def cluster(
     >>> cluster([2, 9, 2, 2], max_tokens=18).tolist()
     [[0, 2, 3], [1]]
     """
-    columns = as_columns(lengths)
+    columns = budgeted_columns(lengths, max_tokens)
     if batch_size is None and max_tokens is None:
         raise ValueError("give batch_size, max_tokens or both")
     max_rows = MAX_ROWS if batch_size is None else as_int(batch_size, "batch_size", 1)
-    if len(columns) == 1 and not len(columns[0]) and isinstance(max_tokens, (list, tuple)):
-        columns *= len(max_tokens) or 1  # an empty list does not show its columns
     budgets = None if max_tokens is None else one_for_each(max_tokens, "max_tokens", len(columns))
     multiple_of = as_int(multiple_of, "multiple_of", 1)
     multiples = one_for_each(width_multiple, "width_multiple", len(columns))

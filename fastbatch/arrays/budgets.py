@@ -12,6 +12,7 @@ from fastbatch._core import (
     sort_by_length,
     sorted_order,
 )
+from fastbatch.arrays.lengths import UNLIMITED
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.types import Int64Array
 
@@ -34,7 +35,7 @@ def pack_under_budgets(
         indices = np.concatenate([alone, order[~is_alone][positions]])
         offsets = np.concatenate([np.arange(len(alone)), offsets + len(alone)])
     # Only costs near 2**63 are changed by the limit, which keeps their sum from wrapping around.
-    limit = np.iinfo(np.int64).max // len(budgets)
+    limit = UNLIMITED // len(budgets)
     tokens = [measure_batches(column.copy(), indices, offsets)[0] for column in lengths.T]
     costs = np.minimum(tokens, limit).sum(axis=0)
     return Plan._of(indices, offsets, packed=True, lower_bound=least + len(alone), costs=costs)

@@ -35,6 +35,14 @@ def as_columns(lengths: Any) -> list[Array]:
     return [as_integers(column, f"lengths[:, {k}]") for k, column in enumerate(columns)]
 
 
+def budgeted_columns(lengths: Any, max_tokens: Any) -> list[Array]:
+    """`as_columns`. An empty list does not show its columns, so it gets one for each budget."""
+    columns = as_columns(lengths)
+    if len(columns) == 1 and not len(columns[0]) and isinstance(max_tokens, (list, tuple)):
+        columns *= len(max_tokens) or 1
+    return columns
+
+
 def is_sequence(item: object) -> bool:
     """Whether `item` holds one value for each column, rather than being one."""
     return isinstance(item, (list, tuple)) or getattr(item, "ndim", 0) > 0

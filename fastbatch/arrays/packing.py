@@ -33,8 +33,8 @@ from fastbatch.arrays.budgets import over_budget, pack_under_budgets
 from fastbatch.arrays.keys import Keys, by_key
 from fastbatch.arrays.lengths import (
     UNLIMITED,
-    as_columns,
     as_limit,
+    budgeted_columns,
     check_oversize,
     one_for_each,
     oversize_error,
@@ -105,9 +105,7 @@ def pack(
     >>> pack([(5, 0), (3, 2), (3, 1), (4, 1)], (8, 2)).tolist()
     [[1, 0], [3, 2]]
     """
-    columns = as_columns(lengths)
-    if len(columns) == 1 and not len(columns[0]) and isinstance(max_tokens, (list, tuple)):
-        columns *= len(max_tokens) or 1  # an empty list does not show its columns
+    columns = budgeted_columns(lengths, max_tokens)
     budgets = one_for_each(max_tokens, "max_tokens", len(columns))
     max_rows = as_limit(max_rows, "max_rows")
     check_choice(method, "method", ("sequential", "best_fit", "optimal"))
@@ -312,9 +310,7 @@ def balance(
     if together is not None:
         keys = Keys.of(together, "together", rows)
         return _balance_groups(row_costs, parts, lengths, max_tokens, equal_rows, keys)
-    if rows < parts or (equal_rows and rows % parts):
-        kind = "equal batches" if equal_rows else "batches that each have one"
-        raise ValueError(f"{rows} rows cannot be split into parts={parts} {kind}")
+    _check_can_split(rows, "rows", parts, equal_rows)
     capacity = as_limit(max_tokens, "max_tokens"), rows // parts if equal_rows else rows
 
     row_tokens = _as_tokens(lengths, row_costs, max_tokens)
@@ -332,9 +328,7 @@ def _balance_groups(
     """`balance`, in which the rows of each key stand as one."""
     groups = Plan._of(*by_key(np.arange(len(costs)), keys.numbers))
     sizes = groups.sizes
-    if len(groups) < parts or (equal_rows and len(groups) % parts):
-        kind = "equal batches" if equal_rows else "batches that each have one"
-        raise ValueError(f"{len(groups)} groups cannot be split into parts={parts} {kind}")
+    _check_can_split(len(groups), "groups", parts, equal_rows)
     if equal_rows and (other := int((sizes != sizes[0]).argmax())):
         raise ValueError(
             f"equal_rows needs groups of one size, but {keys.name(0)} has {sizes[0]} rows and "
@@ -352,6 +346,12 @@ def _balance_groups(
         raise ValueError(f"the group of {keys.name(error.row)} {error.fault}") from None
     indices, starts = groups._batches().take(plan.indices)
     return Plan._of(indices, starts[plan.offsets], together=keys.numbers).with_costs(costs)
+
+
+def _check_can_split(count: int, items: str, parts: int, equal_rows: bool) -> None:
+    if count < parts or (equal_rows and count % parts):
+        kind = "equal batches" if equal_rows else "batches that each have one"
+        raise ValueError(f"{count} {items} cannot be split into parts={parts} {kind}")
 
 
 def _as_tokens(lengths: Integers | None, costs: Array, max_tokens: int | None) -> Int64Array | None:
