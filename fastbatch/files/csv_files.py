@@ -7,10 +7,8 @@ misreads another. Correct a rule that gives a wrong result; for anything else, a
 import importlib.util
 import io
 import re
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice, repeat
-from operator import itemgetter
+from itertools import chain
 from typing import Any, NamedTuple
 
 from fastbatch.files import records
@@ -22,15 +20,16 @@ from fastbatch.files.records import (
     ReadOptions,
     Record,
     Span,
+    as_texts,
     find_column,
 )
 from fastbatch.files.stores import InputFile
-from fastbatch.files.streams import LINE_END, TextStream
+from fastbatch.files.streams import LINE_END, TextBlock, TextStream, count_lines
 
 _MAX_CELLS = 1 << 20  # in a record; each takes eight times the memory of its delimiter
 _DELIMITERS = {"csv": ",;\t|", "tsv": "\t,;|"}  # the likeliest comes first
 _HEADER_LINES, _TITLE_LINES = 50, 10  # the most lines in which each is looked for
-_LINES_AT_ONCE = 256  # few, since one odd line has them all checked one by one
+_LINE_END = re.compile(r"\r\n?|\n")
 _NO_QUOTES = "if quotation marks are ordinary text in this file, pass quotes=False (--no-quotes)"
 _ONE_COLUMN = 'if commas are ordinary text in this file, pass format="tsv" (--format tsv)'
 _REPEATED = "the header is repeated"
@@ -51,30 +50,45 @@ class _Row(NamedTuple):
     cells: list[str]
 
 
+class _Text:
+    """The decoded text of a file, from which whole lines are taken."""
+
+    def __init__(self, blocks: Iterator[TextBlock]) -> None:
+        self._blocks, self._text, self._start = blocks, "", 0
+
+    def take(self, size: int = 1) -> str:
+        """The fewest lines that have `size` characters, or all that are left."""
+        while not (line_end := _LINE_END.search(self._text, self._start + size - 1)):
+            if (block := next(self._blocks, None)) is None:
+                break
+            rest = self._text[self._start :]
+            self._text, self._start = rest + block.data.decode("utf-8", "surrogateescape"), 0
+        start, self._start = self._start, line_end.end() if line_end else len(self._text)
+        return self._text[start : self._start]
+
+    def lines(self) -> Iterator[str]:
+        return iter(self.take, "")
+
+    def put_back(self, lines: str) -> None:
+        self._text, self._start = lines + self._text[self._start :], 0
+
+
 def read(file: InputFile, options: ReadOptions, span: Span | None) -> Iterator[Chunk]:
-    """Chunks whose columns are sequences of Python strings."""
+    """Chunks whose columns are Arrow arrays of text. Chunks of records need no pyarrow."""
     with TextStream(file, options.encoding) as stream:
-        lines = chain.from_iterable(
-            io.StringIO(block.data.decode("utf-8", "surrogateescape"), newline="")
-            for block in stream.blocks(LINE_END, options.chunk_bytes)
-        )
-        head = _first_lines(lines)
+        text = _Text(stream.blocks(LINE_END, options.chunk_bytes))
+        head = _first_lines(text.lines())
         if not any(map(str.strip, head)):
             return
         header = _find_header(head, options, options.delimiter or _DELIMITERS[file.format])
         header_line = head[header.line - 1]
         _check_cells(header.line, _count_cells(header_line, header.delimiter, options.quotes))
-        columns = _find_columns(header, options)
-        spaced = _has_spaces(header, header_line)
-        body = _Body(chain(head[header.line :], lines), header, columns.values(), spaced, options)
-        while taken := body.take(options.chunk_bytes):
-            rows, bad = taken
-            if options.as_records:
-                dicts = [Record(line, dict(zip(columns, row)), size) for line, row, size in rows]
-                yield Chunk(body.line, stream.position, records=dicts, bad=bad)
-            else:
-                cells = dict(zip(columns, zip(*map(itemgetter(1), rows))))
-                yield Chunk(body.line, stream.position, cells, bad=bad, delimiter=header.delimiter)
+        text.put_back("".join(head[header.line :]))
+        body = _Body(text, header, _has_spaces(header, header_line), options)
+        # A stored corpus's shards were cut between these chunks, so their ends must not move.
+        while run := text.take(options.chunk_bytes):
+            chunk = body.read(run)
+            yield chunk._replace(position=stream.position, delimiter=header.delimiter)
 
 
 def _reader(lines: Iterable[str], delimiter: str, quotes: bool, **dialect: bool) -> Any:
@@ -214,52 +228,75 @@ def _check_cells(line: int, count: int) -> None:
         raise ReadError(line, f"{reason}; see that the delimiter and the line ends are right")
 
 
-_Record = tuple[int, Sequence[str], int]  # its first line, its fields and its size
+def _plain_bytes(text: str) -> bytes | None:
+    """`text` in UTF-8, unless it has a byte-order mark or bytes that did not decode."""
+    try:
+        return None if "\ufeff" in text else text.encode()
+    except UnicodeEncodeError:
+        return None
 
 
 class _Body:
     """The records under a header."""
 
-    def __init__(
-        self,
-        lines: Iterator[str],
-        header: _Row,
-        columns: Iterable[int],
-        spaced: bool,
-        options: ReadOptions,
-    ) -> None:
-        self._header, self._columns, self._options = header, list(columns), options
+    def __init__(self, text: _Text, header: _Row, spaced: bool, options: ReadOptions) -> None:
+        self._text, self._header, self._spaced, self._options = text, header, spaced, options
+        self._columns = _find_columns(header, options)
         self.line = header.line  # the last one before the current record
         self._lines: list[str] = []  # those of the current record
         self._characters = self._bytes = self._cells = 0  # in the current record
         self._after_mark = False  # whether it began with a byte-order mark, as a joined file does
         # A spreadsheet saves a blank row as bare delimiters. Empty texts in quotes are a record.
         self._blank = header.delimiter + ("\r\n" if len(header.cells) == 1 else " \r\n")
-        self._unread = lines
-        self._waiting: deque[str] = deque()  # lines that were read, but not yet as records
-        self._dialect = {"strict": True, "skipinitialspace": spaced}
-        self._reader = self._parse(self._measure(iter(self._next_line, "")))
 
-    def take(self, size: int) -> tuple[list[_Record], list[BadLine]] | None:
-        """The good and the bad records in about `size` more characters; None at the end."""
-        rows: list[_Record] = []
-        bad: list[BadLine] = []
-        first = self.line
-        while size > 0:
-            if not self._waiting:
-                lines = self._read_lines(size)
-                if plain := self._plain_records(lines):
-                    rows += plain
-                    self.line += len(lines)
-                    size -= sum(map(len, lines))
-                    continue
-                self._waiting.extend(lines)
+    def read(self, run: str) -> Chunk:
+        """The records that begin in `run`, which are the lines that were last taken."""
+        if self._options.as_records:
+            return self._read_one_by_one(run)
+        if columns := self._read_at_once(run):
+            return Chunk(self.line, 0, columns)
+        chunk = self._read_one_by_one(run)
+        cells = zip(*(record.value.values() for record in chunk.records))
+        return chunk._replace(columns=dict(zip(self._columns, map(as_texts, cells))), records=())
+
+    def _read_at_once(self, run: str) -> dict[str, Any] | None:
+        """The columns of the records, unless `_measure` or `_check` might object to any."""
+        from fastbatch.files.csv_columns import parse_columns, state_of_quotes  # needs pyarrow
+
+        delimiter, quotes = self._header.delimiter, self._options.quotes
+        if self._spaced or not delimiter.isascii() or not (data := _plain_bytes(run)):
+            return None
+        state, rest = state_of_quotes(data, delimiter) if quotes else "closed", ""
+        if state == "open" and (more := _plain_bytes(rest := self._take_until_quotes_close())):
+            state, data = state_of_quotes(b'"' + more, delimiter), data + more
+        if state == "closed" and len(data) <= records.MAX_RECORD_BYTES:
+            columns = parse_columns(data, self._header.cells, delimiter, quotes)
+            lines = count_lines(data) + (data[-1] not in b"\r\n")
+            if columns and (delimiter != "\t" or len(columns[0]) == lines):  # see `_check_tabs`
+                self.line += lines
+                return {field: columns[index] for field, index in self._columns.items()}
+        self._text.put_back(rest)
+        return None
+
+    def _take_until_quotes_close(self) -> str:
+        lines, room = [], records.MAX_RECORD_BYTES
+        for line in self._text.lines():
+            lines.append(line)
+            room -= len(line)
+            if line.count('"') % 2 or room < 0:
+                break
+        return "".join(lines)
+
+    def _read_one_by_one(self, run: str) -> Chunk:
+        lines = self._measure(chain(io.StringIO(run, newline=""), self._text.lines()))
+        dialect = {"strict": True, "skipinitialspace": self._spaced}
+        reader = _reader(lines, self._header.delimiter, self._options.quotes, **dialect)
+        good, bad, left = [], [], len(run)
+        while left > 0:
             self._lines.clear()
             self._characters = self._bytes = self._cells = 0
             try:
-                row = self._check(next(self._reader))
-            except StopIteration:
-                break
+                row = self._check(next(reader))
             except _csv.Error as error:
                 row = f"the quotes are broken ({error}); {_NO_QUOTES}"
                 if len(self._lines) > 1:
@@ -269,49 +306,10 @@ class _Body:
             if isinstance(row, str):
                 bad.append(BadLine(self.line + 1, row))
             elif row:
-                rows.append((self.line + 1, row, self._characters))
+                good.append(Record(self.line + 1, row, self._characters))
             self.line += len(self._lines)
-            size -= self._characters
-        return (rows, bad) if self.line > first else None
-
-    def _parse(self, lines: Iterable[str]) -> Any:
-        return _reader(lines, self._header.delimiter, self._options.quotes, **self._dialect)
-
-    def _next_line(self) -> str:
-        return self._waiting.popleft() if self._waiting else next(self._unread, "")
-
-    def _read_lines(self, size: int) -> list[str]:
-        """Some more lines, of which only the last may reach `size` characters in all."""
-        lines = []
-        for line in islice(self._unread, _LINES_AT_ONCE):
-            lines.append(line)
-            size -= len(line)
-            if size <= 0:
-                break
-        return lines
-
-    def _plain_records(self, lines: list[str]) -> list[_Record]:
-        """A record for each line, or none if `_measure` or `_check` might object to any."""
-        names, sizes = self._header.cells, list(map(len, lines))
-        if not lines or max(sizes) >= min(_MAX_CELLS, records.MAX_RECORD_BYTES // 4):
-            return []
-        text = "".join(lines)
-        if "\ufeff" in text or not records.is_encodable(text):
-            return []
-        try:
-            rows = list(self._parse(lines))
-        except _csv.Error:
-            return []
-        is_plain = (
-            list(map(len, rows)) == [len(names)] * len(lines)
-            and all(map(str.strip, lines, repeat(self._blank)))
-            and set(names).isdisjoint(map(itemgetter(0), rows))
-        )
-        if not is_plain:
-            return []
-        first = self.line + 1
-        fields = zip(*(map(itemgetter(index), rows) for index in self._columns))
-        return list(zip(range(first, first + len(lines)), fields, sizes))
+            left -= self._characters
+        return Chunk(self.line, 0, records=good, bad=bad)
 
     def _measure(self, lines: Iterator[str]) -> Iterator[str]:
         """Passes the lines on to the parser, and stops a record that grows past a limit."""
@@ -331,12 +329,12 @@ class _Body:
             self._lines.append(line)
             yield line
 
-    def _check(self, cells: list[str]) -> list[str] | str:
+    def _check(self, cells: list[str]) -> dict[str, str] | str:
         """The fields of a record, none for a blank row, or the reason why it is bad."""
         delimiter, names = self._header.delimiter, self._header.cells
         width, lines = len(names), self._lines
         if not lines[0].strip(self._blank):
-            return []
+            return {}
         if len(cells) < width or any(map(str.strip, cells[width:])):
             reason = f"the header has {width} fields and this record {len(cells)}, at {delimiter!r}"
             # With one column, nothing shows that a file was saved with another delimiter.
@@ -351,8 +349,8 @@ class _Body:
                 raise ReadError(self.line + 1, reason)
         if delimiter == "\t" and len(lines) > 1:
             self._check_tabs(width)
-        row = [cells[index] for index in self._columns]
-        return row if all(map(records.is_encodable, row)) else NOT_UTF8
+        row = {field: cells[index] for field, index in self._columns.items()}
+        return row if records.is_encodable("".join(row.values())) else NOT_UTF8
 
     def _check_tabs(self, width: int) -> None:
         """In TSV that was written without quoting, two stray quotation marks would join records."""

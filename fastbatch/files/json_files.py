@@ -7,7 +7,8 @@ Otherwise it has records, and those may be any JSON value.
 import codecs
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from itertools import permutations
 from typing import Any
@@ -26,6 +27,7 @@ arrow_json = require("pyarrow.json", "corpus")
 msgspec = require("msgspec", "corpus")
 
 _EXACT_IN_FLOATS = 2**53  # the integers up to here
+_REFUSED_BY_MSGSPEC = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _TOO_DEEP = "the JSON is nested too deeply, or has a huge number"
 _SPACE = re.compile(r"[ \t\r\n\ufeff]*")  # files joined with `cat` have byte-order marks inside
 # An error this near the buffer's end may be a number or a word that the buffer cut in two.
@@ -47,6 +49,52 @@ def read(file: InputFile, options: ReadOptions, span: Span | None) -> Iterator[C
                 yield Chunk(block.last_line, block.position, columns)
             else:
                 yield _decode_records(block)
+
+
+def read_objects(file: InputFile, options: ReadOptions) -> Iterator[list[dict[str, Any]]]:
+    """The records, some at a time. The first that is bad, or is no object, is a `ReadError`.
+
+    To keep each record's line takes longer than to decode it, so it is done only for an error.
+    """
+    with TextStream(file, options.encoding) as stream:
+        if _has_lines(file, stream):
+            for block in stream.blocks(LINE_END, options.chunk_bytes):
+                lines = filter(None, streams.normalize_newlines(block.data).split(b"\n"))
+                values = _all_objects(map(msgspec.json.decode, lines))
+                yield from [values] if values else _checked_objects([_decode_records(block)])
+            return
+        if file.size <= records.MAX_RECORD_BYTES and (values := _all_objects(_whole_array(stream))):
+            yield values
+            return
+    with TextStream(file, options.encoding) as stream:
+        yield from _checked_objects(_read_values(stream, options.chunk_bytes))
+
+
+def _whole_array(stream: TextStream) -> Iterator[Any]:
+    """Its values; or none if the text is no array, or might hold a record that is too large."""
+    data = stream.read(records.MAX_RECORD_BYTES)
+    if not stream.read(1):
+        yield from msgspec.json.decode(data, type=list)
+
+
+def _all_objects(decoded: Iterable[Any]) -> list[dict[str, Any]] | None:
+    """The values that msgspec decodes, unless it refuses one or one is no object."""
+    with suppress(*_REFUSED_BY_MSGSPEC):
+        values = list(decoded)
+        if set(map(type, values)) == {dict}:
+            return values
+    return None
+
+
+def _checked_objects(chunks: Iterable[Chunk]) -> Iterator[list[dict[str, Any]]]:
+    for chunk in chunks:
+        if chunk.bad:
+            raise ReadError(*chunk.bad[0])
+        for line, value, _ in chunk.records:
+            if not isinstance(value, dict):
+                raise ReadError(line, "the record is not a JSON object")
+        if chunk.records:
+            yield [record.value for record in chunk.records]
 
 
 def _has_lines(file: InputFile, stream: TextStream) -> bool:
@@ -153,7 +201,7 @@ def _decode_records(block: TextBlock) -> Chunk:
 def _decode_line(line: bytes) -> Any:
     try:
         return msgspec.json.decode(line)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    except _REFUSED_BY_MSGSPEC:
         # The slower `json` also takes NaN and Infinity, which Python writes, or says what is wrong.
         return json.loads(line.decode())
 

@@ -8,6 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from fastbatch.system.extras import require
+
 MAX_RECORD_BYTES = 64 << 20
 NO_FIELD = "there is no field"
 NOT_UTF8 = 'the text is not valid UTF-8; name its encoding, as in encoding="cp1252" (--encoding)'
@@ -126,6 +130,16 @@ def missing_field(field: str, present: Iterable[str]) -> str:
     names = list(present)
     listed = ", ".join(repr(name[:60]) for name in names[:20]) + ", …" * (len(names) > 20)
     return f"{NO_FIELD} {field!r}; the fields are: {listed or 'none'}"
+
+
+def as_texts(strings: Sequence[str]) -> Any:
+    """An Arrow array of large strings."""
+    # From buffers, since `pyarrow.array` imports pandas, which takes longer than loading GPT-2.
+    pa = require("pyarrow", "corpus")
+    encoded = [string.encode() for string in strings]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers)
 
 
 def utf8_size(text: str) -> int:

@@ -109,12 +109,12 @@ class TextStream(AbstractContextManager["TextStream"]):
             if end > records.MAX_RECORD_BYTES:
                 start = max((m.end() for m in boundary.finditer(data, 0, size + 2)), default=0)
                 if end - start > records.MAX_RECORD_BYTES:
-                    raise too_large(line + _count_lines(data[:start]))
+                    raise too_large(line + count_lines(data[:start]))
             if match:
                 rest = data[match.end() :]
                 del data[match.end() :]
             self.check_for_nul(data, line)
-            lines = _count_lines(data) + (data[-1] not in b"\r\n")
+            lines = count_lines(data) + (data[-1] not in b"\r\n")
             yield TextBlock(data, line, line + lines - 1, self.position)
             if not match:
                 return
@@ -141,7 +141,7 @@ class TextStream(AbstractContextManager["TextStream"]):
         cause = "the text holds NUL characters, as UTF-16, an archive or a damaged file would"
         if self._encoding != "utf-8":
             raise ReadError(
-                first_line + _count_lines(data[:index]),
+                first_line + count_lines(data[:index]),
                 f'{cause}; name its encoding, as in encoding="utf-16-le" (--encoding), or pass '
                 'encoding="utf-8" to keep them as text in a file of UTF-8',
             )
@@ -197,7 +197,7 @@ def _next_line_end(data: bytearray, start: int) -> int:
     return end
 
 
-def _count_lines(data: bytes | bytearray) -> int:
+def count_lines(data: bytes | bytearray) -> int:
     """The line ends in `data`: LF, CRLF or CR."""
     # NumPy counts six times as fast as `bytes.count`, and without the GIL.
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) + count_lone_crs(data)

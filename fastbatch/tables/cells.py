@@ -10,7 +10,7 @@ pa = require("pyarrow", "corpus")
 pc = require("pyarrow.compute", "corpus")
 
 # Among numbers these are nulls. Among words they are words: NA is also Namibia.
-_NULLS = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", r"\N"])
+NULLS = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", r"\N"])
 # No number has a zero before its first digit, or a plus before many: those are codes and phones.
 _CODE = r"[-+]?0\d+|\+\d{8,}"
 _INTEGER = r"[-+]?\d+"
@@ -93,7 +93,7 @@ def _without_nulls(cells: Any) -> Any:
         # Typeset numbers have a minus sign of their own, and no-break spaces between thousands.
         values = pc.replace_substring(values, "−", "-")
         values = pc.replace_substring_regex(values, r"[\x{a0}\x{202f}](\d\d\d)", r"\1")
-    return pc.if_else(pc.is_in(values, _NULLS.cast(values.type)), None, values)
+    return pc.if_else(pc.is_in(values, NULLS.cast(values.type)), None, values)
 
 
 def _matches(values: Any, pattern: str) -> Any:

@@ -6,14 +6,17 @@ import functools
 import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 from urllib.parse import unquote
+
+import numpy as np
 
 from fastbatch.arrays.arguments import as_flag
 from fastbatch.files.finding import find_files
 from fastbatch.files.formats import as_codec, check_delimiter
+from fastbatch.files.json_files import read_objects
 from fastbatch.files.reading import describe_error, read_file
 from fastbatch.files.records import Chunk, FileOptions, ReadError, ReadOptions, missing_field
 from fastbatch.files.stores import InputFile
@@ -21,11 +24,12 @@ from fastbatch.store.manifest import MANIFEST
 from fastbatch.system.extras import require
 from fastbatch.system.terminal import first_few
 from fastbatch.tables.arrow import plain_values
-from fastbatch.tables.cells import shows_decimal_comma, typed_cells
+from fastbatch.tables.cells import NULLS, shows_decimal_comma, typed_cells
 from fastbatch.tables.columns import arrow_from_values
 from fastbatch.tables.paths import leads_to_corpus
 
 pa = require("pyarrow", "corpus")
+pc = require("pyarrow.compute", "corpus")
 
 _PANDAS_INDEX = "__index_level_0__"  # what pandas stores for an index without a name
 _TABLE_FORMATS = ("parquet", "arrow", "csv", "tsv", "json", "jsonl")
@@ -36,6 +40,10 @@ _ADVICE = {
     ', or if it is the text that you want, pass format="text"': "",
 }
 _STORED_CHUNK_BYTES, _STORED_CHUNK_ROWS = 64 << 20, 1 << 20
+_CSV_CHUNK_BYTES = 1 << 20
+_SAMPLED_CELLS = 20  # of a column, to choose how it is typed. The result does not depend on that
+_PLAIN_NUMBER = re.compile(r"-?[\d.][-\d.e]*")
+_NEVER_A_NUMBER = re.compile(r"\d[-/:]\d|[a-df-z_]\d", re.ASCII)  # dates, times and names as in s17
 
 
 def read_files(
@@ -94,13 +102,19 @@ def _listed(files: Sequence[InputFile]) -> str:
 
 def _chunks(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
     """Those that have rows. The first bad record is an error."""
+    with _naming(file), closing(read_file(file, options)) as chunks:
+        for chunk in chunks:
+            if chunk.bad:
+                raise ReadError(*chunk.bad[0])
+            if chunk.rows:
+                yield chunk
+
+
+@contextmanager
+def _naming(file: InputFile) -> Iterator[None]:
+    """Turns a `ReadError` into the error for the user."""
     try:
-        with closing(read_file(file, options)) as chunks:
-            for chunk in chunks:
-                if chunk.bad:
-                    raise ReadError(*chunk.bad[0])
-                if chunk.rows:
-                    yield chunk
+        yield
     except ReadError as error:
         # The readers' advice is for `prepare`, which also has flags and `format`.
         reason = re.sub(r" \(--[^)]*\)", "", error.reason)
@@ -160,22 +174,73 @@ def _path_parts(path: str) -> list[str]:
 
 def _read_cells(files: Sequence[InputFile], options: ReadOptions) -> dict[str, Any]:
     """CSV and TSV."""
+    options = options._replace(chunk_bytes=_CSV_CHUNK_BYTES)
     parts, has_semicolons = {}, False
     for file in files:
         pieces: dict[str, list[Any]] = {}
         for chunk in _chunks(file, options):
             has_semicolons |= chunk.delimiter == ";"
             for name, cells in chunk.columns.items():
-                pieces.setdefault(name, []).append(pa.array(cells, pa.large_string()))
+                pieces.setdefault(name, []).append(cells)
         if options.all_fields:
             pieces = dict(zip(_header(file, list(pieces)), pieces.values()))
         if pieces:
             parts[file.path] = {name: pa.chunked_array(own) for name, own in pieces.items()}
-    columns, where = _joined(parts), _listed(files)
-    allows_decimal_comma = has_semicolons or any(map(shows_decimal_comma, columns.values()))
-    return {
-        name: typed_cells(own, name, where, allows_decimal_comma) for name, own in columns.items()
-    }
+    return _typed_columns(_joined(parts), _listed(files), has_semicolons)
+
+
+def _typed_columns(columns: dict[str, Any], where: str, has_semicolons: bool) -> dict[str, Any]:
+    """`typed_cells` of each column. It tries many patterns on each cell, so plain ones skip it."""
+    typed = {name: _plain_numbers(cells) for name, cells in columns.items()}
+    others = (cells for name, cells in columns.items() if typed[name] is None)
+    allows_decimal_comma = has_semicolons or any(
+        map(shows_decimal_comma, filter(_has_comma, others))
+    )
+    for name, cells in columns.items():
+        if any(map(_NEVER_A_NUMBER.search, cells[:_SAMPLED_CELLS].to_pylist())):
+            typed[name] = cells
+        elif typed[name] is None or (allows_decimal_comma and typed[name].type == pa.float64()):
+            typed[name] = typed_cells(cells, name, where, allows_decimal_comma)
+    return typed
+
+
+def _has_comma(cells: Any) -> bool:
+    return any((_offsets_and_bytes(chunk)[1] == ord(",")).any() for chunk in cells.chunks)
+
+
+def _plain_numbers(cells: Any) -> Any:
+    """The column as numbers, if it has only nulls and such cells as -12 and 0.5; or else None."""
+    if not any(map(_PLAIN_NUMBER.fullmatch, cells[:_SAMPLED_CELLS].to_pylist())):
+        return None
+    if not all(map(_has_only_numerals, cells.chunks)):
+        cells = pc.if_else(pc.is_in(cells, NULLS.cast(cells.type)), None, cells)
+        if not all(map(_has_only_numerals, cells.drop_null().chunks)):
+            return None
+    for number_type in (pa.int64(), pa.float64()):
+        with suppress(pa.ArrowInvalid):
+            cells[:_SAMPLED_CELLS].cast(number_type)  # Arrow is slow to fail on many cells
+            numbers = cells.cast(number_type)
+            is_exact = number_type == pa.int64() or pc.max(pc.abs(numbers)).as_py() < 2**53
+            return numbers if is_exact else None
+    return None
+
+
+def _has_only_numerals(cells: Any) -> bool:
+    """Whether all cells are made of digits, signs, points and exponents, and none starts as 007."""
+    offsets, data = _offsets_and_bytes(cells)
+    starts, stops = offsets[:-1], offsets[1:]
+    if data.tobytes().translate(None, b"0123456789-.e") or (starts == stops).any():
+        return False
+    first_digits = starts + (data.take(starts) == ord("-"))
+    has_zero = (data.take(first_digits, mode="clip") == ord("0")) & (first_digits + 1 < stops)
+    return bool((data.take(first_digits[has_zero] + 1) == ord(".")).all())
+
+
+def _offsets_and_bytes(cells: Any) -> tuple[Any, Any]:
+    """The buffers of an array of large strings."""
+    _, offsets, data = cells.buffers()
+    offsets = np.frombuffer(offsets, np.int64, len(cells) + 1, 8 * cells.offset)
+    return offsets, np.frombuffer(data or b"", np.uint8, offsets[-1])
 
 
 def _header(file: InputFile, cells: list[str]) -> list[str]:
@@ -197,12 +262,9 @@ def _read_records(files: Sequence[InputFile], options: ReadOptions) -> dict[str,
     row_count = 0
     for file in files:
         rows_before = row_count
-        for chunk in _chunks(file, options):
-            for line, value, _ in chunk.records:
-                if not isinstance(value, dict):
-                    raise ValueError(describe_error(file, line, "the record is not a JSON object"))
-            records = [record.value for record in chunk.records]
-            seen.update(dict.fromkeys(itertools.chain.from_iterable(records)))
+        for records in _objects(file, options):
+            if not seen.keys() >= set().union(*records):
+                seen.update(dict.fromkeys(itertools.chain.from_iterable(records)))
             if options.all_fields:
                 columns |= {name: [None] * row_count for name in seen if name not in columns}
             for name, values in columns.items():
@@ -216,12 +278,19 @@ def _read_records(files: Sequence[InputFile], options: ReadOptions) -> dict[str,
     return columns if row_count else {}
 
 
-def _field_of_each(records: list[Any], name: str) -> list[Any]:
+def _objects(file: InputFile, options: ReadOptions) -> Iterator[list[dict[str, Any]]]:
+    with _naming(file):
+        yield from read_objects(file, options)
+
+
+def _field_of_each(records: list[Any], name: str) -> Iterable[Any]:
     """A name with dots is a path through objects, unless a record has that very name."""
+    if "." not in name:
+        return map(dict.get, records, itertools.repeat(name))
     values = records
     for step in name.split("."):
         values = [value.get(step) if isinstance(value, dict) else None for value in values]
-    return [r.get(name, value) for r, value in zip(records, values)] if "." in name else values
+    return map(dict.get, records, itertools.repeat(name), values)
 
 
 def _check_is_one_row(file: InputFile, record: dict[str, Any]) -> None:

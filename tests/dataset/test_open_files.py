@@ -13,9 +13,13 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from pyarrow import feather
 
 import fastbatch as fb
+from fastbatch.tables.cells import shows_decimal_comma, typed_cells
+from fastbatch.tables.from_files import _typed_columns
 
 LOG = {
     "user": ["b", "a", "b", "a", "b"],
@@ -143,6 +147,40 @@ def test_cells_are_numbers_only_where_nothing_is_lost(cells, expected, tmp_path)
     assert list(map(repr, content(path)["x"])) == list(map(repr, expected or cells))
 
 
+PLAIN_CELLS = ["0", "-0", "12", "-3", "0.5", "1.200", "1e3", "", "NA", str(2**53 + 1), str(2**63)]
+ODD_CELLS = ["007", "-01", "0x1f", "1e999", "-3,25", "8,2", " 1", "1-2", "s1", "1e-2", "true"]
+CELLS = st.sampled_from(PLAIN_CELLS) | st.sampled_from(ODD_CELLS) | st.text("01-.e", max_size=4)
+COLUMNS = st.lists(st.lists(CELLS, min_size=1, max_size=2), min_size=1, max_size=2)
+
+
+@settings(max_examples=300)
+@given(st.lists(COLUMNS, min_size=1, max_size=2), st.booleans())
+def test_the_shortcuts_for_plain_columns_change_no_type_value_or_error(table, has_semicolons):
+    columns = {
+        str(n): pa.chunked_array(chunks, pa.large_string()) for n, chunks in enumerate(table)
+    }
+
+    def by_the_rules():
+        comma = has_semicolons or any(map(shows_decimal_comma, columns.values()))
+        return {name: typed_cells(cells, name, "a.csv", comma) for name, cells in columns.items()}
+
+    def outcome(call):
+        try:
+            return [(name, own.type, repr(own.to_pylist())) for name, own in call().items()]
+        except ValueError as error:
+            return str(error)
+
+    expected = outcome(by_the_rules)
+    assert outcome(lambda: _typed_columns(columns, "a.csv", has_semicolons)) == expected
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+def test_json_that_only_python_reads_gives_its_values(name, tmp_path):
+    lines = ['{"x": 1.5}', '{"x": Infinity}']
+    text = f"[{','.join(lines)}]" if name == "a.json" else "\n \n".join(lines)
+    assert content(written(tmp_path / name, text)) == {"x": [1.5, np.inf]}
+
+
 def test_an_ambiguous_cell_is_never_guessed(tmp_path):
     path = written(tmp_path / "a.csv", "k;x;y\na;5;1.234,5\nb;1.234;2\n")
     with pytest.raises(ValueError, match=r"row 2: '1.234' in column 'x' is either 1.234 or 1234"):
@@ -223,6 +261,9 @@ def test_json_fields_may_be_missing_or_nested(tmp_path):
         ("a.jsonl", '{"x": 1}\n{"x": \n', "line 2: the line is not valid JSON"),
         ("a.jsonl", '{"x": 1}\n7\n', "line 2: the record is not a JSON object"),
         ("a.json", '{"x": {"0": 1, "1": 2}}', "one row or a whole table"),
+        ("a.jsonl", '{"x": 1} {"x": 2}\n', "line 1: the line is not valid JSON"),
+        ("a.json", '[{"x": 1},\n7]', "line 2: the record is not a JSON object"),
+        ("a.json", '[{"x": 1},\n{"x": 2}', "line 2: the JSON array lacks"),
         ("a.txt", "words\n", "plain text"),
         ("a.parquet", "PAR1", "not a whole Parquet file"),
     ],

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastbatch as fb
+from fastbatch.cli.lengths_file import _FileInMemory
 from fastbatch.files import csv_files
 from fastbatch.files.records import ReadError, ReadOptions
 from tests.preparing.preparing import read, read_path, read_skipping
@@ -226,30 +227,43 @@ def test_quoted_delimiters_are_not_cells():
 
 
 ODD_LINES = ["", ",", " ,", "a,b", "b,a", "\ufeff1,2", "1", "1,2,3", "1,2,", '"1', '2",3', '"1"x,2']
-ODD_LINES += ['"",""', "1,\udcff", '"1,2", é', "a,2", "1,\0"]
+ODD_LINES += ['"",""', "1,\udcff", '"1,2", é', "a,2", '1,2"', '"""",é', '1,"', '"', " ", "1,\\"]
 
 
-@settings(max_examples=300)
+@settings(max_examples=400)
 @given(
-    st.lists(st.sampled_from(["1,2", "x,y"]) | st.sampled_from(ODD_LINES), max_size=12),
+    st.lists(
+        st.sampled_from(["1,2", '"x","y"', '1,"é\r\n""\n,"']) | st.sampled_from(ODD_LINES),
+        max_size=8,
+    ),
     st.sampled_from(["\n", "\r\n", "\r"]),
-    st.sampled_from([[0, 1], [1]]),
-    st.integers(1, 30),
-    st.booleans(),
+    st.sampled_from(["a,b", "a, b", "a"]),
+    st.sampled_from(",\t"),
+    st.integers(1, 40),
     st.booleans(),
 )
-def test_runs_of_plain_lines_read_as_they_do_one_by_one(lines, end, columns, size, spaced, quotes):
-    def chunks(body_type):
-        header, options = csv_files._Row(1, ",", ["a", "b"]), ReadOptions(quotes=quotes)
-        body = body_type(io.StringIO(end.join(lines), newline=""), header, columns, spaced, options)
+def test_columns_come_in_the_chunks_that_records_do(lines, end, header, delimiter, size, quotes):
+    """pyarrow parses the first where it can, and `csv` always the second."""
+    text = end.join([header, *lines]).replace(",", delimiter)
+    file = _FileInMemory("a.csv", "csv")
+    file.data = text.encode("utf-8", "surrogateescape")
+    options = ReadOptions(("a",), ("b",), quotes=quotes, delimiter=delimiter, chunk_bytes=size)
+
+    def chunks(as_records):
         try:
-            while taken := body.take(size):
-                yield [(line, list(row), n) for line, row, n in taken[0]], taken[1], body.line
+            for chunk in csv_files.read(file, options._replace(as_records=as_records), None):
+                cells = zip(*(column.to_pylist() for column in chunk.columns.values()))
+                rows = [tuple(record.value.values()) for record in chunk.records]
+                yield [*cells, *rows], list(chunk.bad), chunk.last_line
         except ReadError as error:
             yield error.line, error.reason
 
-    class OneByOne(csv_files._Body):
-        def _read_lines(self, size):
-            return []
+    assert list(chunks(False)) == list(chunks(True))
 
-    assert list(chunks(csv_files._Body)) == list(chunks(OneByOne))
+
+@pytest.mark.parametrize("cell", ["a", '"a,""b"""', '"a\nb\r\n\nc"', '5" é'])
+def test_ordinary_records_are_not_read_one_by_one(cell, monkeypatch):
+    monkeypatch.delattr(csv_files._Body, "_read_one_by_one")
+    table = "id,text\r\n" + f"1,{cell}\r\n" * 9
+    expected = [row["text"] for row in csv.DictReader(io.StringIO(table, newline=""))]
+    assert read("a.csv", table.encode(), shard_bytes=14) == expected

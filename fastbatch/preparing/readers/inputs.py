@@ -14,7 +14,7 @@ from fastbatch.files.records import NO_FIELD, BadLine, Chunk, ReadError, Span
 from fastbatch.files.stores import InputFile
 from fastbatch.preparing.readers import memory
 from fastbatch.preparing.readers.fields import Request, check_arrow, check_json, look_up
-from fastbatch.preparing.readers.kinds import NOT_TEXT, TEXT, kind_of_column
+from fastbatch.preparing.readers.kinds import NOT_TEXT, kind_of_column
 from fastbatch.system.notices import collecting
 from fastbatch.system.terminal import printable
 
@@ -122,14 +122,8 @@ def _checked_chunks(
                 yield from check_json(chunks, request)
             case "parquet" | "arrow":
                 yield from check_arrow(chunks, request)
-            case "csv" | "tsv":
-                yield from map(_with_text_arrays, chunks)
             case _:
                 yield from chunks
-
-
-def _with_text_arrays(chunk: Chunk) -> Chunk:
-    return chunk._replace(columns={name: TEXT.array(got) for name, got in chunk.columns.items()})
 
 
 def _check_kinds(chunk: Chunk, request: Request) -> None:

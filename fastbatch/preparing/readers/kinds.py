@@ -9,10 +9,10 @@ import numpy as np
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array
 from fastbatch.files.arrow_files import LIST_TYPES, decode_utf8, null_rows, pa, pc
-from fastbatch.files.records import ReadError, is_encodable
+from fastbatch.files.records import ReadError, as_texts, is_encodable
 from fastbatch.preparing.tokenizers.base import ByteTokenizer, Tokenizer
 from fastbatch.preparing.tokenizers.eos import Eos, eos_id
-from fastbatch.preparing.tokenizers.texts import as_texts, utf8_rows
+from fastbatch.preparing.tokenizers.texts import utf8_rows
 from fastbatch.store.dtypes import smallest_dtype
 
 NOT_TEXT = "not text or"

@@ -10,12 +10,12 @@ import numpy as np
 
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array
-from fastbatch.files.records import BadLine, Record, is_encodable
+from fastbatch.files.records import BadLine, Record, as_texts, is_encodable
 from fastbatch.preparing.readers.kinds import TEXT
 from fastbatch.preparing.tokenizers.base import Tokenizer
 from fastbatch.preparing.tokenizers.eos import Eos, end_rows
 from fastbatch.preparing.tokenizers.special import SpecialTokens, replace_rows
-from fastbatch.preparing.tokenizers.texts import RowSpans, as_texts
+from fastbatch.preparing.tokenizers.texts import RowSpans
 
 IDS, MASK = "input_ids", "loss_mask"
 

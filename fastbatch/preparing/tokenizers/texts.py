@@ -6,23 +6,14 @@ lie in a text, so for other tokenizers that is worked out here.
 
 import functools
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array, Int64Array
-from fastbatch.system.extras import require
-
-
-def as_texts(strings: Sequence[str]) -> Any:
-    # From buffers, since `pyarrow.array` imports pandas, which takes longer than loading GPT-2.
-    pa = require("pyarrow", "corpus")
-    encoded = [string.encode() for string in strings]
-    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
-    return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers)
+from fastbatch.files.records import as_texts
 
 
 def utf8_rows(texts: Any) -> Ragged:

@@ -11,9 +11,9 @@ import tokenizers
 
 import fastbatch as fb
 from fastbatch.arrays.ragged import Ragged
+from fastbatch.files.records import as_texts
 from fastbatch.preparing.tokenizers.fast import Fastokens
 from fastbatch.preparing.tokenizers.loading import load_tokenizer
-from fastbatch.preparing.tokenizers.texts import as_texts
 from tests.preparing.tokenizers.families import (
     FAMILIES,
     START,

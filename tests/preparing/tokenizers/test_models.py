@@ -4,8 +4,8 @@ import gzip
 
 import pytest
 
+from fastbatch.files.records import as_texts
 from fastbatch.preparing.tokenizers.loading import load_tokenizer
-from fastbatch.preparing.tokenizers.texts import as_texts
 from tests.preparing.tokenizers.families import (
     TOKENIZERS_0,
     TOO_OLD_FOR_FASTOKENS,

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from fastbatch.files.records import as_texts
 from fastbatch.preparing.tokenizers.loading import load_tokenizer
-from fastbatch.preparing.tokenizers.texts import RowSpans, as_texts
+from fastbatch.preparing.tokenizers.texts import RowSpans
 from tests.preparing.tokenizers.families import FAMILIES, byte_level, define, save
 
 
