@@ -37,7 +37,11 @@ cdef extern from *:
                                                          : ((PyTupleObject *)o)->ob_item;
     }
 
-    #define fb_prefetch_object(address) __builtin_prefetch(address, 0, 2)
+    /* To gcc a prefetch has no effect, so it drops calls of a function that does nothing else.
+     * The empty statement counts as an effect. */
+    #define fb_prefetch_to(address, level) \\
+        do { __builtin_prefetch(address, 0, level); __asm__ volatile(""); } while (0)
+    #define fb_prefetch_object(address) fb_prefetch_to(address, 2)
 
     #define FB_NUMBERS_AHEAD 32 /* measured on long lists of token ids */
 

@@ -14,7 +14,7 @@ cdef extern from *:
     #endif
     }
 
-    #define fb_prefetch_nearest(address) __builtin_prefetch(address, 0, 3)
+    #define fb_prefetch_nearest(address) fb_prefetch_to(address, 3)
     """
     # A tuple of `size` > 0 slots that the garbage collector does not know. Fill every slot.
     tuple new_tuple "fb_new_tuple" (Py_ssize_t size)

@@ -15,6 +15,7 @@ cdef enum:
     RECENT_BITS = 14  # 2**14 slots hold most of the words of an English text
     RECENT_WORDS = 1 << RECENT_BITS
     LONGEST_WORD = 16  # characters that fit in two 64-bit integers
+    INNER_ITEMS_AHEAD = 32  # of each of the next lists; most sentences have fewer words
 
 cdef uint64_t GOLDEN_RATIO = 0x9E3779B97F4A7C15ULL
 
@@ -28,6 +29,18 @@ cdef int check_depth(int depth) except -1:
 cdef inline bint may_be_shared(PyObject *item) noexcept:
     """False if only one place holds `item`. Without a GIL, its reference count cannot tell."""
     return FREE_THREADED or references(item) > 1
+
+
+cdef inline void prefetch_inner(PyObject **items, Py_ssize_t i, Py_ssize_t stop) noexcept:
+    """Fetches what the next two lists hold, since a short list ends before its own prefetches."""
+    cdef Py_ssize_t k
+    cdef PyObject *inner
+    if i + 2 < stop and is_plain(inner := items[i + 2]):
+        for k in range(min(size_of(inner), INNER_ITEMS_AHEAD)):
+            prefetch(items_of(inner)[k])
+    if i + 1 < stop and is_plain(inner := items[i + 1]):
+        for k in range(min(size_of(inner), INNER_ITEMS_AHEAD)):
+            prefetch_contents(items_of(inner)[k])
 
 
 @cython.final
@@ -46,7 +59,10 @@ cdef class Survey:
             return self.visit_list(item, depth + 1)
         if isinstance(item, (list, tuple, range)):
             return self.visit_list(list(item), depth + 1)
-        array = None if isinstance(item, (str, bytes, cnp.generic)) else array_of(item)
+        if cnp.PyArray_CheckExact(item):
+            array = item
+        else:
+            array = None if isinstance(item, (str, bytes, cnp.generic)) else array_of(item)
         if array is None:
             self.found.setdefault((depth, type(item), ()), self.row)
             self.last_type, self.last_depth = Py_TYPE(item), depth
@@ -67,9 +83,22 @@ cdef class Survey:
         while i < size_of(<PyObject *>items):
             item = items_of(<PyObject *>items)[i]
             if item.ob_type != self.last_type or depth != self.last_depth:
-                self.visit(<object>item, depth)
+                prefetch_ahead(items_of(<PyObject *>items), i, size_of(<PyObject *>items))
+                if not (is_plain(item) and self.adds_nothing(item, depth + 1)):
+                    self.visit(<object>item, depth)
             i += 1
         return 0
+
+    cdef inline bint adds_nothing(self, PyObject *items, int depth) noexcept:
+        """Whether a list has only values of the sort that was noted last, as most lists do."""
+        cdef Py_ssize_t i, count = size_of(items)
+        cdef PyObject **values = items_of(items)
+        if depth != self.last_depth:
+            return False
+        for i in range(count):
+            if values[i].ob_type != self.last_type:
+                return False
+        return count > 0
 
 
 def survey(list rows not None):
@@ -235,10 +264,14 @@ cdef class Encoder:
             word = self.encoded_word(item) if is_list_or_tuple(item) else None
             if word is not None:
                 value = word
-            elif is_list_or_tuple(item) and may_be_shared(item):
-                value = self.encoded_once(<object>item, depth)
-            else:
+            elif not is_list_or_tuple(item):
                 value = self.encoded(<object>item, depth)
+            else:
+                prefetch_inner(items_of(<PyObject *>items), i, count)
+                if may_be_shared(item):
+                    value = self.encoded_once(<object>item, depth)
+                else:
+                    value = self.encoded_list(<object>item, depth + 1)
             only_ids &= type(value) is int
             has_containers |= type(value) is not int and type(value) is not tuple
             put(result, i, <PyObject *>value)
