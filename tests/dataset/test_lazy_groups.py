@@ -132,6 +132,16 @@ def test_a_group_that_is_kept_never_changes(every):
     assert kept == [(first, first + 1) for first in range(0, 60, 2 * every)]
 
 
+def test_a_source_may_use_up_the_groups_that_are_reading_it():
+    def read(item):
+        if item == 1:
+            rest.extend(groups)
+        return item
+
+    rest, groups = [], batched(map(read, range(6)), 2)
+    assert (list(groups), rest) == ([(0, 1)], [(2, 3), (4, 5)])
+
+
 def test_a_cycle_through_a_late_group_is_collected():
     class Item:
         pass

@@ -7,6 +7,7 @@ cdef extern from "Python.h":
     # From 3.13 on there may be no GIL, and from 3.14 on a tuple remembers its hash.
     const bint CAN_REFILL "(PY_VERSION_HEX < 0x030D0000)"
     void decref "Py_DECREF" (PyObject *o)
+    PyObject *new_empty_tuple "PyTuple_New" (Py_ssize_t size) except NULL
     # Takes over a reference that the caller has counted already.
     tuple take_reference "(PyObject *)" (PyObject *o)
 
@@ -30,6 +31,8 @@ cdef extern from *:
         return count;
     }
 
+    #define fb_slots_of(tuple) (((PyTupleObject *)(tuple))->ob_item)
+
     static inline int fb_raise_unless_stopped(void) {
         if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_StopIteration))
             return -1;
@@ -40,8 +43,11 @@ cdef extern from *:
     # Fills `slots` with up to `size` items, and returns how many. `type_flags` joins the flags of
     # their types. The loop is in C so that it can be unrolled, which makes it a quarter faster.
     Py_ssize_t read_items "fb_read_items" (
-        object iterator, PyObject **slots, Py_ssize_t size, unsigned long *type_flags
+        PyObject *iterator, PyObject **slots, Py_ssize_t size, unsigned long *type_flags
     )
+    # `items_of` expects a list, and takes a detour for a tuple.
+    PyObject **slots_of "fb_slots_of" (PyObject *tuple)
+    PyObject *new_bare_tuple "fb_new_tuple" (Py_ssize_t size) except NULL
     # After too few items: raises the iterator's error, unless it simply ended.
     int raise_unless_stopped "fb_raise_unless_stopped" () except -1
 
@@ -57,10 +63,10 @@ cdef enum:
 
 
 cdef inline void fill_group(
-    tuple group, PyObject **items, Py_ssize_t size, Py_ssize_t available, bint *has_none
+    PyObject *group, PyObject **items, Py_ssize_t size, Py_ssize_t available, bint *has_none
 ) noexcept:
     """Fills a tuple from `new_tuple` with the first `size` of `available` items."""
-    cdef PyObject **slots = items_of(<PyObject *>group)
+    cdef PyObject **slots = slots_of(group)
     cdef PyObject **ahead = items + ITEMS_AHEAD if available - size >= ITEMS_AHEAD else items
     cdef PyObject *item
     cdef unsigned long flags = 0
@@ -75,7 +81,7 @@ cdef inline void fill_group(
         found |= item == <PyObject *>None
     # A tuple with no container in it is in no cycle, so the garbage collector need not scan it.
     if flags & Py_TPFLAGS_HAVE_GC:
-        track(<PyObject *>group)
+        track(group)
     has_none[0] = found
 
 
@@ -114,7 +120,7 @@ cdef list cut_groups(iterable, Py_ssize_t size, bint drop_none):
         for g in range(len(groups)):
             size = min(size, left)
             group = new_tuple(size)
-            fill_group(group, items, size, left, &has_none)
+            fill_group(<PyObject *>group, items, size, left, &has_none)
             if drop_none and has_none:
                 group = tuple([item for item in group if item is not None])
             put(groups, g, <PyObject *>group)
@@ -153,13 +159,18 @@ def filled_groups(iterable, n, fillvalue):
     return groups
 
 
-cdef inline tuple new_group(Py_ssize_t size):
+cdef inline PyObject *new_group(Py_ssize_t size) except NULL:
     """`new_tuple`, but reusing a freed tuple where Python can, as a loop over groups frees each."""
     if size > MAX_REUSED:
-        return new_tuple(size)
-    cdef tuple group = PyTuple_New(size)
-    untrack(<PyObject *>group)
+        return new_bare_tuple(size)
+    cdef PyObject *group = new_empty_tuple(size)
+    untrack(group)
     return group
+
+
+cdef inline PyObject *new_reference(item) noexcept:
+    Py_INCREF(item)
+    return <PyObject *>item
 
 
 @cython.final
@@ -168,15 +179,20 @@ cdef class LazyGroups:
 
     `incomplete` says what becomes of a short last one: "keep", "fill", "ignore" or "strict".
     A list or a tuple is read in place, from `position` on, as its own iterator would read it.
+
+    The methods pass a group on as a pointer that owns a reference, or NULL after the last. Cython
+    would raise the count and lower it right after, which on Python 3.12 stalls the processor.
     """
 
-    cdef object source, fillvalue
+    # `source` is a list or a tuple, or None to read `iterator`. After the last group it is `()`.
+    # `iterator` never changes, so it outlives a call that reaches this object again.
+    cdef object source, iterator, fillvalue
     cdef str incomplete
     cdef Py_ssize_t size, position
     # The last two groups of a list or a tuple. They are refilled in turn, since a loop still holds
-    # the last group when it asks for the next.
+    # the last group when it asks for the next. A caller that keeps groups ends that for good.
     cdef tuple even, odd
-    cdef bint is_odd_next
+    cdef bint is_odd_next, refills
 
     def __cinit__(
         self, iterable, Py_ssize_t size, str incomplete not None, fillvalue=None,
@@ -184,20 +200,52 @@ cdef class LazyGroups:
     ):
         if size < 1 or position < 0:
             raise ValueError("expected a size of at least 1 and a position of at least 0")
-        is_read_in_place = is_list_or_tuple(<PyObject *>iterable)
-        self.source = iterable if is_read_in_place else iterate(iterable, "iterable")
+        if is_list_or_tuple(<PyObject *>iterable):
+            self.source, self.refills = iterable, size <= MAX_REFILLED
+        else:
+            self.iterator = iterate(iterable, "iterable")
         self.size, self.incomplete, self.fillvalue = size, incomplete, fillvalue
         self.position = position
 
     def __iter__(self):
         return self
 
-    cdef inline tuple copy_next(self, PyObject *source):
+    def __next__(self):
+        cdef PyObject *group
+        if FREE_THREADED:
+            group = self.next_under_lock()
+        elif CAN_REFILL and self.refills:
+            older = <PyObject *>self.odd if self.is_odd_next else <PyObject *>self.even
+            group = self.refill(older) if self.can_refill(older) else self.next_to_refill(older)
+        else:
+            group = self.next_group()
+        if group == NULL:
+            # Only in `__next__` itself does this make no exception object. Making one would start
+            # a garbage collection, which reads all of a list that was just made of the groups.
+            raise StopIteration
+        return take_reference(group)
+
+    cdef inline PyObject *next_group(self) except? NULL:
+        if self.source is not None:
+            return self.copy_next(<PyObject *>self.source)
+        if self.size <= ITEMS_BETWEEN_SIGNALS:
+            return self.read_next()
+        return self.read_large()
+
+    cdef PyObject *next_under_lock(self) except? NULL:
+        with cython.critical_section(self):
+            source = self.source
+            if source is None:
+                return self.next_group()
+        with cython.critical_section(self, source):  # by now it may be `()`, which needs no lock
+            return self.next_group()
+
+    cdef inline PyObject *copy_next(self, PyObject *source) except? NULL:
         """The next group of a list or a tuple, whose lock the caller holds."""
         cdef Py_ssize_t left = size_of(source) - self.position, size = min(self.size, left)
         cdef bint has_none = False
         if left <= 0:
-            return ()
+            return self.last_group(())
         # With no collection, no finalizer can change the source while the tuple is made.
         cdef bint was_collecting = COLLECTS_ON_ALLOCATION and pause_collection()
         try:
@@ -207,32 +255,65 @@ cdef class LazyGroups:
                 PyGC_Enable()
         fill_group(group, items_of(source) + self.position, size, left, &has_none)
         self.position += size
-        if CAN_REFILL and size <= MAX_REFILLED:
-            self.is_odd_next = not self.is_odd_next
-            if self.is_odd_next:
-                self.even = group
-            else:
-                self.odd = group
+        return group if size == self.size else self.last_group(take_reference(group))
+
+    cdef inline PyObject *read_next(self) except? NULL:
+        """The next group of an iterator. After an error there is none: it would be out of step."""
+        cdef Py_ssize_t size = self.size
+        cdef PyObject *group = new_group(size)
+        cdef unsigned long flags = 0
+        cdef Py_ssize_t count = read_items(<PyObject *>self.iterator, slots_of(group), size, &flags)
+        if count < size:
+            return self.end_of_iterator(take_reference(group), count)
+        if flags & Py_TPFLAGS_HAVE_GC:
+            track(group)
         return group
+
+    cdef PyObject *end_of_iterator(self, tuple group, Py_ssize_t count) except? NULL:
+        """The last group, of which the iterator filled only `count` slots."""
+        cdef Py_ssize_t i
+        for i in range(count, len(group)):  # a tuple can be freed only once it is full
+            incref(<PyObject *>None)
+            slots_of(<PyObject *>group)[i] = <PyObject *>None
+        self.source = ()
+        raise_unless_stopped()
+        return self.last_group(group[:count])
+
+    cdef PyObject *read_large(self) except? NULL:
+        """`read_next`, where there may be far fewer items than `size`, or Ctrl-C must work."""
+        try:
+            group = tuple(read_all(itertools.islice(self.iterator, self.size)))
+        except BaseException:
+            self.source = ()
+            raise
+        return new_reference(group) if len(group) == self.size else self.last_group(group)
+
+    cdef PyObject *last_group(self, tuple group) except? NULL:
+        """What becomes of a group that is short, or empty."""
+        self.stop_refilling()
+        self.source = ()
+        if not group or self.incomplete == "ignore":
+            return NULL
+        if self.incomplete == "strict":
+            raise ValueError(
+                f"incomplete batch: the last has {len(group)} of n={self.size} items, "
+                "which strict refuses"
+            )
+        if self.incomplete == "fill":
+            group = filled_group(group, self.size, self.fillvalue)
+        return new_reference(group)
 
     cdef inline bint can_refill(self, PyObject *group) noexcept:
         return (
-            CAN_REFILL
-            and group != <PyObject *>None
+            group != <PyObject *>None
             and references(group) == 1
-            and size_of(group) == self.size
             and size_of(<PyObject *>self.source) - self.position >= self.size
         )
 
-    cdef inline tuple refill(self, PyObject *group):
-        """The next group, in a tuple that nothing else holds any more, as `zip` reuses its own.
-
-        It counts references by hand: on Python 3.12, a count that is lowered right after it was
-        raised stalls the processor.
-        """
-        cdef PyObject *source = <PyObject *>self.source
-        cdef PyObject **slots = items_of(group)
-        cdef PyObject **items = items_of(source) + self.position
+    cdef inline PyObject *refill(self, PyObject *group) noexcept:
+        """The next group, in a tuple that nothing else holds any more, as `zip` reuses its own."""
+        cdef PyObject **slots = slots_of(group)
+        cdef PyObject **items = items_of(<PyObject *>self.source) + self.position
         cdef PyObject *item
         cdef unsigned long flags = 0
         cdef Py_ssize_t i
@@ -252,75 +333,29 @@ cdef class LazyGroups:
         # Only now, as freeing an item may run a finalizer that changes the source.
         for i in range(self.size):
             decref(replaced[i])
-        return take_reference(group)
-
-    cdef inline tuple read_next(self):
-        """The next group of an iterator. After an error there is none: it would be out of step."""
-        iterator = self.source
-        cdef Py_ssize_t i, size = self.size
-        cdef tuple group = new_group(size)
-        cdef PyObject **slots = items_of(<PyObject *>group)
-        cdef unsigned long flags = 0
-        cdef Py_ssize_t count = read_items(iterator, slots, size, &flags)
-        if count < size:
-            for i in range(count, size):  # a tuple can be freed only once it is full
-                incref(<PyObject *>None)
-                slots[i] = <PyObject *>None
-            self.source = ()
-            raise_unless_stopped()
-            return group[:count]
-        if flags & Py_TPFLAGS_HAVE_GC:
-            track(<PyObject *>group)
         return group
 
-    cdef tuple read_large(self):
-        """The same, where there may be far fewer items than `size`, or Ctrl-C must work."""
-        try:
-            return tuple(read_all(itertools.islice(self.source, self.size)))
-        except BaseException:
-            self.source = ()
-            raise
+    cdef PyObject *next_to_refill(self, PyObject *older) except? NULL:
+        """`next_group`, which is remembered if there is no `older` one yet."""
+        if older != <PyObject *>None:
+            self.stop_refilling()
+        group = self.next_group()
+        if self.refills:  # the group is whole, or `last_group` would have stopped this
+            self.is_odd_next = not self.is_odd_next
+            if self.is_odd_next:
+                self.even = <tuple>group
+            else:
+                self.odd = <tuple>group
+        return group
 
-    def __next__(self):
-        if FREE_THREADED:
-            with cython.critical_section(self):
-                return self.next_group()
-        return self.next_group()
-
-    cdef inline tuple next_group(self):
-        cdef tuple group
-        cdef PyObject *older = <PyObject *>self.odd if self.is_odd_next else <PyObject *>self.even
-        if self.can_refill(older):
-            return self.refill(older)
-        if FREE_THREADED and is_list_or_tuple(<PyObject *>self.source):
-            source = self.source
-            with cython.critical_section(source):  # which also guards `position`
-                group = self.copy_next(<PyObject *>source)
-        elif is_plain(<PyObject *>self.source):
-            group = self.copy_next(<PyObject *>self.source)
-        elif self.size <= ITEMS_BETWEEN_SIGNALS:
-            group = self.read_next()
-        else:
-            group = self.read_large()
-        if len(group) == self.size:
-            return group
-
-        self.source = ()
+    cdef void stop_refilling(self) noexcept:
+        self.refills = False
         self.even = self.odd = None
-        if not group or self.incomplete == "ignore":
-            raise StopIteration
-        if self.incomplete == "strict":
-            raise ValueError(
-                f"incomplete batch: the last has {len(group)} of n={self.size} items, "
-                "which strict refuses"
-            )
-        if self.incomplete == "fill":
-            return filled_group(group, self.size, self.fillvalue)
-        return group
 
     @cython.critical_section
     def __reduce__(self):
-        return LazyGroups, (self.source, self.size, self.incomplete, self.fillvalue, self.position)
+        iterable = self.iterator if self.source is None else self.source
+        return LazyGroups, (iterable, self.size, self.incomplete, self.fillvalue, self.position)
 
     def __repr__(self):
         return f"<iterator of tuples of {self.size} items>"
