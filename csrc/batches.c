@@ -39,7 +39,7 @@ FB_INLINE int64_t padded_size(fb_length_runs runs, int64_t first, int64_t last, 
     return total;
 }
 
-int64_t fb_cut_batches(fb_length_runs runs, fb_limits limits, int64_t *offsets, int64_t *costs) {
+FB_INLINE int64_t cut(fb_length_runs runs, fb_limits limits, int64_t *offsets, int64_t *costs) {
     int64_t batches = 0, start = 0;
     if (offsets)
         offsets[0] = 0;
@@ -61,6 +61,13 @@ int64_t fb_cut_batches(fb_length_runs runs, fb_limits limits, int64_t *offsets, 
         run = last + (run_end(runs, last) == start);
     }
     return batches;
+}
+
+int64_t fb_cut_batches(fb_length_runs runs, fb_limits limits, int64_t *offsets, int64_t *costs) {
+    if (runs.columns == 1) /* compiled apart, without the loops over the columns */
+        return cut((fb_length_runs){runs.lengths, runs.ends, runs.count, 1}, limits, offsets,
+                   costs);
+    return cut(runs, limits, offsets, costs);
 }
 
 typedef struct {
@@ -110,6 +117,35 @@ void fb_gather_batches(fb_items order, const int64_t *offsets, const int64_t *ch
     int64_t per_task = batches_per_task(count, new_offsets[count], task_rows);
     gather_job job = {order, offsets, chosen, new_offsets, count, per_task, indices};
     fb_parallel_for(threads, fb_ceil_div(count, per_task), gather_some, &job);
+}
+
+FB_INLINE fb_status scatter_width(const int64_t *indices, const int64_t *sizes,
+                                  const int64_t *starts, int64_t count, const void *numbers,
+                                  int width, int64_t rows, int64_t *out) {
+    for (int64_t batch = 0, at = 0; batch < count; batch++) {
+        if (batch + PREFETCH_BATCHES < count)
+            for (int64_t i = 0; i < fb_min(sizes[batch + PREFETCH_BATCHES], 128); i += 8)
+                __builtin_prefetch(out + starts[batch + PREFETCH_BATCHES] + i, 1);
+        int64_t *to = out + starts[batch];
+        for (int64_t stop = at + sizes[batch]; at < stop; at++) {
+            int64_t row = indices[at];
+            if (width && FB_UNLIKELY((uint64_t)row >= (uint64_t)rows)) {
+                if (row >= 0 || (row += rows) < 0)
+                    return fb_fail(FB_BAD_INDEX, at);
+            }
+            *to++ = width ? (int64_t)fb_item(numbers, width, row) : row;
+        }
+    }
+    return fb_ok();
+}
+
+fb_status fb_scatter_batches(const int64_t *indices, const int64_t *sizes, const int64_t *starts,
+                             int64_t count, fb_items numbers, int64_t rows, int64_t *out) {
+    if (numbers.width == 0)
+        return scatter_width(indices, sizes, starts, count, NULL, 0, 0, out);
+    if (numbers.width == 4)
+        return scatter_width(indices, sizes, starts, count, numbers.data, 4, rows, out);
+    return scatter_width(indices, sizes, starts, count, numbers.data, 8, rows, out);
 }
 
 void fb_jitter(fb_ints lengths, int64_t scale, double jitter, uint64_t key, int64_t *keys) {

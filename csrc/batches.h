@@ -24,6 +24,12 @@ int64_t fb_cut_batches(fb_length_runs runs, fb_limits limits, int64_t *offsets, 
 void fb_gather_batches(fb_items order, const int64_t *offsets, const int64_t *chosen, int64_t count,
                        int64_t *indices, int64_t *new_offsets, fb_threads threads);
 
+/* Copies `count` batches, which lie end to end in `indices`, each to its start in `out`. Unless the
+ * width of `numbers` is 0, an index is a position among those `rows` numbers, and is replaced by
+ * the one there. `sizes` and `starts` must be the caller's own. FB_BAD_INDEX at a position. */
+fb_status fb_scatter_batches(const int64_t *indices, const int64_t *sizes, const int64_t *starts,
+                             int64_t count, fb_items numbers, int64_t rows, int64_t *out);
+
 /* keys[i] = lengths[i] * scale, off by a random share of up to `jitter` either way. */
 void fb_jitter(fb_ints lengths, int64_t scale, double jitter, uint64_t key, int64_t *keys);
 

@@ -39,6 +39,11 @@ typedef struct {
     int64_t box[];         /* the least length in each column, and then the greatest */
 } node;
 
+/* A node that a search has reached, with its `size_limit`. */
+typedef struct {
+    int64_t number, limit;
+} branch;
+
 typedef struct {
     fb_budgeted_rows kinds;
     char *nodes;
@@ -48,7 +53,8 @@ typedef struct {
      * units[c], which keeps the size of a full pack within 63 bits. */
     int64_t units[FB_MOST_BUDGETS];
     /* The search under way. */
-    int64_t room[FB_MOST_BUDGETS], weights[FB_MOST_BUDGETS], best, best_size, visits_left;
+    int64_t room[FB_MOST_BUDGETS], weights[FB_MOST_BUDGETS];
+    branch *waiting; /* at most one for each node with children */
 } tree;
 
 static node *node_at(const tree *t, int64_t number) {
@@ -107,60 +113,77 @@ static void build(tree *t, int64_t number, int64_t parent, int64_t *kinds, int64
     build(t, n->right, number, kinds + lower, count - lower);
 }
 
+/* Joins the boxes of a node's children anew, and returns whether that changed the node. */
+static bool refit(const tree *t, int64_t number) {
+    const int64_t columns = t->kinds.columns;
+    node *n = node_at(t, number);
+    const node *left = node_at(t, number + 1), *right = node_at(t, n->right);
+    const int64_t first = fb_min(left->first, right->first);
+    bool changed = first != n->first;
+    n->first = first;
+    for (int64_t c = 0; c < columns; c++) {
+        const int64_t least = fb_min(left->box[c], right->box[c]);
+        const int64_t most = fb_max(left->box[columns + c], right->box[columns + c]);
+        changed |= (least != n->box[c]) | (most != n->box[columns + c]);
+        n->box[c] = least;
+        n->box[columns + c] = most;
+    }
+    return changed;
+}
+
 static void remove_kind(tree *t, int64_t kind) {
-    const int64_t columns = t->kinds.columns;
-    node *n = node_at(t, t->leaves[kind]);
-    clear(n, columns);
-    while (n->parent >= 0) {
-        const node *left = node_at(t, n->parent + 1);
-        n = node_at(t, n->parent);
-        const node *right = node_at(t, n->right);
-        n->first = fb_min(left->first, right->first);
-        for (int64_t c = 0; c < columns; c++) {
-            n->box[c] = fb_min(left->box[c], right->box[c]);
-            n->box[columns + c] = fb_max(left->box[columns + c], right->box[columns + c]);
-        }
-    }
+    node *leaf = node_at(t, t->leaves[kind]);
+    clear(leaf, t->kinds.columns);
+    for (int64_t above = leaf->parent; above >= 0 && refit(t, above);)
+        above = node_at(t, above)->parent;
 }
 
-/* No row below the node that fits is larger than this. It is -1 if none can fit. */
-static int64_t size_limit(const tree *t, int64_t number) {
-    const int64_t columns = t->kinds.columns;
+/* No row below the node that fits is larger than this. It is -1 if none can fit, which is not
+ * predictable, so it is found without a branch. */
+FB_INLINE int64_t size_limit(const tree *t, int64_t number, int64_t columns) {
     const node *n = node_at(t, number);
-    if (n->first == NO_KIND || !fits(n->box, t->room, columns))
-        return -1;
+    bool is_out = n->first == NO_KIND;
     int64_t size = 0;
-    for (int64_t c = 0; c < columns; c++)
+    for (int64_t c = 0; c < columns; c++) {
+        is_out |= n->box[c] > t->room[c];
         size += t->weights[c] * fb_min(n->box[columns + c], t->room[c]);
-    return size;
+    }
+    return size | -(int64_t)is_out;
 }
 
-/* Branch and bound, the more promising child first. */
-static void search(tree *t, int64_t number, int64_t limit) {
-    const node *n = node_at(t, number);
-    const bool may_win = limit > t->best_size || (limit == t->best_size && n->first < t->best);
-    if (limit < 0 || !may_win || t->visits_left-- <= 0)
-        return;
-    if (!n->right) {
-        t->best = n->first;
-        t->best_size = limit;
-        return;
+/* Branch and bound, the more promising child first. The other waits in `t->waiting`. */
+FB_INLINE int64_t search(const tree *t, int64_t columns) {
+    int64_t best = NO_KIND, best_size = -1, visits_left = 64 * columns + SPARE_VISITS, waiting = 0;
+    branch at = {0, size_limit(t, 0, columns)};
+    for (;;) {
+        const node *n = node_at(t, at.number);
+        const bool may_win = at.limit > best_size || (at.limit == best_size && n->first < best);
+        if (at.limit >= 0 && may_win) {
+            if (visits_left-- <= 0)
+                return best;
+            if (n->right) {
+                const branch left = {at.number + 1, size_limit(t, at.number + 1, columns)};
+                const branch right = {n->right, size_limit(t, n->right, columns)};
+                const branch later = right.limit > left.limit ? left : right;
+                at = right.limit > left.limit ? right : left;
+                t->waiting[waiting] = later;
+                waiting += later.limit >= 0;
+                continue;
+            }
+            best = n->first;
+            best_size = at.limit;
+        }
+        if (!waiting)
+            return best;
+        at = t->waiting[--waiting];
     }
-    const int64_t children[2] = {number + 1, n->right};
-    const int64_t limits[2] = {size_limit(t, children[0]), size_limit(t, children[1])};
-    const int sooner = limits[1] > limits[0];
-    search(t, children[sooner], limits[sooner]);
-    search(t, children[!sooner], limits[!sooner]);
 }
 
 static int64_t largest_that_fits(tree *t, bool by_room) {
     for (int64_t c = 0; c < t->kinds.columns; c++)
         t->weights[c] = by_room ? t->units[c] * t->room[c] / t->kinds.budgets[c] : t->units[c];
-    t->best = NO_KIND;
-    t->best_size = -1;
-    t->visits_left = 64 * t->kinds.columns + SPARE_VISITS;
-    search(t, 0, size_limit(t, 0));
-    return t->best;
+    /* Two budgets are the usual case, and are compiled apart, without the loops over columns. */
+    return t->kinds.columns == 2 ? search(t, 2) : search(t, t->kinds.columns);
 }
 
 /* Returns the number of rows, which is 0 only if none is left. */
@@ -200,7 +223,8 @@ fb_status fb_fill_largest_first(fb_budgeted_rows kinds, bool by_room, int64_t *l
     t.node_bytes = sizeof(node) + 2 * (size_t)kinds.columns * sizeof(int64_t);
     t.nodes = calloc(2 * (size_t)kinds.count, t.node_bytes);
     t.leaves = calloc((size_t)kinds.count, sizeof *t.leaves);
-    const bool has_memory = t.nodes && t.leaves;
+    t.waiting = calloc((size_t)kinds.count, sizeof *t.waiting);
+    const bool has_memory = t.nodes && t.leaves && t.waiting;
     if (has_memory) {
         for (int64_t c = 0; c < kinds.columns; c++)
             t.units[c] = INT64_MAX / kinds.columns / kinds.budgets[c];
@@ -219,5 +243,6 @@ fb_status fb_fill_largest_first(fb_budgeted_rows kinds, bool by_room, int64_t *l
     }
     free(t.nodes);
     free(t.leaves);
+    free(t.waiting);
     return has_memory ? fb_ok() : fb_fail(FB_NO_MEMORY, 0);
 }

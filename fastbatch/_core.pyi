@@ -1,5 +1,13 @@
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import (
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    MutableMapping,
+    Sequence,
+)
 from random import Random
 from typing import Any, TypeAlias, TypeVar, final, overload
 
@@ -35,6 +43,9 @@ def limit_simd(name: str) -> None: ...
 # _core/integers.pxi
 
 def as_int(value: object, name: str, low: int = 0, high: int | None = None) -> int: ...
+def check_choice(value: object, name: str, choices: Collection[str]) -> None: ...
+def is_sequence(item: object) -> bool: ...
+def one_for_each(value: Any, name: str, columns: int) -> tuple[int, ...]: ...
 @overload
 def seed_key(seed: int, epoch: int) -> int: ...
 @overload
@@ -206,6 +217,12 @@ def take_batches(order: NDArray[Any], offsets: _Int64, chosen: _Int64) -> tuple[
 def shuffle_batches(
     order: NDArray[Any], offsets: _Int64, costs: _Int64, key: int
 ) -> tuple[_Int64, _Int64, _Int64]: ...
+def join_batches(
+    indices: list[_Int64],
+    offsets: list[_Int64],
+    numbers: list[NDArray[Any]] | None,
+    key: int | None,
+) -> tuple[_Int64, _Int64, _Int64]: ...
 def jittered(lengths: NDArray[Any], scale: int, jitter: float, key: int) -> _Int64: ...
 def measure_batches(
     lengths: NDArray[Any], indices: _Int64, offsets: _Int64
@@ -298,13 +315,11 @@ class Blender:
     def seek(self, time: int) -> None: ...
     def draw(self, count: int) -> tuple[_Int64, _Int64]: ...
 
+def as_weight(weight: object, source: object) -> float: ...
+def as_weights(weights: object, count: int, sources: str) -> list[float]: ...
+def periods_of(weights: list[float]) -> list[float]: ...
 def blend_draws(
-    numbers: Sequence[int],
-    sizes: Sequence[int],
-    periods: Sequence[float],
-    start: int,
-    count: int,
-    key: int | None,
+    sizes: _Int64, weights: list[float], start: int, count: int, key: int | None
 ) -> tuple[_Int64, _Int64]: ...
 
 # _core/blocks.pxi

@@ -6,10 +6,12 @@ share these imports and one namespace.
 
 import functools
 import itertools
+import math
 import os
 import sys
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence, Set
+from numbers import Real
 
 import numpy as np
 

@@ -18,11 +18,19 @@ cdef extern from "batches.h" nogil:
         fb_items order, const int64_t *offsets, const int64_t *chosen, int64_t count,
         int64_t *indices, int64_t *new_offsets, fb_threads threads,
     )
+    fb_status fb_scatter_batches(
+        const int64_t *indices, const int64_t *sizes, const int64_t *starts, int64_t count,
+        fb_items numbers, int64_t rows, int64_t *out,
+    )
     void fb_jitter(fb_ints lengths, int64_t scale, double jitter, uint64_t key, int64_t *keys)
     fb_status fb_measure_batches(
         fb_ints lengths, const int64_t *indices, int64_t index_count, const int64_t *offsets,
         int64_t count, int64_t *tokens, int64_t *longest, fb_threads threads,
     )
+
+
+# Up to this many rows, room for a batch for each is cheaper than a pass to count the batches.
+cdef int64_t UNCOUNTED_ROWS = 4096
 
 
 def cut_batches(
@@ -38,15 +46,18 @@ def cut_batches(
     )
     cdef cnp.ndarray budgets = None if max_tokens is None else as_int64(max_tokens, "max_tokens")
     cdef fb_limits limits = fb_limits(max_rows, multiple_of, int64_data(budgets))
-    cdef int64_t count
-    thread_state = release_gil_if_large(runs.count * 8)
-    count = fb_cut_batches(runs, limits, NULL, NULL)
-    reacquire_gil(thread_state)
+    cdef int64_t count = runs.ends[runs.count - 1] if runs.ends and runs.count else runs.count
+    if count > UNCOUNTED_ROWS:
+        thread_state = release_gil_if_large(runs.count * 8)
+        count = fb_cut_batches(runs, limits, NULL, NULL)
+        reacquire_gil(thread_state)
 
     cdef cnp.ndarray offsets = new_int64(count + 1), costs = new_int64(count)
     thread_state = release_gil_if_large((runs.count + count) * 8)
-    fb_cut_batches(runs, limits, data_of(offsets), data_of(costs))
+    count = fb_cut_batches(runs, limits, data_of(offsets), data_of(costs))
     reacquire_gil(thread_state)
+    # Fresh arrays that nothing else has seen, so they can be shortened in place.
+    cnp.PyArray_DIMS(offsets)[0], cnp.PyArray_DIMS(costs)[0] = count + 1, count
     return offsets, costs
 
 
@@ -92,6 +103,58 @@ def shuffle_batches(cnp.ndarray order, cnp.ndarray offsets not None, cnp.ndarray
     for batch in range(count):
         chosen_data[batch] = costs_data[chosen_data[batch]]
     return indices, new_offsets, chosen
+
+
+cdef cnp.ndarray sizes_of_batches(list indices, list offsets):
+    """The number of rows in each batch of several plans, which it checks."""
+    cdef cnp.ndarray sizes = new_int64(sum([max(len(each) - 1, 0) for each in offsets]))
+    cdef int64_t *size = data_of(sizes)
+    cdef const int64_t *bounds
+    cdef int64_t batch, start, stop, rows
+    for own_indices, own_offsets in zip(indices, offsets):
+        bounds, start, rows = int64_data(own_offsets), 0, len(own_indices)
+        for batch in range(len(own_offsets) - 1):
+            stop = bounds[batch + 1]
+            if not start <= stop <= rows:
+                raise ValueError(f"the offsets of batch {batch} go backwards or past the indices")
+            size[0], start = stop - start, stop
+            size += 1
+    return sizes
+
+
+def join_batches(list indices not None, list offsets not None, list numbers, key):
+    """`(indices, offsets, order)` of the batches of several plans, shuffled unless `key` is None.
+
+    Batch `b` of the result is batch `order[b]` of the plans in turn. With `numbers`, row `i` of
+    plan `p` becomes `numbers[p][i]`. Each row is copied once, straight to its place.
+    """
+    cdef cnp.ndarray sizes = sizes_of_batches(indices, offsets)
+    cdef int64_t batch, rows = 0, count = len(sizes)
+    cdef cnp.ndarray order = (
+        np.arange(count, dtype=INT64) if key is None else shuffled_range(count, key)
+    )
+    cdef cnp.ndarray starts = new_int64(count), new_offsets = new_int64(count + 1)
+    cdef const int64_t *size = data_of(sizes)
+    cdef int64_t *start = data_of(starts)
+    for batch in range(count):
+        data_of(new_offsets)[batch] = start[data_of(order)[batch]] = rows
+        rows += size[data_of(order)[batch]]
+    data_of(new_offsets)[count] = rows
+
+    cdef cnp.ndarray joined = new_int64(rows)
+    cdef const int64_t *own
+    cdef fb_items names = fb_items(NULL, 0)
+    for plan in range(len(offsets)):
+        own, count = int64_data(indices[plan]), max(len(offsets[plan]) - 1, 0)
+        if numbers is not None:
+            names, rows = order_of(numbers[plan]), len(numbers[plan])
+        thread_state = release_gil_if_large(len(indices[plan]) * 8)
+        status = fb_scatter_batches(own, size, start, count, names, rows, data_of(joined))
+        reacquire_gil(thread_state)
+        if status.code == FB_BAD_INDEX:
+            raise IndexError(f"the plan has row {own[status.at]}, but there are {rows} rows")
+        size, start = size + count, start + count
+    return joined, new_offsets, order
 
 
 def jittered(cnp.ndarray lengths, int64_t scale, double jitter, uint64_t key):

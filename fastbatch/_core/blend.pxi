@@ -18,12 +18,49 @@ cdef extern from "blend.h" nogil:
 
 
 cdef int64_t DRAWS_BETWEEN_SIGNALS = 1 << 20
+# A smaller share never comes due either, and its period could be too large for a float.
+cdef double LEAST_SHARE = 1e-200
 
 
-cdef cnp.ndarray own_copy(values, int type_number):
-    return cnp.PyArray_FROMANY(
-        values, type_number, 1, 1, cnp.NPY_ARRAY_CARRAY | cnp.NPY_ARRAY_ENSURECOPY
-    )
+cpdef double as_weight(weight, source) except -1:
+    """The entry `weights[source]`, checked."""
+    cdef double share = INFINITY
+    if isinstance(weight, bool) or not (type(weight) is float or isinstance(weight, (int, Real))):
+        raise TypeError(f"weights[{source!r}] must be a number, not {type(weight).__name__}")
+    try:
+        share = float(weight)
+    except OverflowError:
+        pass
+    if not 0 <= share < INFINITY:
+        raise ValueError(f"weights[{source!r}] must be finite and at least 0, not {share}")
+    return share
+
+
+def as_weights(weights, Py_ssize_t count, str sources):
+    """A checked weight for each of the `count` entries of the argument `sources`."""
+    if cnp.PyArray_CheckExact(weights):
+        weights = weights.tolist()
+    elif hasattr(weights, "__array__"):
+        weights = np.asanyarray(weights).tolist()
+    if not isinstance(weights, (list, Sequence)) or isinstance(weights, (str, bytes)):
+        raise TypeError(f"weights must be a sequence of numbers, not {type(weights).__name__}")
+    cdef tuple given = tuple(weights) if len(weights) == count else None
+    if given is None or len(given) != count:
+        raise ValueError(
+            f"{sources} and weights must have one entry for each source, "
+            f"not {count} and {len(weights)}"
+        )
+    return [as_weight(given[source], source) for source in range(count)]
+
+
+cpdef list periods_of(list weights):
+    """How many draws lie between two of each source, on average, for positive weights."""
+    cdef double weight, share, most = 0
+    for weight in weights:
+        most = max(most, weight)
+    cdef list shares = [weight / most for weight in weights]
+    cdef double total = math.fsum(shares)  # which is exact, so the same on every machine
+    return [total / max(share, LEAST_SHARE) for share in shares]
 
 
 @cython.final
@@ -37,15 +74,17 @@ cdef class Blender:
     cdef cnp.ndarray periods, counts
 
     def __cinit__(self, periods, drawn=None):
-        self.periods = own_copy(periods, cnp.NPY_DOUBLE)
-        cdef cnp.npy_intp s, count = len(self.periods)
+        cdef cnp.npy_intp s, count = len(periods)
+        self.periods = cnp.PyArray_EMPTY(1, &count, cnp.NPY_DOUBLE, 0)
+        for s in range(count):
+            (<double *>self.periods.data)[s] = periods[s]
         if drawn is None:
             self.counts = cnp.PyArray_ZEROS(1, &count, cnp.NPY_INT64, 0)
         else:
-            self.counts = own_copy(drawn, cnp.NPY_INT64)
+            self.counts = np.array(drawn, np.int64)
         if not 0 < count == len(self.counts):
             raise ValueError("expected a period and a count for each source")
-        self.blend = fb_blend(count, <double *>self.periods.data, data_of(self.counts))
+        self.blend = fb_blend(count, <double *>self.periods.data, int64_data(self.counts))
         for s in range(count):
             if not self.blend.periods[s] >= 1 or self.blend.drawn[s] < 0:
                 raise ValueError("expected periods of at least 1, and counts of at least 0")
@@ -117,27 +156,49 @@ cdef int shuffle_turns(
     return 0
 
 
-def blend_draws(numbers, sizes, periods, int64_t start, int64_t count, key):
-    """`(source, row)` of `count` draws, from draw `start` on.
+cdef list used_weights(
+    cnp.ndarray sizes, list weights, int64_t draws, int64_t *numbers, int64_t *used_sizes
+):
+    """The weights above 0. Writes the number and the size of each of those sources."""
+    cdef const int64_t *given = int64_data(sizes)
+    cdef list used = []
+    cdef int64_t source, size
+    for source in range(len(sizes)):
+        size = given[source]
+        if size < 0:
+            as_int(size, f"sizes[{source}]")
+        if weights[source]:
+            if draws and not size:
+                raise ValueError(f"source {source} has no rows; give it a weight of 0")
+            numbers[len(used)], used_sizes[len(used)] = source, size
+            used.append(weights[source])
+    if draws and not used:
+        raise ValueError(f"cannot make {draws} draws: no source has a weight above 0")
+    return used
 
-    Source `numbers[s]` has `sizes[s]` rows and a share of `1 / periods[s]`.
-    """
-    cdef Blender blender = Blender(periods)
-    cdef cnp.ndarray own_numbers = own_copy(numbers, cnp.NPY_INT64)
-    cdef cnp.ndarray own_sizes = own_copy(sizes, cnp.NPY_INT64)
-    cdef const int64_t *number = data_of(own_numbers)
-    cdef const int64_t *size = data_of(own_sizes)
+
+def blend_draws(
+    cnp.ndarray sizes not None, list weights not None, int64_t start, int64_t count, key
+):
+    """`(source, row)` of `count` draws, from draw `start` on, for weights from `as_weights`."""
+    cdef cnp.ndarray sources, rows, scratch = new_int64(3 * len(sizes))
+    # For each source that is used: its number, its size, and its draws before `start`.
+    cdef int64_t *number = data_of(scratch)
+    cdef int64_t *size = number + len(sizes)
+    cdef int64_t *before = size + len(sizes)
+    used = used_weights(sizes, weights, count, number, size)
+    if not count:
+        return new_int64(0), new_int64(0)
+
+    cdef Blender blender = Blender.__new__(Blender, periods_of(used))
     cdef int64_t i, k = blender.blend.count
-    if not k == len(own_numbers) == len(own_sizes) or min(own_sizes.tolist()) < 1:
-        raise ValueError("expected a number, a positive size and a period for each source")
-
     blender.seek(start)
-    cdef cnp.ndarray sources, rows, before = own_copy(blender.counts, cnp.NPY_INT64)
+    memcpy(before, blender.blend.drawn, k * sizeof(int64_t))
     sources, rows = blender.draw(count)
     cdef int64_t *source = data_of(sources)
     cdef int64_t *row = data_of(rows)
     if key is not None:
-        shuffle_turns(blender.blend, data_of(before), number, size, key, count, source, row)
+        shuffle_turns(blender.blend, before, number, size, key, count, source, row)
 
     cdef bint is_done = True
     for i in range(k):

@@ -45,6 +45,33 @@ cpdef object as_int(value, str name, low=0, high=None):
     return value
 
 
+def check_choice(value, str name, choices):
+    """Refuses a `value` that is not one of the strings `choices`."""
+    if isinstance(value, str) and value in choices:
+        return
+    listed = ", ".join([f'"{choice}"' for choice in choices])
+    if isinstance(value, str):
+        raise ValueError(f'{name} must be one of {listed}, not "{value}"')
+    raise TypeError(f"{name} must be one of {listed}, not {type(value).__name__}")
+
+
+cpdef bint is_sequence(item) except -1:
+    """Whether `item` holds one value for each column, rather than being one."""
+    return isinstance(item, (list, tuple)) or getattr(item, "ndim", 0) > 0
+
+
+def one_for_each(value, str name, Py_ssize_t columns):
+    """A positive integer for each column of lengths, from one for all or a sequence."""
+    if type(value) is int or not is_sequence(value):
+        return (as_int(value, name, 1),) * columns
+    if len(value) != columns:
+        raise ValueError(
+            f"{name} must be one integer, or one for each of the {columns} columns of "
+            f"lengths, not {len(value)}"
+        )
+    return tuple([as_int(each, name, 1) for each in value])
+
+
 cpdef object seed_key(seed, epoch):
     """The 64-bit key of `(seed, epoch)`, or None where `seed` is None."""
     epoch = as_int(epoch, "epoch", 0, PY_UINT64_MAX)

@@ -1,12 +1,11 @@
-"""The checks of arguments, for every layer above. Those of integers are compiled, for speed."""
-
-from collections.abc import Collection
+"""The checks of arguments, for every layer above. The commonest are compiled, for speed."""
 
 import numpy as np
 
 from fastbatch._core import as_int as as_int
 from fastbatch._core import as_int64 as as_int64
 from fastbatch._core import as_integers as as_integers
+from fastbatch._core import check_choice as check_choice
 from fastbatch._core import check_offsets as check_offsets
 from fastbatch._core import length_range as length_range
 from fastbatch._core import seed_key as seed_key
@@ -34,16 +33,6 @@ def check_number(value: object, name: str) -> None:
     """Refuses a `value` that is neither an integer nor a float."""
     if isinstance(value, bool) or not isinstance(value, (float, int, np.floating, np.integer)):
         raise TypeError(f"{name} must be a number, not {type(value).__name__}")
-
-
-def check_choice(value: object, name: str, choices: Collection[str]) -> None:
-    """Refuses a `value` that is not one of the strings `choices`."""
-    if isinstance(value, str) and value in choices:
-        return
-    listed = ", ".join(f'"{choice}"' for choice in choices)
-    if isinstance(value, str):
-        raise ValueError(f'{name} must be one of {listed}, not "{value}"')
-    raise TypeError(f"{name} must be one of {listed}, not {type(value).__name__}")
 
 
 def as_position(value: object, count: int, item: str) -> int:

@@ -13,6 +13,7 @@ from fastbatch._core import (
     cut_batches,
     jittered,
     length_range,
+    one_for_each,
     seed_key,
     shuffle_batches,
     sort_rows,
@@ -23,7 +24,6 @@ from fastbatch.arrays.arguments import as_flag, check_number
 from fastbatch.arrays.lengths import (
     budgeted_columns,
     check_oversize,
-    one_for_each,
     oversize_error,
     rounded_up,
 )

@@ -8,42 +8,53 @@ from fastbatch._core import (
     fill_in_order,
     fill_largest_first,
     least_packs,
+    length_range,
     measure_batches,
     sort_by_length,
     sorted_order,
 )
-from fastbatch.arrays.lengths import UNLIMITED
+from fastbatch.arrays.lengths import UNLIMITED, oversize_error
 from fastbatch.arrays.plan import Plan
-from fastbatch.arrays.types import Int64Array
+from fastbatch.arrays.types import Array, Int64Array, Oversize
 
 
 def pack_under_budgets(
-    lengths: Int64Array, order: Int64Array, budgets: Int64Array, max_rows: int, in_order: bool
+    columns: list[Array],
+    order: Int64Array,
+    max_tokens: tuple[int, ...],
+    max_rows: int,
+    oversize: Oversize,
+    in_order: bool,
 ) -> Plan:
-    """The packs of the rows `order`, of `(n, k)` lengths. A row over a budget is alone.
+    """The packs of rows that have a length in each of `columns`.
 
-    With `in_order` they are filled in that order, which otherwise only breaks ties.
+    With `in_order` they are filled in that `order` of all rows, which otherwise only breaks ties.
     """
-    ordered = lengths.take(order, axis=0)
-    is_alone = over_budget(ordered, budgets)
-    alone, fitting = order[is_alone], ordered.compress(~is_alone, axis=0)
-    least = max(map(_least_packs, fitting.T, budgets, [max_rows] * len(budgets)))
+    is_over = np.zeros(len(order), bool)
+    for column, budget in zip(columns, max_tokens):
+        if length_range(column)[1] > budget:
+            is_over |= column > column.dtype.type(budget)
+    lengths = np.stack([column.astype(np.int64, copy=False) for column in columns], axis=1)
+    over, fitting = order[is_over[order]], order[~is_over[order]]
+    if len(over) and oversize == "error":
+        raise oversize_error(lengths, over, f"max_tokens={list(max_tokens)}")
+    alone, dropped = (over, None) if oversize == "alone" else (over[:0], np.sort(over))
+
+    budgets, fitting_lengths = np.array(max_tokens, np.int64), lengths.take(fitting, axis=0)
+    least = max(map(_least_packs, fitting_lengths.T, budgets, [max_rows] * len(budgets)))
     if in_order:
-        indices, offsets = order, fill_in_order(ordered, budgets, max_rows)
+        indices = order if len(alone) else fitting
+        offsets = fill_in_order(lengths.take(indices, axis=0), budgets, max_rows)
     else:
-        positions, offsets = _fewest_packs(fitting, budgets, max_rows, least)
-        indices = np.concatenate([alone, order[~is_alone][positions]])
+        positions, offsets = _fewest_packs(fitting_lengths, budgets, max_rows, least)
+        indices = np.concatenate([alone, fitting[positions]])
         offsets = np.concatenate([np.arange(len(alone)), offsets + len(alone)])
     # Only costs near 2**63 are changed by the limit, which keeps their sum from wrapping around.
-    limit = UNLIMITED // len(budgets)
-    tokens = [measure_batches(column.copy(), indices, offsets)[0] for column in lengths.T]
-    costs = np.minimum(tokens, limit).sum(axis=0)
-    return Plan._of(indices, offsets, packed=True, lower_bound=least + len(alone), costs=costs)
-
-
-def over_budget(lengths: Int64Array, budgets: Int64Array) -> np.typing.NDArray[np.bool_]:
-    """Whether each row passes any of the budgets."""
-    return np.asarray(np.any([each > budget for each, budget in zip(lengths.T, budgets)], axis=0))
+    tokens = [measure_batches(column, indices, offsets)[0] for column in columns]
+    costs = np.minimum(tokens, UNLIMITED // len(budgets)).sum(axis=0)
+    return Plan._of(
+        indices, offsets, packed=True, dropped=dropped, lower_bound=least + len(alone), costs=costs
+    )
 
 
 def _least_packs(lengths: Int64Array, budget: int, max_rows: int) -> int:

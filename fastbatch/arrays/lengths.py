@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbatch._core import RowError
+from fastbatch._core import RowError, is_sequence
 from fastbatch.arrays.arguments import as_int, as_integers, check_choice
 from fastbatch.arrays.types import Array, Int64Array, Oversize
 
@@ -43,21 +43,9 @@ def budgeted_columns(lengths: Any, max_tokens: Any) -> list[Array]:
     return columns
 
 
-def is_sequence(item: object) -> bool:
-    """Whether `item` holds one value for each column, rather than being one."""
-    return isinstance(item, (list, tuple)) or getattr(item, "ndim", 0) > 0
-
-
-def one_for_each(value: Any, name: str, columns: int) -> tuple[int, ...]:
-    """A positive integer for each column of lengths, from one for all or a sequence."""
-    if type(value) is int or not is_sequence(value):
-        return (as_int(value, name, 1),) * columns
-    if len(value) != columns:
-        raise ValueError(
-            f"{name} must be one integer, or one for each of the {columns} columns of "
-            f"lengths, not {len(value)}"
-        )
-    return tuple(as_int(each, name, 1) for each in value)
+def narrowed(lengths: Array, longest: int) -> Array:
+    """The lengths in a small dtype, so likelier to be in the cache when they are read at random."""
+    return lengths.astype(np.min_scalar_type(longest), copy=False)
 
 
 def rounded_up(lengths: Array, multiple: int | tuple[int, ...]) -> Int64Array:

@@ -22,6 +22,7 @@ from fastbatch._core import (
     length_range,
     measure_batches,
     next_fit,
+    one_for_each,
     seed_key,
     shuffled_range,
     sort_by_length,
@@ -29,14 +30,14 @@ from fastbatch._core import (
     subkey,
 )
 from fastbatch.arrays.arguments import as_flag, check_choice
-from fastbatch.arrays.budgets import over_budget, pack_under_budgets
+from fastbatch.arrays.budgets import pack_under_budgets
 from fastbatch.arrays.keys import Keys, by_key
 from fastbatch.arrays.lengths import (
     UNLIMITED,
     as_limit,
     budgeted_columns,
     check_oversize,
-    one_for_each,
+    narrowed,
     oversize_error,
     rounded_up,
 )
@@ -114,15 +115,13 @@ def pack(
     if row_multiple is not None:
         columns = _slots_of(columns, row_multiple, budgets, oversize)
     if len(columns) > 1:
-        refused = {'method="optimal"': method == "optimal"}
-        refused |= {"quadratic": quadratic is not None, "ranks": ranks is not None}
-        for option in filter(refused.get, refused):
-            raise ValueError(
-                f"{option} needs one length for each row, not {len(columns)}; leave it out"
-            )
-        plan = _pack_several(columns, budgets, max_rows, method == "sequential", oversize, key)
+        _refuse_with_several(len(columns), method, quadratic, ranks)
+        is_sequential, order = method == "sequential", np.arange(len(columns[0]))
+        if key is not None:
+            order = shuffled_range(len(order), key if is_sequential else subkey(key, _TIES))
+        plan = pack_under_budgets(columns, order, budgets, max_rows, oversize, is_sequential)
         plan.shuffled = key is not None
-        return plan if method == "sequential" else plan.shuffle(seed, epoch)
+        return plan if is_sequential else plan.shuffle(seed, epoch)
     (lengths,), (max_tokens,) = columns, budgets
     capacity = max_tokens, max_rows
     quadratic = None if quadratic is None else as_quadratic(quadratic)
@@ -171,6 +170,16 @@ def pack(
     return plan
 
 
+def _refuse_with_several(columns: int, method: str, quadratic: object, ranks: object) -> None:
+    if method == "optimal":
+        option = 'method="optimal"'
+    elif quadratic is not None or ranks is not None:
+        option = "ranks" if quadratic is None else "quadratic"
+    else:
+        return
+    raise ValueError(f"{option} needs one length for each row, not {columns}; leave it out")
+
+
 def _slots_of(
     columns: list[Array],
     row_multiple: int | Sequence[int],
@@ -191,29 +200,6 @@ def _slots_of(
     return rounded
 
 
-def _pack_several(
-    columns: list[Array],
-    budgets: tuple[int, ...],
-    max_rows: int,
-    in_order: bool,
-    oversize: Oversize,
-    key: int | None,
-) -> Plan:
-    for column in columns:
-        length_range(column)
-    lengths, limits = np.stack([c.astype(np.int64) for c in columns], axis=1), np.array(budgets)
-    order = np.arange(len(lengths))
-    if key is not None:
-        order = shuffled_range(len(lengths), key if in_order else subkey(key, _TIES))
-    is_dropped = over_budget(lengths, limits) & (oversize != "alone")
-    dropped = np.flatnonzero(is_dropped)
-    if len(dropped) and oversize == "error":
-        raise oversize_error(lengths, dropped, f"max_tokens={list(budgets)}")
-    plan = pack_under_budgets(lengths, order[~is_dropped[order]], limits, max_rows, in_order)
-    plan.dropped = dropped
-    return plan
-
-
 def _rows_in_order(
     lengths: Array, max_tokens: int, oversize: Oversize, key: int | None
 ) -> tuple[Int64Array, Array, Int64Array | None]:
@@ -228,8 +214,7 @@ def _rows_in_order(
         order, ordered = np.arange(len(lengths)), lengths
     else:
         order = shuffled_range(len(lengths), key)
-        # Lengths of a small dtype are likelier to be in the cache when they are read at random.
-        ordered = lengths.astype(np.min_scalar_type(longest), copy=False).take(order)
+        ordered = narrowed(lengths, longest).take(order)
     if dropped is not None:
         kept = ordered <= ordered.dtype.type(max_tokens)
         order, ordered = order[kept], ordered[kept]

@@ -19,19 +19,22 @@ from fastbatch._core import (
     as_batches,
     fingerprint,
     fit_groups,
+    length_range,
     measure_batches,
     number_keys,
+    one_for_each,
+    seed_key,
     subkey,
     take_batches,
 )
-from fastbatch.arrays.arguments import as_flag, as_int
+from fastbatch.arrays.arguments import as_flag, as_int, counted_from_start
 from fastbatch.arrays.bucketing import best_bounds, is_bucket_count
 from fastbatch.arrays.keys import Keys, by_key
 from fastbatch.arrays.lengths import (
     UNLIMITED,
     as_columns,
     as_limit,
-    one_for_each,
+    narrowed,
     rounded_up,
     with_row_numbers,
 )
@@ -59,12 +62,50 @@ class Planning(Protocol):
         """The planner's own plan, with `changes` to its options."""
 
 
-class _Part(NamedTuple):
-    """The rows of one key of `within`. Group `g` is `rows[offsets[g]:offsets[g + 1]]`."""
+class _Part:
+    """The rows of one key of `within`. Each batch of the plan `groups` is one of their groups."""
 
-    rows: Int64Array
-    offsets: Int64Array
-    narrow_rows: Array  # the same in a dtype that may be smaller, and so quicker to read at random
+    def __init__(self, rows: Int64Array, offsets: Int64Array) -> None:
+        self.rows, self.groups = rows, Plan._of(rows, offsets)
+        self._measured: tuple[Any, Int64Array] | None = None
+
+    @functools.cached_property
+    def narrow_rows(self) -> Array:
+        """The rows in a dtype that may be smaller, and so quicker to read at random."""
+        return self.rows.astype(np.uint32) if self.rows.max() < 1 << 32 else self.rows
+
+    def plan(self, planner: Planning, lengths: Any, epoch: int, changes: dict[str, Any]) -> Plan:
+        """The planner's plan of these rows, which calls them 0, 1, ..."""
+        own = len(self.rows) if lengths is None else lengths.take(self.rows, axis=0)
+        try:
+            plan = planner.call(own, epoch, **changes)
+        except RowError as error:
+            raise with_row_numbers(error, self.rows) from None
+        if not isinstance(plan, Plan):
+            raise ValueError("together, within and distinct need a plan that lists its rows")
+        return plan
+
+    def measure(self, columns: list[Array], limits: _Limits) -> Int64Array:
+        """Each group's tokens in a pack, or else its longest row's, for each column of lengths."""
+        rows, offsets = self.rows, self.groups.offsets
+        measures = np.empty((len(self.groups), len(columns)), np.int64)
+        for number, (column, multiple) in enumerate(zip(columns, limits.length_multiples)):
+            if multiple > 1:
+                own = rounded_up(column[rows], multiple)
+                sums, longest = measure_batches(own, np.arange(len(own)), offsets)
+            else:
+                sums, longest = measure_batches(column, rows, offsets)
+            measures[:, number] = sums if limits.packed else longest
+        return measures
+
+    def measure_once(self, columns: list[Array], limits: _Limits) -> Int64Array:
+        """`measure`, kept for the next epoch, since reading scattered lengths is slow."""
+        # The lengths are borrowed, so the user may have changed them since.
+        asked = [*map(fingerprint, columns)], limits.packed, limits.length_multiples
+        measured = self._measured  # read once, since another thread may replace it
+        if measured is None or measured[0] != asked:
+            self._measured = measured = asked, self.measure(columns, limits)
+        return measured[1].copy()
 
 
 class _Limits(NamedTuple):
@@ -76,6 +117,21 @@ class _Limits(NamedTuple):
     length_multiples: tuple[int, ...]
     multiple_of: int = 1
     packs: int = 1
+
+
+class _Draft(NamedTuple):
+    """A planner's `plan` of the `groups` of a part, in which each group stands as one row."""
+
+    plan: Plan
+    groups: Plan
+    measures: Int64Array  # from `_Part.measure`
+    limits: _Limits
+
+    @property
+    def has_bounds(self) -> bool:
+        """Whether each batch is as wide as its bucket's bound, rather than its longest row."""
+        is_padded = not self.limits.packed and self.measures.shape[1] == 1
+        return is_padded and self.plan.widths is not None
 
 
 class Rules:
@@ -93,7 +149,6 @@ class Rules:
     ) -> None:
         self.together, self.within, self.distinct = together, within, distinct
         self.budgeted = budgeted
-        self._measured: tuple[Any, Int64Array] | None = None
         if together and within:
             _check_groups_within(together, within)
         if together and distinct:
@@ -126,25 +181,32 @@ class Rules:
         """The planner's batches of all rows, under these rules."""
         if not self._parts:
             return planner.call(lengths, epoch)  # type: ignore[no-any-return]
-        changes = {}
-        if planner.is_built_in and is_bucket_count(count := planner.options.get("buckets", ())):
-            # Chosen from all rows, so that there are no more shapes than were asked for.
-            budget = as_limit(planner.options.get("max_tokens"), "max_tokens")
-            bounds = best_bounds(as_columns(lengths)[0], as_int(count, "buckets", 1), budget)
-            changes["buckets"] = bounds
-        if np.ndim(lengths) == 2:  # so that no part has to copy a column
-            lengths = np.asfortranarray(lengths)
-        plan_part = self._refilled if self.together or self.distinct else _plan_rows
-        plans = [
-            plan_part(planner, part, lengths, subkey(epoch, number), changes)
-            for number, part in enumerate(self._parts)
-        ]
-        plan = joined(plans)
-        plan.dropped = np.concatenate([own.dropped for own in plans])
+        changes = _fixed_buckets(planner, lengths)
+        read = self._lengths_to_read(planner, lengths)
+        parts = [(part, subkey(epoch, number)) for number, part in enumerate(self._parts)]
+        if self.together or self.distinct:
+            refiller, rows = _Refiller(self, planner, read, changes), None
+            plans = [refiller.plan(part, own_epoch) for part, own_epoch in parts]
+            dropped = [own.dropped for own in plans]
+        else:
+            rows = [part.narrow_rows for part in self._parts]
+            plans = [part.plan(planner, read, own_epoch, changes) for part, own_epoch in parts]
+            dropped = [part.rows[own.dropped] for part, own in zip(self._parts, plans)]
+
+        plan = joined(plans, seed_key(planner.seed, epoch) if self.within else None, rows)
+        plan.dropped = np.concatenate(dropped)
         plan.together = self.together.numbers if self.together else None
         if planner.makes_packs and (quadratic := planner.options.get("quadratic")):
             plan = plan.with_costs(attention_costs(as_columns(lengths)[0], quadratic))
-        return plan.shuffle(planner.seed, epoch) if self.within else plan
+        return plan
+
+    def _lengths_to_read(self, planner: Planning, lengths: Array | int) -> Array | None:
+        """The lengths in the form that the parts read quickest, or None if they need none."""
+        if not planner.reads_lengths or isinstance(lengths, int):
+            return None
+        if self.within and planner.is_built_in and lengths.ndim == 1:
+            return narrowed(lengths, length_range(lengths)[1])
+        return np.ascontiguousarray(lengths)  # or `take` would copy all of them for each part
 
     def check_ranks(self, world_size: int, num_batches: int | None) -> None:
         """Refuses a key of `distinct` that needs more batches than the ranks can take."""
@@ -153,7 +215,7 @@ class Rules:
         counts = np.bincount(_held_once(self.distinct)[1])
         most = int(counts.max())
         steps = -(-most // world_size)
-        groups = sum(len(part.offsets) - 1 for part in self._parts)
+        groups = sum(len(part.groups) for part in self._parts)
         if num_batches is not None and steps > num_batches:
             fault = f'more than num_batches={num_batches}; raise it, or pass tail="drop"'
         elif most > 1 and steps * world_size > groups:
@@ -174,84 +236,94 @@ class Rules:
             rows, bounds = by_key(rows, self.within.numbers)
         parts = [rows[start:stop] for start, stop in itertools.pairwise(bounds)]
         if self.together:
-            dtype = np.uint32 if count <= 1 << 32 else np.int64
-            grouped = (by_key(own, self.together.numbers[own]) for own in parts)
-            return [_Part(own, offsets, own.astype(dtype)) for own, offsets in grouped]
-        return [_Part(own, numbers[: len(own) + 1], own) for own in parts]
+            return [_Part(*by_key(own, self.together.numbers[own])) for own in parts]
+        return [_Part(own, numbers[: len(own) + 1]) for own in parts]
 
-    def _refilled(
-        self, planner: Planning, part: _Part, lengths: Any, epoch: int, changes: dict[str, Any]
-    ) -> Plan:
-        """The plan of one part under `together`, `distinct` or both."""
-        options, groups = planner.options, Plan._of(part.rows, part.offsets)
-        has_lengths = planner.reads_lengths and not isinstance(lengths, int)
-        columns = as_columns(lengths) if has_lengths else []
-        drops_last = planner.is_built_in and as_flag(options.get("drop_last", False), "drop_last")
-        if planner.is_built_in:
-            limits = _stated_limits(options, planner.makes_packs, len(columns))
-            measures = self._measures(groups, columns, limits)
-            if limits.packed and options.get("oversize", "error") == "error":
-                self._fitting(groups, np.arange(len(groups)), measures, limits, "error")
-            changes = changes | ({"drop_last": False} if drops_last else {})
-            plan = self._plan_groups(planner, groups, measures, epoch, changes)
-        else:
-            plan = _plan_rows(planner, part, lengths, epoch, changes)
-            limits = _own_limits(options, plan, columns)
-            measures = _measure(groups, columns, limits)
-            plan = _as_plan_of_groups(plan, groups)
-        has_bounds = plan.widths is not None and not limits.packed and len(columns) == 1
-        if has_bounds:
-            measures[plan.indices, 0] = np.repeat(plan.widths, plan.sizes)  # type: ignore[arg-type]
 
-        if limits.packed and planner.is_built_in and not (self.distinct or options.get("max_rows")):
-            batches, dropped = plan, plan.dropped  # packs of whole groups are already right
-        else:
-            if limits.packed and options.get("ranks"):
-                raise ValueError("ranks cannot go with distinct, or with together and max_rows")
-            order = _filling_order(plan, measures, limits.packed)
-            fits = self._fitting(groups, order, measures, limits, options.get("oversize"))
-            batches = self._fill(groups, order[fits], measures, limits)
-            dropped = np.concatenate([plan.dropped, order[~fits]])
+class _Refiller:
+    """Plans the parts of one epoch under `together`, `distinct` or both."""
 
-        if plan.shuffled and not self.within:  # now, since there are fewer groups than rows to move
-            batches = batches.shuffle(planner.seed, epoch)
-        rows, starts = take_batches(part.narrow_rows, part.offsets, batches.indices)
-        result = Plan._of(rows, starts[batches.offsets], packed=plan.packed, shuffled=plan.shuffled)
-        result.dropped = groups._batches().take(dropped)[0]
-        if plan.costs is not None and columns:
-            _add_costs(result, batches, measures, limits, has_bounds)
-        return self._only_full(result, groups, limits.max_rows) if drops_last else result
+    def __init__(
+        self, rules: Rules, planner: Planning, lengths: Array | None, changes: dict[str, Any]
+    ) -> None:
+        self.rules, self.planner, self.options = rules, planner, planner.options
+        self.lengths, self.columns = lengths, [] if lengths is None else as_columns(lengths)
+        drop_last = planner.is_built_in and self.options.get("drop_last", False)
+        self.drops_last = as_flag(drop_last, "drop_last")
+        self.changes = changes | {"drop_last": False} if self.drops_last else changes
 
-    def _measures(self, groups: Plan, columns: list[Array], limits: _Limits) -> Int64Array:
-        """`_measure`, kept for the next epoch, since reading scattered lengths is slow."""
-        if self.within or not self.together:
-            return _measure(groups, columns, limits)
-        # The lengths are borrowed, so the user may have changed them since.
-        asked = [*map(fingerprint, columns)], limits.packed, limits.length_multiples
-        measured = self._measured  # read once, since another thread may replace it
-        if measured is None or measured[0] != asked:
-            self._measured = measured = asked, _measure(groups, columns, limits)
-        return measured[1].copy()
+    def plan(self, part: _Part, epoch: int) -> Plan:
+        make_draft = self._built_in_draft if self.planner.is_built_in else self._own_draft
+        draft = make_draft(part, epoch)
+        if draft.has_bounds:
+            widths: Any = draft.plan.widths
+            draft.measures[draft.plan.indices, 0] = np.repeat(widths, draft.plan.sizes)
+        batches = draft.plan if self._is_final(draft) else self._refill(draft)
+        # Now, since there are fewer groups than rows to move.
+        if draft.plan.shuffled and not self.rules.within:
+            batches = batches.shuffle(self.planner.seed, epoch)
+        plan = _as_plan_of_rows(batches, part, draft)
+        return self._only_full(plan, draft) if self.drops_last else plan
 
-    def _plan_groups(
-        self, planner: Planning, groups: Plan, measures: Array, epoch: int, changes: dict[str, Any]
-    ) -> Plan:
-        """A built-in planner's plan, in which each group stands as one row."""
-        columns = measures.shape[1]
+    @functools.cached_property
+    def _built_in_limits(self) -> _Limits:
+        return _stated_limits(self.options, self.planner.makes_packs, len(self.columns))
+
+    def _built_in_draft(self, part: _Part, epoch: int) -> _Draft:
+        """One of our planners is given each group as a row."""
+        together, groups, limits = self.rules.together, part.groups, self._built_in_limits
+        measure = part.measure_once if together and not self.rules.within else part.measure
+        measures, columns = measure(self.columns, limits), len(self.columns)
+        if limits.packed and self.options.get("oversize", "error") == "error":
+            self._fitting(groups, np.arange(len(groups)), measures, limits, "error")
         lengths = len(groups) if not columns else measures[:, 0] if columns == 1 else measures
         try:
-            return planner.call(lengths, epoch, **changes)  # type: ignore[no-any-return]
+            plan = self.planner.call(lengths, epoch, **self.changes)
         except RowError as error:
-            if not self.together or error.row is None:
-                raise with_row_numbers(error, groups.indices) from None
-            key = self.together.name_at(groups[error.row][0])
+            if not together or error.row is None:
+                raise with_row_numbers(error, part.rows) from None
+            key = together.name_at(groups[error.row][0])
             raise ValueError(f"a row with {key} {error.fault}") from None
+        return _Draft(plan, groups, measures, limits)
+
+    def _own_draft(self, part: _Part, epoch: int) -> _Draft:
+        """A user's planner is given the rows, since it may read more into them than a length."""
+        plan = part.plan(self.planner, self.lengths, epoch, self.changes)
+        limits = _own_limits(self.options, plan, [column[part.rows] for column in self.columns])
+        measures = part.measure(self.columns, limits)
+        return _Draft(_as_plan_of_groups(plan, part.groups), part.groups, measures, limits)
+
+    def _is_final(self, draft: _Draft) -> bool:
+        """Whether the draft keeps the rules as it is, as our packs of whole groups may."""
+        counts_rows = self.rules.distinct or self.options.get("max_rows")
+        return draft.limits.packed and self.planner.is_built_in and not counts_rows
+
+    def _refill(self, draft: _Draft) -> Plan:
+        """Batches of group numbers, filled in the draft's order."""
+        plan, groups, measures, limits = draft
+        if limits.packed and self.options.get("ranks"):
+            raise ValueError("ranks cannot go with distinct, or with together and max_rows")
+        order = _filling_order(plan, measures, limits.packed)
+        fits = self._fitting(groups, order, measures, limits, self.options.get("oversize"))
+        order, dropped = order[fits], np.concatenate([plan.dropped, order[~fits]])
+        keys = order[:0]
+        if distinct := self.rules.distinct:
+            keys = distinct.numbers[groups._batches().take(order)[0]].ravel()
+        step = min(limits.packs, max(len(order), 1))
+        batch_of, count = fit_groups(
+            groups.sizes[order], measures[order].ravel(), keys, limits.max_rows, limits.max_tokens,
+            limits.multiple_of, limits.packed, step,
+            _PACKED_PATIENCE if limits.packed else _PADDED_PATIENCE,
+        )  # fmt: skip
+        indices, offsets = as_batches(order, batch_of, count)
+        return Plan._of(indices, np.ascontiguousarray(offsets[::step]), dropped=dropped)
 
     def _fitting(
         self, groups: Plan, order: Int64Array, measures: Array, limits: _Limits, oversize: Any
     ) -> Array:
         """Which groups in `order` are kept. One that no batch can hold is dropped, or an error."""
-        if not self.together:  # the planner has judged each row
+        together, budgeted = self.rules.together, self.rules.budgeted
+        if not together:  # the planner has judged each row
             return np.ones(len(order), bool)
         sizes = groups.sizes
         too_many = sizes > limits.max_rows
@@ -266,36 +338,22 @@ class Rules:
             # As a share, since the lengths may stand for others, such as seconds.
             slots = np.maximum(measures[group], 1.0) * (1 if limits.packed else sizes[group])
             shares = np.ceil(100 * slots / limits.max_tokens)
-            column = f" for column {self.budgeted[shares.argmax()]!r}" if self.budgeted else ""
+            column = f" for column {budgeted[shares.argmax()]!r}" if budgeted else ""
             fault = f"which take {shares.max():.0f}% of max_tokens{column}"
             fault += "" if limits.packed else " once padded"
         raise ValueError(
-            f"{self.together.name_at(groups[group][0])} has {sizes[group]} rows, {fault}; raise "
+            f"{together.name_at(groups[group][0])} has {sizes[group]} rows, {fault}; raise "
             "that limit, or leave the group out"
         )
 
-    def _fill(self, groups: Plan, order: Int64Array, measures: Array, limits: _Limits) -> Plan:
-        """Batches of group numbers, filled in that `order`."""
-        keys = order[:0]
-        if self.distinct:
-            keys = self.distinct.numbers[groups._batches().take(order)[0]].ravel()
-        step = min(limits.packs, max(len(order), 1))
-        batch_of, count = fit_groups(
-            groups.sizes[order], measures[order].ravel(), keys, limits.max_rows, limits.max_tokens,
-            limits.multiple_of, limits.packed, step,
-            _PACKED_PATIENCE if limits.packed else _PADDED_PATIENCE,
-        )  # fmt: skip
-        indices, offsets = as_batches(order, batch_of, count)
-        return Plan._of(indices, np.ascontiguousarray(offsets[::step]))
-
-    def _only_full(self, plan: Plan, groups: Plan, batch_size: int) -> Plan:
+    def _only_full(self, plan: Plan, draft: _Draft) -> Plan:
         """`drop_last`, which would drop rows all through the epoch if groups left batches short."""
-        sizes = groups.sizes
-        if self.together and (is_odd := (sizes != sizes[0]) | (batch_size % sizes > 0)).any():
+        together, sizes, batch_size = self.rules.together, draft.groups.sizes, draft.limits.max_rows
+        if together and (is_odd := (sizes != sizes[0]) | (batch_size % sizes > 0)).any():
             group = int(is_odd.argmax())
             raise ValueError(
                 f"drop_last needs groups of one size that divides batch_size={batch_size}, but "
-                f"{self.together.name_at(groups[group][0])} has {sizes[group]} rows"
+                f"{together.name_at(draft.groups[group][0])} has {sizes[group]} rows"
             )
         is_full = plan.sizes == batch_size
         full, short = plan._select(np.flatnonzero(is_full)), plan._select(np.flatnonzero(~is_full))
@@ -303,21 +361,12 @@ class Rules:
         return full
 
 
-def _plan_rows(
-    planner: Planning, part: _Part, lengths: Any, epoch: int, changes: dict[str, Any]
-) -> Plan:
-    """The planner's plan of a part's rows."""
-    rows = part.rows
-    own = lengths[rows] if planner.reads_lengths and not isinstance(lengths, int) else len(rows)
-    try:
-        plan = planner.call(own, epoch, **changes)
-    except RowError as error:
-        raise with_row_numbers(error, rows) from None
-    if not isinstance(plan, Plan):
-        raise ValueError("together, within and distinct need a plan that lists its rows")
-    fields = plan._fields()
-    fields.update(indices=rows[plan.indices], dropped=rows[plan.dropped], lower_bound=None)
-    return Plan._of(**fields)
+def _fixed_buckets(planner: Planning, lengths: Array | int) -> dict[str, Any]:
+    """A count of buckets as bounds chosen from all rows, so that the parts add no shapes."""
+    if not (planner.is_built_in and is_bucket_count(count := planner.options.get("buckets", ()))):
+        return {}
+    budget = as_limit(planner.options.get("max_tokens"), "max_tokens")
+    return {"buckets": best_bounds(as_columns(lengths)[0], as_int(count, "buckets", 1), budget)}
 
 
 def _stated_limits(options: Mapping[str, Any], packed: bool, columns: int) -> _Limits:
@@ -353,23 +402,9 @@ def _own_limits(options: Mapping[str, Any], plan: Plan, columns: list[Array]) ->
     return _Limits(max_rows, np.array(budgets, np.int64), plan.packed, (1,) * len(columns))
 
 
-def _measure(groups: Plan, columns: list[Array], limits: _Limits) -> Int64Array:
-    """Each group's tokens in a pack, or else its longest row's, for each column of lengths."""
-    measures = np.empty((len(groups), len(columns)), np.int64)
-    for number, (column, multiple) in enumerate(zip(columns, limits.length_multiples)):
-        if multiple > 1:
-            own = rounded_up(column[groups.indices], multiple)
-            sums, longest = measure_batches(own, np.arange(len(own)), groups.offsets)
-        else:
-            sums, longest = measure_batches(column, groups.indices, groups.offsets)
-        measures[:, number] = sums if limits.packed else longest
-    return measures
-
-
 def _as_plan_of_groups(plan: Plan, groups: Plan) -> Plan:
     """Puts each group where its widest row is. One that the plan has only in part is dropped."""
-    by_row = argsort(groups.indices)
-    positions = by_row[groups.indices[by_row].searchsorted(plan.indices)]
+    positions = counted_from_start(plan.indices, len(groups.indices))
     group_of = np.repeat(np.arange(len(groups)), groups.sizes)[positions]
     counts = np.bincount(positions, minlength=len(groups.indices))
     if len(groups) == len(groups.indices):  # single rows, which may be repeated
@@ -397,16 +432,26 @@ def _filling_order(plan: Plan, measures: Array, packed: bool) -> Int64Array:
     return plan._select(argsort(longest)).indices
 
 
-def _add_costs(
-    plan: Plan, batches: Plan, measures: Array, limits: _Limits, has_bounds: bool
-) -> None:
+def _as_plan_of_rows(batches: Plan, part: _Part, draft: _Draft) -> Plan:
+    """The plan in which the groups of `batches` give way to their rows."""
+    rows, starts = take_batches(part.narrow_rows, part.groups.offsets, batches.indices)
+    plan = Plan._of(rows, starts[batches.offsets], packed=draft.plan.packed)
+    plan.shuffled = draft.plan.shuffled
+    plan.dropped = take_batches(part.narrow_rows, part.groups.offsets, batches.dropped)[0]
+    if draft.plan.costs is not None and draft.measures.shape[1]:
+        _add_costs(plan, batches, draft)
+    return plan
+
+
+def _add_costs(plan: Plan, batches: Plan, draft: _Draft) -> None:
     """Gives `plan`, whose groups are in `batches`, the costs and widths that a planner would."""
+    measures, limits = draft.measures, draft.limits
     plan.costs = np.zeros(len(plan), np.int64)
     for column, budget in zip(as_columns(measures), limits.max_tokens):
         sums, longest = measure_batches(column, batches.indices, batches.offsets)
         cost = sums if limits.packed else np.minimum(longest, UNLIMITED // plan.sizes) * plan.sizes
         plan.costs += np.minimum(cost, UNLIMITED - plan.costs)
-        if has_bounds:
+        if draft.has_bounds:
             plan.widths = longest
         elif plan.packed and measures.shape[1] == 1 and budget < UNLIMITED:
             plan.widths = np.maximum(sums, budget)

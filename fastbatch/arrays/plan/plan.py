@@ -10,7 +10,15 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from fastbatch._core import RowTable, as_int, as_int64, check_offsets, seed_key, shuffled_range
+from fastbatch._core import (
+    RowTable,
+    as_int,
+    as_int64,
+    check_offsets,
+    join_batches,
+    seed_key,
+    shuffled_range,
+)
 from fastbatch.arrays.arguments import as_flag, as_position, check_choice, counted_from_start
 from fastbatch.arrays.plan.costs import as_costs, batch_costs, count_slots
 from fastbatch.arrays.plan.restore import restore_order
@@ -297,22 +305,28 @@ class Plan:
         )
 
 
-def joined(plans: list[Plan]) -> Plan:
-    """The batches of one or more plans, in turn. It does not join their `dropped`."""
-    plans = [plan for plan in plans if len(plan)] or plans[:1]
-    if len(plans) == 1:
-        return plans[0]
+def joined(plans: list[Plan], key: int | None = None, rows: list[Array] | None = None) -> Plan:
+    """The batches of one or more plans: in turn, or shuffled by `key`. It leaves out `dropped`.
+
+    With `rows`, row `i` of plan `p` becomes `rows[p][i]`.
+    """
+    filled = [plan for plan in plans if len(plan.offsets) > 1] or plans[:1]
+    if len(filled) == 1 and key is None and rows is None:
+        return filled[0]
+    indices, offsets, order = join_batches(
+        [plan.indices for plan in plans], [plan.offsets for plan in plans], rows, key
+    )
 
     def of_all(arrays: list[Any]) -> Int64Array | None:
-        return None if any(array is None for array in arrays) else np.concatenate(arrays)
+        return None if any(array is None for array in arrays) else np.concatenate(arrays)[order]
 
     return Plan._of(
-        np.concatenate([plan.indices for plan in plans]),
-        np.concatenate([[0], *(plan.sizes for plan in plans)]).cumsum(),
-        widths=of_all([plan.widths for plan in plans]),
-        packed=all(plan.packed for plan in plans),
-        costs=of_all([plan.costs for plan in plans]),
-        shuffled=all(plan.shuffled for plan in plans),
+        indices,
+        offsets,
+        widths=of_all([plan.widths for plan in filled]),
+        packed=all(plan.packed for plan in filled),
+        costs=of_all([plan.costs for plan in filled]),
+        shuffled=key is not None or all(plan.shuffled for plan in filled),
     )
 
 

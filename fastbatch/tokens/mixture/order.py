@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbatch._core import Blender, subkey
+from fastbatch._core import Blender, periods_of, subkey
 from fastbatch.arrays.arguments import as_int, as_position
 from fastbatch.arrays.types import Int64Array
-from fastbatch.loading.blending import MAX_DRAWS, periods_of
+from fastbatch.loading.blending import MAX_DRAWS
 from fastbatch.loading.order import CANNOT_COUNT_LABELS, Order, Position, Steps
 from fastbatch.loading.ranks import Share
 from fastbatch.tokens.mixture.sources import MixtureSource, Sources

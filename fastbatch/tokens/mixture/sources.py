@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbatch._core import BlockTable, TokenStream
+from fastbatch._core import BlockTable, TokenStream, as_weight, as_weights
 from fastbatch.arrays.ragged import Ragged
-from fastbatch.loading.blending import as_weight, as_weights
 from fastbatch.store.corpus import Corpus, StoredRows
 from fastbatch.store.folder import CorpusFolder
 from fastbatch.system.stamped import checksum_of, short_checksum_of

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from fastbatch._core import as_weight
 from fastbatch.arrays.arguments import as_int
 from fastbatch.arrays.order import as_seed_part
-from fastbatch.loading.blending import MAX_DRAWS, as_weight
+from fastbatch.loading.blending import MAX_DRAWS
 from fastbatch.loading.state import read_checked
 from fastbatch.system.stamped import CRC32
 from fastbatch.tokens.mixture.sources import Identity

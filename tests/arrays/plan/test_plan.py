@@ -9,6 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastbatch as fb
+from fastbatch._core import seed_key
+from fastbatch.arrays.plan.plan import joined
 
 
 def full_plan(**changes):
@@ -123,3 +125,39 @@ def test_restore_refuses_results_that_do_not_match():
 def test_a_malformed_plan_is_refused(offsets, options, message):
     with pytest.raises(ValueError, match=message):
         fb.Plan([0, 1], offsets, **options)
+
+
+BATCHES = st.lists(st.lists(st.integers(-9, 8), max_size=20), max_size=12)
+
+
+@given(
+    st.lists(BATCHES, min_size=1, max_size=4),
+    st.none() | st.integers(0, 9),
+    st.sampled_from([None, np.uint32, np.int64]),
+)
+def test_joined_plans_keep_each_batch_with_its_rows_and_its_cost(each, seed, dtype):
+    plans, expected = [], []
+    rows = [np.arange(9, dtype=dtype) * 3 + 100 * number for number in range(len(each))]
+    for batches, numbers in zip(each, rows):
+        costs = range(len(expected), len(expected) + len(batches))
+        offsets = np.cumsum([0, *map(len, batches)])
+        plans.append(fb.Plan([*itertools.chain(*batches)], offsets, costs=costs))
+        expected += [[numbers[row] if dtype else row for row in batch] for batch in batches]
+    plan = joined(plans, seed_key(seed, 0), dtype and rows)
+    order = fb.permutation(len(expected), seed).tolist()
+    assert plan.tolist() == [expected[batch] for batch in order]
+    assert (plan.costs.tolist(), plan.shuffled) == (order, seed is not None)
+
+
+@pytest.mark.parametrize("row", [2, -3, -(2**63)])
+def test_joining_refuses_a_row_that_has_no_number(row):
+    with pytest.raises(IndexError, match=f"has row {row}, but there are 2 rows"):
+        joined([fb.Plan([0, row], [0, 2])], None, [np.arange(2)])
+
+
+@pytest.mark.parametrize("spoiled", [-1, 3])
+def test_joining_refuses_offsets_that_were_spoiled(spoiled):
+    plan = fb.Plan([0, 1], [0, 1, 2])
+    plan.offsets[1] = spoiled
+    with pytest.raises(ValueError, match="offsets of batch 0"):
+        joined([plan, plan])
