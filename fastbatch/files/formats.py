@@ -54,6 +54,10 @@ def without_compression(path: str) -> str:
     return stem if extension.lower() in COMPRESSED_SUFFIXES else path
 
 
+def compression_suffix(path: str) -> str:
+    return path.removeprefix(without_compression(path))
+
+
 def after_extension(name: str) -> str | None:
     """What follows the extension of a format in a name such as `a.jsonl.1`."""
     known = "|".join(re.escape(suffix) for group in _EXTENSIONS.values() for suffix in group)

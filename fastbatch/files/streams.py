@@ -66,7 +66,7 @@ class TextStream(AbstractContextManager["TextStream"]):
         self._file, self._encoding, self._stop = file, encoding, span.stop if span else None
         self._raw = file.open(span)
         try:
-            self._bytes = _decompressed(self._raw)
+            self._bytes = decompressed(self._raw)
             head = self._bytes.peek(_HEAD_BYTES)[:_HEAD_BYTES]
             mark, codec = find_encoding(head, encoding or "utf-8")
             self.head = head[len(mark) :]  # the start of the file's text, whatever the span
@@ -216,7 +216,7 @@ def normalize_newlines(data: bytearray) -> bytearray:
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
 
 
-def _decompressed(raw: io.BufferedReader) -> io.BufferedReader:
+def decompressed(raw: io.BufferedReader) -> io.BufferedReader:
     """A file that gives what `raw` holds, which is `raw` itself if that is not compressed."""
     # The content decides: xopen alone would go by the name, and take any "BZh" for bzip2.
     match binary_format(raw.peek(16)):

@@ -12,7 +12,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fastbatch.files.formats import name_stem, without_compression
+from fastbatch.files.copies import find_repacked
+from fastbatch.files.formats import compression_suffix, name_stem
 from fastbatch.files.stores import VERSION_BITS, InputFile, real_path
 from fastbatch.preparing.jobs.functions import Reads
 from fastbatch.preparing.tokenizers.base import describe_code
@@ -202,14 +203,16 @@ def new_sources(
                 raise _held_already(source, "the size and time of change", original, old)
         for original in by_time[source.modified]:
             is_gone = real_path(original.path) not in given and not os.path.exists(original.path)
-            if is_gone and _compression(original.path) != _compression(source.path):
+            if is_gone and compression_suffix(original.path) != compression_suffix(source.path):
                 raise _held_already(source, "the time of change", original, old)
         new.append(source)
+    if found := find_repacked(new, [InputFile(*entry) for entry in history.inputs]):
+        raise ValueError(
+            f"{found[0].path} is a copy of {found[1].path} but for its compression, and {old.path} "
+            "holds those rows already; leave it out, or to add them again, give a copy with a new "
+            "name and the first one's compression"
+        )
     return new
-
-
-def _compression(path: str) -> str:
-    return path.removeprefix(without_compression(path))
 
 
 def _is_new_at_its_place(source: InputFile, entries: list[Input], old: CorpusFolder) -> bool:

@@ -1,3 +1,4 @@
+import bz2
 import glob
 import gzip
 import itertools
@@ -190,13 +191,41 @@ def test_an_input_that_was_renamed_or_compressed_is_not_added_again(tmp_path, na
 def test_an_input_that_was_renamed_and_compressed_is_not_added_again(tmp_path, precision):
     append(put("a", "one"))
     old, new = tmp_path / "in/a.jsonl", tmp_path / "in/old.jsonl.gz"
-    new.write_bytes(gzip.compress(old.read_bytes()))
+    new.write_bytes(gzip.compress(old.read_bytes(), mtime=0))
     os.utime(new, ns=(0, old.stat().st_mtime_ns // precision * precision))
     old.unlink()
     with pytest.raises(ValueError, match=r"old\.jsonl\.gz has the time of change of .*a\.jsonl"):
         append("in")
     os.utime(new, (1, 1))
     assert len(append("in")) == 2
+
+
+PACKERS = {"": bytes, ".gz": gzip.compress, ".bz2": bz2.compress}
+
+
+@pytest.mark.parametrize(("first", "second"), [("", ".gz"), (".gz", ""), (".gz", ".bz2")])
+def test_a_repacked_copy_with_a_new_name_and_time_is_known_by_its_content(tmp_path, first, second):
+    text, old, new = b"a" * 100_000, tmp_path / f"a.txt{first}", tmp_path / f"b.txt{second}"
+    old.write_bytes(PACKERS[first](text + b"b"))
+    append(old)
+    new.write_bytes(PACKERS[second](text + b"b"))
+    with pytest.raises(ValueError, match=rf"b\.txt{second} is a copy of .*a\.txt{first} but"):
+        append(new)
+    new.write_bytes(PACKERS[second](text + b"c"))
+    assert [row[-1] for row in append(new).rows] == list(b"bc")
+
+
+def test_a_gzip_copy_of_a_deleted_input_is_known_by_what_gzip_records(tmp_path):
+    old, new = tmp_path / "a.txt", tmp_path / "b.txt.gz"
+    old.write_bytes(b"one\n")
+    os.utime(old, (1000.5, 1000.5))
+    append(old)
+    old.unlink()
+    new.write_bytes(gzip.compress(b"one\n", mtime=1000))  # as `gzip -c` writes it
+    with pytest.raises(ValueError, match=r"b\.txt\.gz is a copy of .*a\.txt"):
+        append(new)
+    new.write_bytes(gzip.compress(b"two\n", mtime=2000))
+    assert len(append(new)) == 2
 
 
 def test_many_small_appends_leave_few_shards():
