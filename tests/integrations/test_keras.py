@@ -226,18 +226,55 @@ def test_an_endless_loader_goes_on_from_its_position(adapter):
     assert seen == [[[5], [6]], [[7], [8]]]
 
 
-def test_a_second_fit_repeats_nothing_of_an_endless_loader_and_a_peek_loses_nothing(
-    adapters, adapter
-):
+def test_a_second_fit_goes_on_with_an_endless_loader_and_a_peek_loses_nothing(adapter):
     loader = fb.Loader(lambda rows: fetch([row % 61 for row in rows]), Counter())
     dataset = adapter(loader, x="steps", y="row")
     next(iter(dataset))
     assert rows_seen_by_fit(dataset, steps_per_epoch=3) == [[[0], [1], [2]]]
-    assert loader.state_dict(consumed=3) == {"drawn": 3}
-    drawn = loader.state_dict()["drawn"]
-    # Keras itself draws ahead of a PyDataset.
-    assert drawn == 3 if adapter is adapters.tf_dataset else drawn >= 3
-    assert rows_seen_by_fit(dataset, steps_per_epoch=1)[0][0][0] >= drawn
+    assert loader.state_dict(consumed=3) == loader.state_dict() == {"drawn": 3}
+    assert rows_seen_by_fit(dataset, steps_per_epoch=2) == [[[3], [4]]]
+    assert [np.asarray(y).item() for _, y in itertools.islice(dataset, 2)] == [5, 6]
+    assert loader.state_dict() == {"drawn": 7}
+
+
+def check_endless_position(at_once):
+    import keras
+
+    from fastbatch.integrations.keras import py_dataset
+
+    loader, validation = (
+        fb.Loader(lambda rows: (np.float32(rows)[:, None],) * 2, Counter()) for _ in range(2)
+    )
+    saved = []
+
+    def save(batch, logs):
+        saved.append(loader.state_dict()["drawn"])
+        model.stop_training = saved[-1] == 6
+
+    model = keras.Sequential([keras.layers.Dense(1)])
+    model.compile("sgd", "mae", steps_per_execution=at_once, jit_compile=False)
+    model.fit(
+        py_dataset(loader),
+        epochs=3,
+        steps_per_epoch=4,
+        validation_data=py_dataset(validation),
+        validation_steps=2,
+        callbacks=[keras.callbacks.LambdaCallback(on_train_batch_end=save)],
+        shuffle=False,
+        verbose=0,
+    )
+    assert saved == list(range(at_once, 7, at_once))
+    assert (loader.state_dict(), validation.state_dict()) == ({"drawn": 6}, {"drawn": 4})
+
+
+def check_endless_positions():
+    check_endless_position(at_once=1)
+    check_endless_position(at_once=2)
+
+
+@pytest.mark.parametrize("backend", ["tensorflow", "jax", "torch"])
+def test_an_endless_position_counts_the_steps_of_fit(backend, tmp_path):
+    run_in_new_keras(check_endless_positions, backend, tmp_path)
 
 
 def test_a_shuffled_pass_that_was_left_is_not_repeated(adapters):

@@ -26,7 +26,7 @@ PRIVATE_NAMES = {
         "keras.src.trainers.trainer": "_symbolic_build",
         "keras.src.trainers.data_adapters.py_dataset_adapter": "get_tf_dataset _data_shard_id "
         "_num_data_shards",
-        "keras.src.trainers.epoch_iterator": "_enumerate_iterator _steps_seen",
+        "keras.src.trainers.epoch_iterator": "_enumerate_iterator _epoch_iterator _steps_seen",
     },
     "lightning": {
         "lightning.pytorch.loops.fit_loop": "_combined_loader _combined_loader_states_to_load "

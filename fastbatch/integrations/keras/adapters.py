@@ -15,7 +15,7 @@ from fastbatch.arrays.arguments import as_position
 from fastbatch.arrays.order import epoch_after
 from fastbatch.arrays.plan.lazy import group_lazily
 from fastbatch.integrations.keras import callers
-from fastbatch.integrations.keras.batches import Fetch, Form, Keys, keras
+from fastbatch.integrations.keras.batches import Fetch, Form, Keys, keras, refuse_broadcast
 from fastbatch.loading import BatchSampler, Loader, Sampler
 from fastbatch.loading.order import Steps
 from fastbatch.loading.sampler import Iteration
@@ -51,17 +51,16 @@ def py_dataset(
 
     Where epochs differ in length, each gets as many batches as the longest of the first eight, and
     a later one that needs more repeats the order of one of those. Keras' `workers` would mix two
-    epochs, so it is ignored. Keras may draw ahead, so save an endless loader with
-    `state_dict(consumed=steps_of_this_fit)`.
+    epochs, so it is ignored. An endless loader's position counts the batches of the steps that
+    Keras has begun, however far it has drawn ahead.
 
     >>> batches = py_dataset(Windows(np.arange(6), 3, targets=np.arange(6), lead=1), 2)
     >>> len(batches), [part.shape for part in batches[0]]
     (2, [(2, 3), (2, 1)])
     """
     loader = _as_loader(windows, batch_size, drop_last, seed, epoch)
-    return _Batches(
-        _LoaderSource(loader, Fetch(loader.fetch, loader.read_ahead, x, y, sample_weight))
-    )
+    source = _LoaderSource(loader, Fetch(loader.fetch, loader.read_ahead, x, y, sample_weight))
+    return _EndlessBatches(source) if source.length is None else _EpochBatches(source)
 
 
 def tf_dataset(
@@ -229,7 +228,7 @@ class _LoaderSource:
         if call == "predict" and self._sampler.order.num_rows is not None:
             _refuse_other_order(self.steps(self.next_epoch))
         if call in ("fit", "evaluate"):
-            callers.refuse_broadcast(self.form, variables["self"])
+            refuse_broadcast(self.form, variables["self"])
         if call == "fit" and self.length is not None and self.next_epoch == 0:
             self._sampler.set_epoch(variables.get("epoch", 0))  # that of a resumed run
 
@@ -243,12 +242,16 @@ class _LoaderSource:
 
     def count(self, number: int, step: int) -> None:
         """Hears that a batch was taken. An epoch is used up once that is more than a peek."""
-        iteration = self._iteration
         if self.length is not None:
             if step > 0 or self.length == 1:
                 self.use_up(int(number))
-        elif iteration and iteration.is_exact and (number, step) == (self._passes, iteration.count):
-            iteration.count += 1
+        elif self._iteration and step == self._iteration.count:
+            self.advance(number, 1)
+
+    def advance(self, number: int, batches: int) -> None:
+        """Moves an endless loader on, unless a later pass has begun or this one only builds."""
+        if self._iteration and self._iteration.is_exact and number == self._passes:
+            self._iteration.count += batches
 
 
 class _Batches(keras.utils.PyDataset):  # type: ignore[misc]
@@ -257,27 +260,12 @@ class _Batches(keras.utils.PyDataset):  # type: ignore[misc]
         self._source, self._number = source, source.next_epoch
         self._steps = source.steps(self._number)
 
-    def __len__(self) -> int:
-        if self.num_batches is None:
-            raise TypeError("an endless loader has no len()")
-        return self.num_batches
-
     def __getitem__(self, batch: int) -> Any:
         if self.num_batches is not None:
             batch = as_position(batch, self.num_batches, "batch")
         if batch < 2 and callers.is_finding_shapes():
             return self._source.form.widened() if batch else self._source.form.sample
-        if self.num_batches is None and batch == 0:
-            self._begin(any_thread=True)  # Keras reads on through its epochs, from a thread
-        result = self._source.fetch(self._steps[batch].tolist())
-        if self.num_batches is None:
-            self._source.count(self._number, batch)
-        return result
-
-    def __repr__(self) -> str:
-        if self.num_batches is None:
-            return "py_dataset(endless)"
-        return f"py_dataset({self.num_batches:,} batches, epoch {self._number})"
+        return self._fetch(batch)
 
     @property
     def num_batches(self) -> int | None:
@@ -302,15 +290,58 @@ class _Batches(keras.utils.PyDataset):  # type: ignore[misc]
     def use_multiprocessing(self, wanted: bool) -> None:
         _decline("use_multiprocessing", wanted)
 
-    def on_epoch_begin(self) -> None:
-        # Not in on_epoch_end, which Keras also calls once before it trains.
-        if self.num_batches is not None and not callers.is_in_mid_pass():
-            self._begin(any_thread=False)
-            self._source.use_up(self._number)
+    def _fetch(self, batch: int) -> Any:
+        return self._source.fetch(self._steps[batch].tolist())
 
     def _begin(self, any_thread: bool) -> None:
         self._number = self._source.begin(any_thread)
         self._steps = self._source.steps(self._number)
+
+
+class _EpochBatches(_Batches):
+    def __len__(self) -> int:
+        return self.num_batches or 0
+
+    def __repr__(self) -> str:
+        return f"py_dataset({len(self):,} batches, epoch {self._number})"
+
+    def on_epoch_begin(self) -> None:
+        # Not in on_epoch_end, which Keras also calls once before it trains.
+        if not callers.is_in_mid_pass():
+            self._begin(any_thread=False)
+            self._source.use_up(self._number)
+
+
+class _EndlessBatches(_Batches):
+    """Keras draws ahead, so its steps are counted. Any other reader's batches are."""
+
+    _keras_pass: int | None = None  # the number of the latest pass that Keras' loop began
+    _awaits_first_batch = False  # of that pass
+
+    def __len__(self) -> int:
+        raise TypeError("an endless loader has no len()")
+
+    def __repr__(self) -> str:
+        return "py_dataset(endless)"
+
+    def on_epoch_begin(self) -> None:
+        if not callers.is_beginning_epoch():
+            return
+        if not callers.is_in_mid_pass():
+            self._begin(any_thread=False)
+            self._keras_pass, self._awaits_first_batch = self._number, True
+        if self._number == self._keras_pass:
+            callers.report_steps(functools.partial(self._source.advance, self._number))
+
+    def _fetch(self, batch: int) -> Any:
+        if batch == 0:
+            if not self._awaits_first_batch:
+                self._begin(any_thread=True)
+            self._awaits_first_batch = False
+        result = super()._fetch(batch)
+        if self._number != self._keras_pass:
+            self._source.count(self._number, batch)
+        return result
 
 
 def _decline(option: str, is_wanted: bool) -> None:

@@ -1,4 +1,4 @@
-"""A fetch's results in the form that Keras takes, and the shapes that all of them share."""
+"""A fetch's results in the form that Keras takes, their shapes, and whether those fit a model."""
 
 from __future__ import annotations
 
@@ -107,3 +107,43 @@ class Form(NamedTuple):
 def _shared_shape(*arrays: Any) -> Shape:
     shapes = (array.shape for array in arrays if array.ndim == arrays[0].ndim)
     return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes))
+
+
+def refuse_broadcast(form: Form, model: Any) -> None:
+    """Raises if the loss would broadcast a target against the model's output."""
+    if not isinstance(form.sample, tuple) or len(form.sample) < 2:
+        return
+    inputs, targets = form.sample[:2]
+    shapes = form.shapes[len(keras.tree.flatten(inputs)) :][: len(keras.tree.flatten(targets))]
+    if not any(1 in shape[1:-1] for shape in shapes):
+        return
+    outputs = _outputs(model, inputs, form)
+    if isinstance(targets, dict) != isinstance(outputs, dict) and len(shapes) > 1:
+        return  # Keras pairs these by the layers' names
+    for target, output in zip(shapes, keras.tree.flatten(outputs)):
+        if _broadcasts(target[1:], tuple(output.shape[1:])):
+            raise ValueError(
+                f"the target's shape is {(None, *target[1:])} and the model's output's is "
+                f"{tuple(output.shape)}, so the loss would broadcast the target's axis of length "
+                "1; give the windows horizon=None to drop that axis, or reshape the output"
+            )
+
+
+def _outputs(model: Any, inputs: Any, form: Form) -> Any:
+    """The model's symbolic outputs, or none if they cannot be found without running it."""
+    with contextlib.suppress(AttributeError, ValueError):  # a model without an Input has none yet
+        return model.output
+    parts = zip(keras.tree.flatten(inputs), form.shapes)
+    with contextlib.suppress(Exception):  # a user's `call` may fail on symbols in any way
+        symbols = [keras.KerasTensor(shape, str(part.dtype)) for part, shape in parts]
+        return model(keras.tree.pack_sequence_as(inputs, symbols))
+    return []
+
+
+def _broadcasts(target: tuple[int | None, ...], output: tuple[int | None, ...]) -> bool:
+    """Compares shapes without their batch axis. A last axis of 1 may be a class's number."""
+    if len(target) == len(output) + 1 and target[-1] != 1:
+        return 1 in target
+    return len(target) == len(output) and any(
+        ours == 1 != theirs for ours, theirs in zip(target[:-1], output)
+    )
