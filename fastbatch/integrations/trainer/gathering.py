@@ -64,6 +64,25 @@ def check_equal_steps(accelerator: Any, steps: int, name: str) -> None:
         )
 
 
+def check_gathers_objects(args: Any) -> None:
+    """Refuses to gather each batch as a list of its rows, if `Trainer` would then lose some."""
+    is_gathered = args.eval_use_gather_object and args.world_size > 1
+    if is_gathered and args.eval_do_concat_batches and not args.batch_eval_metrics:
+        raise ValueError(
+            "eval_use_gather_object makes each batch a list, and Trainer would join those lists "
+            "item by item, which mixes rows and loses some; set eval_do_concat_batches=False"
+        )
+
+
+def _holds_only_tensors(data: Any) -> bool:
+    utils = require("accelerate.utils", "transformers")
+    try:
+        utils.recursively_apply(lambda tensor: tensor, data, error_on_other_type=True)
+    except TypeError:
+        return False
+    return True
+
+
 class LossTally:
     """The loss over all labels, from the losses that `Trainer` finds for each batch."""
 
@@ -92,10 +111,17 @@ class LossTally:
 
         The first thing gathered after a batch is its loss, repeated `eval_batch_size` times. It is
         replaced by one for each line, so that the losses line up with the predictions.
+
+        As in `Trainer`, lists of objects are joined with `eval_use_gather_object`, and wherever
+        they hold more than tensors.
         """
+        accelerator, sharers = self._trainer.accelerator, count_sharers(self._trainer)
         if self._line_losses is not None:
             data, self._line_losses = self._line_losses, None
-        return gather_uneven(self._trainer.accelerator, data, count_sharers(self._trainer))
+        elif self._trainer.args.eval_use_gather_object or not _holds_only_tensors(data):
+            utils = require("accelerate.utils", "transformers")
+            return utils.gather_object([] if accelerator.process_index % sharers else data)
+        return gather_uneven(accelerator, data, sharers)
 
     def mean(self) -> float | None:
         """The mean over all ranks, which must all call this. None if no batch had a loss."""

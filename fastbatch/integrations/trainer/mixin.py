@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
+from fastbatch.arrays.arguments import as_flag
 from fastbatch.arrays.batching import group
 from fastbatch.integrations.collator import Collator
 from fastbatch.integrations.packing_check import sequence_splitting
@@ -22,10 +23,11 @@ from fastbatch.integrations.trainer.fetching import (
 from fastbatch.integrations.trainer.gathering import (
     LossTally,
     check_equal_steps,
+    check_gathers_objects,
     count_sharers,
     uneven_gathers,
 )
-from fastbatch.integrations.trainer.refusals import check_collator, refuse_own_order
+from fastbatch.integrations.trainer.refusals import check_collator, refuse_leaks, refuse_own_order
 from fastbatch.loading import BatchSampler, Sampler
 from fastbatch.loading.stream_batches import BatchStream
 from fastbatch.system.extras import require
@@ -65,11 +67,15 @@ class BatchSamplerMixin:
             function that makes the sampler from the data set, after the trainer has prepared it.
         eval_batch_sampler: The batches of `eval_dataset`. For a dict of data sets, it is a dict
             with the same keys, or one function.
+        check_packing: Before the first batch of packs or blocks, refuses a model that fails
+            `check_packing`, or that it cannot run. False trains such a model all the same.
     """
 
     args: Any
     state: Any
     accelerator: Any
+    callback_handler: Any
+    gather_function: Any
     data_collator: Any
     train_dataset: Any
     eval_dataset: Any
@@ -80,8 +86,10 @@ class BatchSamplerMixin:
         *args: Any,
         batch_sampler: SamplerOrMaker | None = None,
         eval_batch_sampler: SamplerOrMaker | Mapping[str, SamplerOrMaker] | None = None,
+        check_packing: bool = True,
         **kwargs: Any,
     ) -> None:
+        self._checks_packing = as_flag(check_packing, "check_packing")
         if batch_sampler is not None or eval_batch_sampler is not None:
             refuse_own_order(type(self))
         # Trainer asks for the training set's `len`, which a DataSet has only as a view.
@@ -205,8 +213,10 @@ class BatchSamplerMixin:
                 "evaluate the loss alone, or predict without cp_size"
             )
         check_equal_steps(self.accelerator, len(dataloader), "eval_batch_sampler")
+        if wants_rows:
+            check_gathers_objects(self.args)
         self._tally = tally = LossTally(self)
-        self.gather_function = tally.gather
+        own_gather, self.gather_function = self.gather_function, tally.gather
         # With this option, Trainer multiplies the loss by the number of ranks, which is wrong for
         # a model that ignores the count of labels, as classifiers do. It is needed only where
         # several processes share a batch.
@@ -217,11 +227,16 @@ class BatchSamplerMixin:
             output = self._base.evaluation_loop(*arguments)
             loss = tally.mean()
         finally:
-            self._tally, self.gather_function = None, self.accelerator.gather_for_metrics
+            self._tally, self.gather_function = None, own_gather
             self.args.average_tokens_across_devices = averaged
         if loss is not None:
             output.metrics[f"{metric_key_prefix}_loss"] = loss
         return output
+
+    def get_batch_samples(self, *args: Any, **kwargs: Any) -> Any:
+        """As `Trainer.get_batch_samples`. The model is checked before its first packs."""
+        self._check_model(self.callback_handler.train_dataloader)
+        return self._base.get_batch_samples(*args, **kwargs)
 
     def training_step(self, *args: Any, **kwargs: Any) -> Any:
         """As `Trainer.training_step`. A loss may gather one value for each row."""
@@ -230,12 +245,18 @@ class BatchSamplerMixin:
 
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         """As `Trainer.prediction_step`. A loss may gather one value for each row."""
+        self._check_model(self.callback_handler.eval_dataloader)
         with uneven_gathers(self.accelerator):
             result = self._base.prediction_step(model, inputs, *args, **kwargs)
         loss, *_ = result
         if self._tally is not None and loss is not None:
             self._tally.add(loss, inputs)
         return result
+
+    def _check_model(self, loader: Any) -> None:
+        if packs := getattr(loader, "unchecked_packs", None):
+            refuse_leaks(self, packs)
+            loader.unchecked_packs = None
 
     def _default_sampler(self, dataset: Any) -> Any:
         """Batches of `per_device_train_batch_size`, for blocks or a `DataSet`; else None."""
@@ -293,20 +314,22 @@ class BatchSamplerMixin:
 
     def _loader(self, dataset: Any, sampler: Sampler, **options: Any) -> Any:
         fetch: Callable[[list[int]], Any]
+        collator: Any
         dataset = with_len(dataset)
         if isinstance(dataset, Collator):
-            fetch = dataset
+            fetch = collator = dataset
         elif not (is_read_by_column(dataset) and self._uses_collator(dataset)):
-            check_collator(self, self.data_collator)
-            fetch = item_fetch(self, dataset)
+            fetch, collator = item_fetch(self, dataset), self.data_collator
         elif isinstance(self.data_collator, Collator):
-            fetch = self.data_collator.for_rows(dataset)
+            fetch = collator = self.data_collator.for_rows(dataset)
         else:
-            fetch = default_fetch(self, dataset)
-        check_collator(self, fetch)
+            fetch = collator = default_fetch(self, dataset)
+        packs = check_collator(self, collator)
         for name in _LOADER_OPTIONS:
             options.setdefault(name, getattr(self.args, f"dataloader_{name}", None))
-        return data_loader(fetch, sampler, accelerator=self.accelerator, **options)
+        loader = data_loader(fetch, sampler, accelerator=self.accelerator, **options)
+        loader.unchecked_packs = packs if self._checks_packing else None
+        return loader
 
 
 def _pass_epochs_on(sampler: Any, dataset: Any) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastbatch.integrations.collator import Collator
 from fastbatch.integrations.packing_check import (
@@ -11,6 +11,13 @@ from fastbatch.integrations.packing_check import (
     refuse_long_range_leaks,
 )
 from fastbatch.system.extras import require
+
+
+class PackOptions(NamedTuple):
+    """How a collator makes packs, as `check_packing` takes it."""
+
+    position_start: int
+    seq_idx: bool
 
 
 def refuse_own_order(trainer_type: type) -> None:
@@ -24,24 +31,25 @@ def refuse_own_order(trainer_type: type) -> None:
             )
 
 
-def check_collator(trainer: Any, collator: Any) -> None:
-    """Raises if the model would copy `collator`'s labels, or join the rows of its packs."""
-    is_ours = isinstance(collator, Collator)
-    if is_ours and collator._has_causal_labels:
-        _refuse_causal_labels(trainer.model)
-    if is_ours and collator.packed and trainer.args.n_gpu > 1:
-        raise ValueError(
-            f"DataParallel would cut a pack's row boundaries among {trainer.args.n_gpu} GPUs; "
-            "start one process for each GPU, as torchrun does, or use packed=False"
-        )
+def check_collator(trainer: Any, collator: Any) -> PackOptions | None:
+    """Raises if the trainer's settings do not suit `collator`. Gives its options if it packs."""
     flattening = require("transformers", "transformers").DataCollatorWithFlattening
-    if is_ours and collator.blocks is not None:
-        # A model that reads across a block's documents is still pre-trained in the usual way.
-        refuse_long_range_leaks(trainer.model)
-    elif is_ours and collator.packed:
-        _refuse_leaks(trainer, collator.position_start, collator.seq_idx)
+    packs = None
+    if isinstance(collator, Collator):
+        if collator._has_causal_labels:
+            _refuse_causal_labels(trainer.model)
+        if collator.packed and trainer.args.n_gpu > 1:
+            raise ValueError(
+                f"DataParallel would cut a pack's row boundaries among {trainer.args.n_gpu} GPUs; "
+                "start one process for each GPU, as torchrun does, or use packed=False"
+            )
+        if collator.packed:
+            packs = PackOptions(collator.position_start, collator.seq_idx)
     elif isinstance(collator, flattening) or getattr(collator, "padding_free", False):
-        _refuse_leaks(trainer, 0, getattr(collator, "return_seq_idx", False))
+        packs = PackOptions(0, getattr(collator, "return_seq_idx", False))
+    if packs is not None:
+        refuse_long_range_leaks(trainer.model)
+    return packs
 
 
 def _refuse_causal_labels(model: Any) -> None:
@@ -56,14 +64,24 @@ def _refuse_causal_labels(model: Any) -> None:
         )
 
 
-def _refuse_leaks(trainer: Any, position_start: int, seq_idx: bool) -> None:
-    refuse_long_range_leaks(trainer.model)
-    if trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled:
-        return  # their models cannot run until training has wrapped them
+def refuse_leaks(trainer: Any, packs: PackOptions) -> None:
+    """Raises unless the model is seen to keep the rows of such packs apart.
+
+    Call it once the trainer has prepared the model: under FSDP or DeepSpeed it cannot run before.
+    """
+    # Under FSDP, `model` is the wrapper already.
+    model = trainer.model_wrapped if trainer.is_deepspeed_enabled else trainer.model
     try:
         with trainer.accelerator.autocast():
-            check_packing(trainer.model, position_start=position_start, seq_idx=seq_idx)
-    except UnsafePacksError:
-        raise
-    except Exception:  # a user's model may need other inputs, which is no sign of a leak
-        return
+            check_packing(model, **packs._asdict())
+    except UnsafePacksError as error:
+        raise UnsafePacksError(
+            f"{error}. If that is meant, as it often is for the documents of a block, give the "
+            "trainer check_packing=False"
+        ) from None
+    except Exception as error:  # a user's model may fail in any way, as when it needs other inputs
+        raise ValueError(
+            f"check_packing cannot run {type(trainer.model).__name__} ({error!r}), so the rows of "
+            "a pack may see each other; use padded batches, or if you know that the model keeps "
+            "them apart, give the trainer check_packing=False"
+        ) from error

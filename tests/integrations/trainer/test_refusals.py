@@ -3,6 +3,7 @@ import pytest
 import fastbatch as fb
 from fastbatch.integrations.transformers import BatchSamplerMixin, Collator
 from tests.integrations.language_models import (
+    mixture_of,
     numbered_rows,
     recording_trainer,
     small_classifier,
@@ -30,6 +31,61 @@ def test_a_model_that_joins_a_packs_rows_is_refused(tmp_path, kind, is_ours):
     with pytest.raises(ValueError, match="see each other"):
         trainer.train()
     assert trainer.seen == []
+
+
+@pytest.mark.parametrize("rows", [fb.Blocks(ROWS, 8), mixture_of(a=1)], ids=["blocks", "mixture"])
+def test_a_model_that_joins_a_blocks_documents_trains_only_by_choice(tmp_path, rows):
+    def new_trainer(**choice):
+        data = {"train_dataset": Collator(rows), **choice}
+        return recording_trainer(tmp_path, {"max_steps": 1}, small_model("bloom"), **data)
+
+    with pytest.raises(ValueError, match=r"see each other.*check_packing=False"):
+        new_trainer().train()
+    assert new_trainer(check_packing=False).train().global_step == 1
+
+
+def test_packs_are_refused_in_every_evaluation(tmp_path):
+    data = {"eval_dataset": Collator(ROWS, packed=True), "eval_batch_sampler": sampler}
+    trainer = recording_trainer(tmp_path, {}, small_model("bloom"), **data)
+    for _ in range(2):
+        with pytest.raises(ValueError, match="see each other"):
+            trainer.evaluate()
+    assert trainer.evaluate(Collator(ROWS))["eval_loss"] > 0
+
+
+@pytest.mark.parametrize("kind", ["llama", "bloom"])
+def test_a_model_that_runs_only_once_it_is_prepared_is_checked_then(tmp_path, kind):
+    """So it is under FSDP and DeepSpeed."""
+    from transformers import TrainerCallback
+
+    model, passes = small_model(kind), []
+    failing = model.register_forward_pre_hook(lambda *_: 1 / 0)
+    model.register_forward_hook(lambda module, *_: passes.append(module.training))
+
+    class Preparing(TrainerCallback):
+        def on_train_begin(self, *args, **kwargs):
+            failing.remove()
+
+    data = {"train_dataset": Collator(ROWS, packed=True), "batch_sampler": sampler}
+    trainer = recording_trainer(tmp_path, {"max_steps": 2}, model, callbacks=[Preparing], **data)
+    if kind == "bloom":
+        with pytest.raises(ValueError, match="lets the rows of a pack see each other"):
+            trainer.train()
+    else:
+        trainer.train()
+    assert passes == [False] * 4 + [True] * 2 * (kind == "llama")
+
+
+def test_a_model_that_cannot_be_checked_trains_on_packs_only_by_choice(tmp_path):
+    model = small_model()
+    model.register_forward_pre_hook(
+        lambda _, args, inputs: (args, inputs | {"labels": inputs["labels"]}), with_kwargs=True
+    )
+    data = {"train_dataset": Collator(ROWS, packed=True), "batch_sampler": sampler}
+    with pytest.raises(ValueError, match=r"cannot run .*KeyError.*check_packing=False"):
+        recording_trainer(tmp_path, {"max_steps": 1}, model, **data).train()
+    trainer = recording_trainer(tmp_path, {"max_steps": 1}, model, check_packing=False, **data)
+    assert trainer.train().global_step == 1
 
 
 @pytest.mark.parametrize(("task", "kind"), [("MaskedLM", "bert"), ("Seq2SeqLM", "t5")])

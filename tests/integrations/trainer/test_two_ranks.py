@@ -23,6 +23,7 @@ ROWS = numbered_rows(21)
 def ranks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     small_model("mistral").save_pretrained(folder / "model")
+    small_model("bloom").save_pretrained(folder / "leaky")
     return run_ranks("scenarios", folder, 2, script=Path(__file__).with_name("two_ranks.py"))
 
 
@@ -59,6 +60,20 @@ def test_trl_trains_on_ranks_whose_batches_differ_in_rows(ranks, kind):
     for result in results:
         assert result["loss"] < 0.5  # from log 2, with no preference
         assert result["loss"] == pytest.approx(result["loss by TRL"], abs=1e-5)
+
+
+def test_predictions_that_are_objects_come_once_for_each_row(ranks):
+    for rank in ranks:
+        assert "eval_do_concat_batches=False" in rank["joined"][0]
+        assert list(map(sorted, rank["objects"])) == [sorted(row[1:] for row in ROWS)] * 2
+
+
+def test_a_sharded_model_takes_packs_only_if_it_keeps_their_rows_apart(ranks):
+    for rank in ranks:
+        sound, (error, steps) = rank["sharded"]
+        assert sound == [None, 2]
+        assert "lets the rows of a pack see each other" in error
+        assert steps == 0
 
 
 def test_processes_that_share_a_model_share_their_batches(ranks):

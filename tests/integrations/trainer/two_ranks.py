@@ -123,9 +123,12 @@ def pretraining(folder, report):
         saving = {"save_strategy": "steps", "save_steps": 2}
         trainer = recording_trainer(folder / "mixture", saving | arguments, train_dataset=mixture)
         blocks = []
-        trainer.model.register_forward_pre_hook(
-            lambda _, __, inputs: blocks.append(inputs["input_ids"].tolist()), with_kwargs=True
-        )
+
+        def note(model, _, inputs):
+            if model.training:  # and not under check_packing
+                blocks.append(inputs["input_ids"].tolist())
+
+        trainer.model.register_forward_pre_hook(note, with_kwargs=True)
         trainer.train(checkpoint)
         report("blocks", blocks)
         report("parameters", sum(each.sum().item() for each in trainer.model.parameters()))
@@ -136,8 +139,53 @@ def pretraining(folder, report):
     train(mixture_of(a=1, b=2, c=3), checkpoint, max_steps=5, per_device_train_batch_size=3)
 
 
+def objects(folder, report):
+    """Predictions that are a dict for each row, as in object detection."""
+
+    def evaluate(as_prediction, **arguments):
+        batches = []
+
+        def note(result, compute_result=True):
+            batches.append(result.predictions)
+            return {}
+
+        trainer = recording_trainer(
+            folder,
+            arguments,
+            eval_dataset=PADDED,
+            eval_batch_sampler=new_sampler,
+            preprocess_logits_for_metrics=lambda _, labels: list(map(as_prediction, labels)),
+            compute_metrics=note,
+        )
+        trainer.evaluate()
+        return batches
+
+    def as_dict(labels):
+        return {"ids": labels[labels >= 0]}
+
+    report("joined", error_of(lambda: evaluate(as_dict, eval_use_gather_object=True)))
+    (batches,) = evaluate(as_dict, eval_use_gather_object=True, eval_do_concat_batches=False)
+    report("objects", [row["ids"].tolist() for batch in batches for row in batch])
+    batches = evaluate(lambda labels: labels[labels >= 0].tolist(), batch_eval_metrics=True)
+    report("objects", [row for batch in batches for row in batch])
+
+
+def sharded(folder, report):
+    """Packs for models whose parameters are sharded by FSDP."""
+    from transformers import AutoModelForCausalLM
+    from transformers.distributed import DistributedConfig
+
+    for name in ("model", "leaky"):
+        model = AutoModelForCausalLM.from_pretrained(
+            folder / name, distributed_config=DistributedConfig(fsdp_size=2)
+        )
+        data = {"train_dataset": Collator(ROWS, packed=True), "batch_sampler": new_sampler}
+        trainer = recording_trainer(folder, {"max_steps": 2}, model, **data)
+        report("sharded", [error_of(trainer.train), len(trainer.seen)])
+
+
 def scenarios(folder, report):
-    for scenario in (wrong_ranks, pretraining, preferences, tensor_parallel):
+    for scenario in (wrong_ranks, pretraining, preferences, objects, sharded, tensor_parallel):
         scenario(folder, report)
 
 
