@@ -75,6 +75,16 @@ bool fb_rows_overlap(const fb_rows *rows, const void *start, int64_t bytes) {
     return false;
 }
 
+/* Also makes a negative `row` count from the start. */
+FB_INLINE bool is_in_range(int64_t *row, int64_t count) {
+    if (FB_UNLIKELY((uint64_t)*row >= (uint64_t)count)) {
+        if (*row >= 0 || *row < -count)
+            return false;
+        *row += count;
+    }
+    return true;
+}
+
 /* The loop for rows on memory blocks, in which all that does not change stays in registers. */
 FB_INLINE fb_status find_on_blocks(const fb_batch *batch, int64_t first, int64_t stop,
                                    fb_span *restrict spans, bool is_one_block) {
@@ -83,11 +93,8 @@ FB_INLINE fb_status find_on_blocks(const fb_batch *batch, int64_t first, int64_t
     const int64_t *indices = batch->indices;
     for (int64_t i = first; i < stop; i++) {
         int64_t row = indices ? indices[i] : i;
-        if (FB_UNLIKELY((uint64_t)row >= (uint64_t)rows.count)) {
-            if (row >= 0 || row < -rows.count)
-                return fb_fail(FB_BAD_INDEX, i);
-            row += rows.count;
-        }
+        if (!is_in_range(&row, rows.count))
+            return fb_fail(FB_BAD_INDEX, i);
         const fb_memory_block *block = &only;
         if (!is_one_block) {
             const int64_t number = fb_memory_block_of(&rows, row);
@@ -229,35 +236,66 @@ fb_status fb_cut_pieces(const fb_rows *rows, int64_t max_length, const int64_t *
     return fb_ok();
 }
 
-FB_INLINE fb_status stack_items(const fb_batch *batch, char *items, int64_t size) {
-    const int64_t count = batch->count;
-    fb_span spans[FB_GROUP_ROWS];
-    for (int64_t first = 0; first < count; first += FB_GROUP_ROWS) {
-        const int64_t found = fb_min(count - first, FB_GROUP_ROWS);
-        FB_TRY(fb_find_rows(batch, first, first + found, spans));
-        for (int64_t i = 0; i < found; i++, items += size) {
-            if (spans[i].length != 1)
-                return fb_fail(FB_TOO_LONG, first + i);
-            if (FB_UNLIKELY(spans[i].unusual))
-                fb_write_span(items, spans[i], batch->rows, NULL);
-            else
-                memcpy(items, spans[i].data, (size_t)size);
-        }
+/* Where a block has as many items as rows, row i is item i, and its offsets need not be read. */
+FB_INLINE fb_status stack_by_number(const fb_batch *batch, int64_t first, int64_t stop,
+                                    char *restrict items, int64_t size, bool is_one_block) {
+    const fb_rows rows = *batch->rows;
+    const int64_t *indices = batch->indices;
+    for (int64_t i = first; i < stop; i++, items += size) {
+        int64_t row = indices ? indices[i] : i;
+        if (!is_in_range(&row, rows.count))
+            return fb_fail(FB_BAD_INDEX, i);
+        const int64_t number = is_one_block ? 0 : fb_memory_block_of(&rows, row);
+        const fb_memory_block *block = &rows.blocks[number];
+        const int64_t apart = block->offsets ? block->stride : block->row_stride;
+        memcpy(items, block->values + (row - rows.first_row[number]) * apart, (size_t)size);
     }
     return fb_ok();
 }
 
-fb_status fb_stack_items(const fb_batch *batch, char *items) {
+FB_INLINE fb_status stack_group(const fb_batch *batch, int64_t first, int64_t stop, char *items,
+                                int64_t size) {
+    if (batch->rows->has_a_step_per_row)
+        return batch->rows->block_count == 1
+                   ? stack_by_number(batch, first, stop, items, size, true)
+                   : stack_by_number(batch, first, stop, items, size, false);
+    fb_span spans[FB_GROUP_ROWS];
+    FB_TRY(fb_find_rows(batch, first, stop, spans));
+    for (int64_t i = 0; i < stop - first; i++, items += size) {
+        if (spans[i].length != 1)
+            return fb_fail(FB_TOO_LONG, first + i);
+        if (FB_UNLIKELY(spans[i].unusual))
+            fb_write_span(items, spans[i], batch->rows, NULL);
+        else
+            memcpy(items, spans[i].data, (size_t)size);
+    }
+    return fb_ok();
+}
+
+static fb_status stack_any_group(const fb_batch *batch, int64_t first, int64_t stop, char *items) {
     switch (batch->rows->step_bytes) { /* a constant size makes each copy one instruction */
     case 1:
-        return stack_items(batch, items, 1);
+        return stack_group(batch, first, stop, items, 1);
     case 2:
-        return stack_items(batch, items, 2);
+        return stack_group(batch, first, stop, items, 2);
     case 4:
-        return stack_items(batch, items, 4);
+        return stack_group(batch, first, stop, items, 4);
     case 8:
-        return stack_items(batch, items, 8);
+        return stack_group(batch, first, stop, items, 8);
     default:
-        return stack_items(batch, items, batch->rows->step_bytes);
+        return stack_group(batch, first, stop, items, batch->rows->step_bytes);
     }
+}
+
+fb_status fb_stack_items(const fb_batch *batch, char *items, const fb_cast *cast) {
+    const int64_t size = cast ? cast->to.size : batch->rows->step_bytes;
+    char stored[FB_GROUP_ROWS * 8]; /* no cast reads items of more than 8 bytes */
+    for (int64_t first = 0; first < batch->count; first += FB_GROUP_ROWS) {
+        const int64_t stop = fb_min(first + FB_GROUP_ROWS, batch->count);
+        char *to = items + first * size;
+        FB_TRY(stack_any_group(batch, first, stop, cast ? stored : to));
+        if (cast && !fb_cast_items(cast, to, stored, stop - first))
+            return fb_fail(FB_OVERFLOW, first);
+    }
+    return fb_ok();
 }

@@ -28,6 +28,7 @@ typedef struct {
     fb_type type;
     int64_t step_items;
     fb_guide guide; /* over `first_row`; without entries for one block, or one for each row */
+    bool has_a_step_per_row; /* whether there are blocks, and each has as many steps as rows */
 } fb_rows;
 
 /* A view lays its parts end to end, chooses among their rows, and cuts each row, in that order. */
@@ -268,5 +269,6 @@ fb_status fb_count_pieces(const fb_rows *rows, int64_t max_length, int64_t *ends
 fb_status fb_cut_pieces(const fb_rows *rows, int64_t max_length, const int64_t *ends,
                         int64_t *origin, int64_t *offsets);
 
-/* Copies the one item that each row holds. FB_TOO_LONG for a row of another length. */
-fb_status fb_stack_items(const fb_batch *batch, char *items);
+/* Copies the one item that each row holds, through `cast` unless that is NULL. FB_TOO_LONG for a
+ * row of another length, and FB_OVERFLOW for an item that does not fit. */
+fb_status fb_stack_items(const fb_batch *batch, char *items, const fb_cast *cast);

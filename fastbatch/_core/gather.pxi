@@ -3,7 +3,7 @@
 
 
 cdef extern from "rows.h" nogil:
-    fb_status fb_stack_items(const fb_batch *batch, char *items)
+    fb_status fb_stack_items(const fb_batch *batch, char *items, const fb_cast *cast)
 
 
 def with_column_name(error, name):
@@ -271,20 +271,12 @@ cdef class StackLayout(Layout):
     cdef cnp.ndarray numbers(self, Step step):
         cdef Output output = self.output
         cdef Located rows = output.locate(step)
-        cdef cnp.npy_intp size = step.num_rows
-        cdef cnp.ndarray values = new_vector(size, output.dtype)
-        cdef char *items = values.data
+        cdef cnp.ndarray values = new_vector(step.num_rows, output.dtype)
         if rows.table.step_shape:
             raise TypeError("each row must hold one number")
-        if rows.cast != NULL:  # one cast of all items is quicker than one for each
-            stored = new_vector(size, rows.table.dtype)
-            items = stored.data
-        status = fb_stack_items(&rows.batch, items)
+        status = fb_stack_items(&rows.batch, values.data, rows.cast)
         if status.code == FB_TOO_LONG:
             raise ValueError("a row does not hold one number; Corpus.verify names a damaged file")
-        if status.code == FB_OK and rows.cast != NULL:
-            if not fb_cast_items(rows.cast, values.data, items, step.count):
-                status.code = FB_OVERFLOW
         output.check(step, rows, status)
         fill_from(values, step.count * output.fill.size, &output.fill)
         return values

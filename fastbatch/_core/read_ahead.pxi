@@ -30,7 +30,8 @@ cdef enum:
     ROWS_UNTIL_CACHED = 2048  # asking stops once so many in a row were in memory
     # After that, a probe asks for some rows of one batch. The pause until the next is a multiple of
     # the time that it took, so that probes take a small, fixed share of any loop.
-    PROBED_ROWS = 32
+    PROBED_ROWS = 32  # shared among the columns
+    FIRST_PROBED_ROWS = 4  # no pause has paid for the first, and a cold start misses most pages
     PAUSE_PER_PROBE = 200
     LONGEST_PAUSE_NS = 1000000000
     BATCHES_BETWEEN_CLOCKS = 16
@@ -138,9 +139,9 @@ cdef class ReadAhead(Compiled):
         cdef int64_t start = fb_now_ns(), stop
         if start < self.next_probe_ns:
             return 0
-        if self.request(batch, FB_OFFSETS, PROBED_ROWS):
-            return 1
-        if self.request(batch, FB_VALUES, PROBED_ROWS):
+        cdef int64_t rows = PROBED_ROWS if self.next_probe_ns else FIRST_PROBED_ROWS
+        rows = max(rows // max(self.read_count, 1), 1)
+        if self.request(batch, FB_OFFSETS, rows) or self.request(batch, FB_VALUES, rows):
             return 1
         stop = fb_now_ns()
         self.next_probe_ns = stop + min((stop - start) * PAUSE_PER_PROBE, LONGEST_PAUSE_NS)

@@ -46,6 +46,7 @@ cdef extern from "rows.h" nogil:
         fb_type type
         int64_t step_items
         fb_guide guide
+        bint has_a_step_per_row
 
     ctypedef struct fb_span:
         const char *data
@@ -126,7 +127,7 @@ cdef class RowTable:
         cdef cnp.npy_intp[MAX_STEP_AXES] sizes
         cdef int axis, step_axis
         cdef int64_t rows, step_bytes = dtype.itemsize
-        cdef bint fits
+        cdef bint fits, has_a_step_per_row = True
         if holds_objects(dtype):
             raise TypeError(f"rows must hold numbers or other fixed-size items, not dtype {dtype}")
         if step_ndim > MAX_STEP_AXES:
@@ -180,6 +181,7 @@ cdef class RowTable:
             block.row_stride = cnp.PyArray_STRIDE(array, 0) if step_axis else 0
             if rows > INT64_MAX - self.rows.count:
                 raise ValueError("the blocks hold more than 2**63 - 1 rows")
+            has_a_step_per_row &= block.steps == (1 if bounds is None else rows)
             kept_values.append(array)
             kept_offsets.append(bounds)
             block += 1
@@ -187,6 +189,7 @@ cdef class RowTable:
             self.rows.count += rows
             first_row[self.rows.block_count] = self.rows.count
         self.block_values, self.block_offsets = tuple(kept_values), tuple(kept_offsets)
+        self.rows.has_a_step_per_row = has_a_step_per_row and self.rows.block_count > 0
         cdef int64_t room = GUIDE_ENTRIES_PER_BLOCK * self.rows.block_count
         if 1 < self.rows.block_count < self.rows.count:
             self.rows.guide = fb_build_guide(
