@@ -4,8 +4,8 @@
 #include <immintrin.h>
 #endif
 
-/* Rows of more bytes than this, on average, gain nothing from the vector path (measured on Zen 5).
- */
+/* Rows of more bytes than this, on average, are long: memcpy is then as quick as the vector path,
+ * which prefetches only the next row (measured on Zen 5). */
 #define LONG_ROW_BYTES 4096
 /* Lines of a mask up to this size are copied from a template, which stays in the L1 cache. */
 #define SHORT_MASK_BYTES 8192
@@ -20,8 +20,9 @@ typedef struct {
 
 /* Consecutive rows of a batch, and where their slots start. */
 typedef struct {
-    int64_t count, steps;
+    int64_t count;
     bool is_plain; /* whether all are contiguous, and of the rows' own type */
+    bool is_long;
     fb_span spans[FB_GROUP_ROWS];
     int64_t starts[FB_GROUP_ROWS + 1];
 } row_group;
@@ -51,7 +52,7 @@ static fb_status find_group(const placing_job *job, int64_t first, row_group *gr
         steps += span.length;
         start = stop;
     }
-    group->steps = steps;
+    group->is_long = steps * step_bytes > count * LONG_ROW_BYTES;
     group->is_plain = is_plain;
     /* From here on, rows are fetched while those before them are copied. */
     for (int64_t i = 0; i < fb_min(count, FB_PREFETCH_ROWS); i++)
@@ -136,11 +137,11 @@ FB_AVX512 FB_INLINE bool copy_by_vectors(const placing_job *job, const row_group
     const fb_slots slots = *job->slots;
     const int64_t lanes = size == AS_BYTES ? 64 : 8, to_size = 64 / lanes;
     const int64_t from_size = size == AS_BYTES ? 1 : size, step = job->step_bytes / to_size;
-    const int64_t count = group->count;
+    const int64_t count = group->count, ahead = group->is_long ? 1 : FB_PREFETCH_ROWS;
     const __m512i fill = _mm512_loadu_si512(slots.fill->pattern);
     __m512i seen = _mm512_setzero_si512();
     for (int64_t i = 0; i < count; i++) {
-        const fb_span later = group->spans[fb_min(i + FB_PREFETCH_ROWS, count - 1)];
+        const fb_span later = group->spans[fb_min(i + ahead, count - 1)];
         const int64_t later_length = later.length * step, length = group->spans[i].length * step;
         const int64_t room = (group->starts[i + 1] - group->starts[i]) * step;
         const int64_t start = slots.left ? room - length : 0, stop = start + length;
@@ -201,10 +202,8 @@ FB_AVX512 static bool avx512_copy_rows(const placing_job *job, const row_group *
 static bool copy_rows(const placing_job *job, const row_group *group) {
 #if FB_X86
     const fb_cast *cast = job->slots->cast;
-    const bool has_loop = !cast || (cast->to.size == 8 && cast->to.kind != 'f');
-    const int64_t bytes = group->steps * job->batch->rows->step_bytes;
-    if (job->simd >= FB_SIMD_AVX512 && has_loop && group->is_plain &&
-        job->slots->fill->has_pattern && bytes <= group->count * LONG_ROW_BYTES)
+    const bool has_loop = cast ? cast->to.size == 8 && cast->to.kind != 'f' : !group->is_long;
+    if (job->simd >= FB_SIMD_AVX512 && has_loop && group->is_plain && job->slots->fill->has_pattern)
         return avx512_copy_rows(job, group);
 #endif
     return copy_any_rows(job, group);

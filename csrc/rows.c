@@ -143,9 +143,9 @@ fb_status fb_longest_row(const fb_batch *batch, int64_t *lengths, int64_t *longe
             most = fb_max(most, spans[i].length);
             if (lengths)
                 lengths[first + i] = spans[i].length;
+            if (first < TOUCHED_ROWS)
+                prefetch_head(spans[i], step_bytes);
         }
-        for (int64_t i = 0; first < TOUCHED_ROWS && i < found; i++)
-            prefetch_head(spans[i], step_bytes);
     }
     *longest = most;
     return fb_ok();

@@ -17,6 +17,32 @@ cdef extern from "numpy/arrayobject.h":
 cdef enum:
     ALIGNMENT = 64
     LARGE_ARRAY_BYTES = 4 << 20  # from this size on, NumPy asks the system for huge pages
+    # The memory of small arrays is kept for the next batch, since `malloc` and `free` take a tenth
+    # of a small one's time. Each doubling of the size has four classes, and all hold under 2 MB.
+    REUSED_BYTES = 32 * 1024
+    SIZE_CLASSES = 64
+    SPARES_PER_CLASS = 8
+
+
+cdef extern from *:
+    """
+    /* Only the GIL guards the spares, and a sanitizer must see each array's own allocation. */
+    #if defined(Py_GIL_DISABLED) || defined(__SANITIZE_ADDRESS__)
+    #define FB_REUSES_MEMORY 0
+    #else
+    #define FB_REUSES_MEMORY 1
+    #endif
+    """
+    const bint REUSES_MEMORY "FB_REUSES_MEMORY"
+    int leading_zeros "__builtin_clzll" (uint64_t number)
+
+
+cdef struct Spares:
+    int count
+    void *starts[SPARES_PER_CLASS]
+
+
+cdef Spares[SIZE_CLASSES] spares_by_class
 
 
 @cython.final
@@ -28,9 +54,14 @@ cdef class Memory:
 
     cdef void *start
     cdef Py_ssize_t size
+    cdef Spares *spares  # those of its size class, or NULL
 
     def __dealloc__(self):
-        PyMem_Free(self.start)
+        if self.spares == NULL or self.spares.count == SPARES_PER_CLASS:
+            PyMem_Free(self.start)
+        else:
+            self.spares.starts[self.spares.count] = self.start
+            self.spares.count += 1
 
     def __getbuffer__(self, Py_buffer *view, int flags):
         # NumPy makes a read-only array writeable again only if its base has a writeable buffer.
@@ -41,6 +72,22 @@ cdef inline Memory memory_of(void *start, Py_ssize_t size):
     """Takes over what `allocate` gave."""
     cdef Memory memory = Memory.__new__(Memory)
     memory.start, memory.size = start, size
+    return memory
+
+
+cdef inline Memory new_memory(Py_ssize_t size):
+    """`size` is at least `ALIGNMENT`."""
+    if not REUSES_MEMORY or size > REUSED_BYTES:
+        return memory_of(allocate(size), size)
+    cdef int shift = 61 - leading_zeros(size)  # which leaves the three highest bits
+    cdef Spares *spares = <Spares *>spares_by_class + 4 * shift + (size >> shift)
+    cdef Memory memory = memory_of(NULL, size)
+    if spares.count:
+        spares.count -= 1
+        memory.start = spares.starts[spares.count]
+    else:
+        memory.start = allocate(((size >> shift) + 1) << shift)
+    memory.spares = spares
     return memory
 
 
@@ -72,8 +119,8 @@ cdef cnp.ndarray new_array(int ndim, const cnp.npy_intp *shape, cnp.dtype dtype)
         raise ValueError(f"an array of shape {wanted} and dtype {dtype} is too large to exist")
     cdef char *start
     if size < LARGE_ARRAY_BYTES:
-        start = <char *>allocate(size)
-        owner = memory_of(start, size)
+        owner = new_memory(size)
+        start = <char *>(<Memory>owner).start
     else:
         owner = cnp.PyArray_EMPTY(1, <cnp.npy_intp *>&size, cnp.NPY_UINT8, 0)
         start = cnp.PyArray_BYTES(owner)

@@ -48,7 +48,7 @@ def misaligned_error(row, ids, tokens, name, length):
 cdef class Placement:
     """Where a batch's rows go in an array. Columns with the same `lengths` share one."""
 
-    cdef cnp.ndarray lengths
+    cdef int64_t *lengths
     cdef int64_t count, longest, width
 
     cdef cnp.ndarray place(self, Output output, Located rows, Step step):
@@ -68,7 +68,7 @@ cdef class Placement:
             rows = output.locate(step)
             rows.measure(lengths)
             for i in range(self.count):
-                if lengths[i] != data_of(self.lengths)[i]:
+                if lengths[i] != self.lengths[i]:
                     raise misaligned_error(
                         step.positions[i], leader.name, self.lengths[i], output.name, lengths[i]
                     )
@@ -87,6 +87,7 @@ cdef class Padding(Placement):
 
     cdef bint left
     cdef cnp.ndarray mask
+    cdef cnp.ndarray lengths_array  # which owns `lengths`, and has a 0 for each empty row
 
     cdef cnp.ndarray place(self, Output output, Located rows, Step step):
         cdef cnp.npy_intp[2] shape = [step.num_rows, self.width]
@@ -105,18 +106,19 @@ cdef class Padding(Placement):
         return values
 
     cdef int64_t start_of(self, int64_t row) noexcept:
-        return row * self.width + (self.width - data_of(self.lengths)[row] if self.left else 0)
+        return row * self.width + (self.width - self.lengths[row] if self.left else 0)
 
 
 cdef Padding measured_padding(Located rows, Step step, bint left):
-    """Its `lengths` have a 0 for each empty row. Its `width` is for the caller to set."""
+    """Its `width` is for the caller to set."""
     cdef Padding padding = Padding.__new__(Padding)
     cdef int64_t i
-    padding.lengths = new_vector(step.num_rows, INT64)
+    padding.lengths_array = new_vector(step.num_rows, INT64)
+    padding.lengths = data_of(padding.lengths_array)
     padding.count, padding.left = step.count, left
-    padding.longest = rows.measure(data_of(padding.lengths))
+    padding.longest = rows.measure(padding.lengths)
     for i in range(step.count, step.num_rows):
-        data_of(padding.lengths)[i] = 0
+        padding.lengths[i] = 0
     return padding
 
 
@@ -168,7 +170,7 @@ cdef class Labels(Compiled):
         # Nothing predicts a row's first token, which comes after any stored padding.
         for row in range(placement.count if self.hides_first else 0):
             first = placement.start_of(row)
-            stop = first + data_of(placement.lengths)[row]
+            stop = first + placement.lengths[row]
             while attended != NULL and first < stop and not attended[first]:
                 first += 1
             if first < stop:
@@ -194,7 +196,7 @@ cdef class Labels(Compiled):
 cdef int refuse_negative_ids(cnp.ndarray labels, Placement placement, Step step) except -1:
     """Labels that were given as ids would be trained on as they are, or crash the model."""
     cdef int64_t row, size = cnp.PyArray_SIZE(labels), padding = size
-    cdef const int64_t *lengths = data_of(placement.lengths)
+    cdef const int64_t *lengths = placement.lengths
     for row in range(placement.count):
         padding -= lengths[row]
     if fb_count_negative(data_of(labels), size, simd()) == padding:
@@ -260,13 +262,13 @@ cdef class PadLayout(Layout):
             raise with_column_name(error, self.output.name) from None
         if self.labels is not None:
             batch[self.labels.name] = self.labels.make(padding, step, self.output)
-        return self.add_extras(padding.lengths, padding.mask, batch)
+        return self.add_extras(padding.lengths_array, padding.mask, batch)
 
     cdef int write_nested(self, Step step, Located rows, dict batch) except -1:
         levels = [level._table for level in rows.column.levels]
         cdef Located lists = locate_rows(<RowTable?>levels[0], rows.numbers)
         cdef Padding outer = measured_padding(lists, step, self.left)
-        offsets = [offsets_from_lengths(outer.lengths)]
+        offsets = [offsets_from_lengths(outer.lengths_array)]
         for level in levels:
             offsets.append(offsets_from_lengths(level.take(rows.numbers)[0]))
         values = rows.table.take(rows.numbers)[0]
@@ -287,7 +289,7 @@ cdef class PadLayout(Layout):
         batch[self.output.name] = padded
         if mask is not None and self.mask_dtype is not BOOL:
             mask = cast_array(mask, self.mask_dtype)
-        return self.add_extras(outer.lengths, mask, batch)
+        return self.add_extras(outer.lengths_array, mask, batch)
 
     cdef int64_t width_for(self, Padding padding, Step step) except -1:
         cdef int64_t i
@@ -298,9 +300,10 @@ cdef class PadLayout(Layout):
         if self.length < 0:
             return max(padding.longest, self.min_width)
         if padding.longest > self.length:
+            row = step.positions[padding.lengths_array.argmax()]
             raise ValueError(
-                f"row {step.positions[padding.lengths.argmax()]} has {padding.longest} tokens, "
-                f"more than length={self.length}; raise length, or cut the rows first with truncate"
+                f"row {row} has {padding.longest} tokens, more than length={self.length}; raise "
+                "length, or cut the rows first with truncate"
             )
         return self.length
 
@@ -338,6 +341,7 @@ cdef class Packing(Placement):
     cdef bint detects_loops  # see `threads_for`
 
     def __dealloc__(self):
+        PyMem_Free(self.lengths)
         PyMem_Free(self.starts)
         PyMem_Free(self.finer)
 
@@ -347,7 +351,7 @@ cdef class Packing(Placement):
         """Places rows of `lengths` in one pack, or in those that start at the offsets `packs`."""
         cdef int64_t[2] one_pack = [0, self.count]
         cdef const int64_t *bounds = <int64_t *>one_pack if packs is None else int64_data(packs)
-        cdef const int64_t *lengths = data_of(self.lengths)
+        cdef const int64_t *lengths = self.lengths
         cdef int64_t fullest = 0, tokens = 0, count = self.count, row_multiple = self.row_multiple
         cdef int64_t pack_count = 1 if packs is None else len(packs) - 1
         if pack_count < 0 or count > INT32_MAX - pack_count:
@@ -409,9 +413,8 @@ cdef class Packing(Placement):
     cdef int64_t start_of(self, int64_t row) noexcept:
         return self.starts[row]
 
-    cdef tuple numbering(self):
-        """Each step's position and segment."""
-        cdef cnp.ndarray positions = self.new_lines(None, INT64), ids = self.new_lines(None, INT32)
+    cdef int number(self, cnp.ndarray positions, cnp.ndarray ids) except -1:
+        """Writes each step's position and segment, into `new_lines` of int64 and of int32."""
         cdef int64_t size = self.pack_count * self.width * 12
         cdef fb_threads threads = threads_for(size, self.detects_loops)
         thread_state = release_gil_if_large(size)
@@ -419,15 +422,15 @@ cdef class Packing(Placement):
             &self.segments, <int64_t *>positions.data, <int32_t *>ids.data, simd(), threads
         )
         reacquire_gil(thread_state)
-        check(status)
-        return positions, ids
+        return check(status)
 
     cdef cnp.ndarray cu_seqlens(self, int64_t least_segments):
         """The segments' bounds, with empty segments up to `least_segments`."""
         cdef int64_t i, count = self.segments.count
         cdef cnp.ndarray bounds = new_vector(max(count, least_segments) + 1, INT32)
-        for i in range(bounds.shape[0]):
-            (<int32_t *>bounds.data)[i] = self.segments.bounds[min(i, count)]
+        memcpy(bounds.data, self.segments.bounds, (count + 1) * sizeof(int32_t))
+        for i in range(count + 1, bounds.shape[0]):
+            (<int32_t *>bounds.data)[i] = self.segments.bounds[count]
         return bounds
 
     cdef tuple padded_cu_seqlens(self, int64_t least_segments):
@@ -465,9 +468,9 @@ cdef Packing measured_packing(Located rows, int axes, int64_t row_multiple):
     if count >= INT32_MAX:
         raise ValueError(f"{count} rows are too many for int32 ids; flatten fewer at a time")
     cdef Packing packing = Packing.__new__(Packing)
-    packing.lengths, packing.count, packing.axes = new_vector(count, INT64), count, axes
-    packing.row_multiple = row_multiple
-    rows.measure(data_of(packing.lengths))
+    packing.count, packing.axes, packing.row_multiple = count, axes, row_multiple
+    packing.lengths = <int64_t *>allocate(count * sizeof(int64_t))
+    rows.measure(packing.lengths)
     return packing
 
 
@@ -485,15 +488,18 @@ cdef class PackLayout(Layout):
     """
 
     cdef Output leader, positions
-    cdef tuple outputs, labels, attention, names
-    cdef object length, padded_name
+    cdef tuple outputs, labels, attention
+    cdef object length, positions_name, segments_name, bounds_name, longest_name, padded_name
     cdef int64_t multiple, min_width, row_multiple
 
     def __cinit__(
         self, Output leader not None, outputs, labels, attention, Output positions, names, length,
         int64_t multiple, int64_t min_width, int64_t row_multiple=1, padded_name=None,
     ):
-        self.leader, self.positions, self.names = leader, positions, tuple(names)
+        self.leader, self.positions = leader, positions
+        self.positions_name, self.segments_name = names[:2]
+        self.bounds_name = names[2] if len(names) > 2 else None
+        self.longest_name = names[3] if len(names) > 3 else None
         self.outputs = tuple([<Output?>output for output in outputs])
         self.labels = tuple([<Labels?>each for each in labels])
         self.attention = tuple(attention)
@@ -524,15 +530,20 @@ cdef class PackLayout(Layout):
             batch[labels.name] = labels.make(packing, step, leader)
         if self.positions is not None:
             packing.split_segments(packing.place_beside(self.positions, step, leader))
-        batch[self.names[0]], batch[self.names[1]] = packing.numbering()
-        if len(self.names) > 2:  # with `num_rows`, one segment for each row and one for the fill
-            least = step.num_rows + 1 if step.has_fixed_rows else 0
-            if self.padded_name is None:
-                batch[self.names[2]] = packing.cu_seqlens(least)
-            else:
-                batch[self.names[2]], batch[self.padded_name] = packing.padded_cu_seqlens(least)
-        if len(self.names) > 3:
-            batch[self.names[3]] = packing.segments.longest
+        return self.add_segments(packing, step, batch)
+
+    cdef int add_segments(self, Packing packing, Step step, dict batch) except -1:
+        positions, ids = packing.new_lines(None, INT64), packing.new_lines(None, INT32)
+        packing.number(positions, ids)
+        batch[self.positions_name], batch[self.segments_name] = positions, ids
+        # With `num_rows`, there is one segment for each row and one for the fill.
+        cdef int64_t least = step.num_rows + 1 if step.has_fixed_rows else 0
+        if self.padded_name is not None:
+            batch[self.bounds_name], batch[self.padded_name] = packing.padded_cu_seqlens(least)
+        elif self.bounds_name is not None:
+            batch[self.bounds_name] = packing.cu_seqlens(least)
+        if self.longest_name is not None:
+            batch[self.longest_name] = packing.segments.longest
         return 0
 
 
@@ -614,7 +625,8 @@ def flatten_rows(
     if status.code == FB_OVERFLOW:
         return None
     check(status)
-    positions, ids = packing.numbering()
+    positions, ids = packing.new_lines(None, INT64), packing.new_lines(None, INT32)
+    packing.number(positions, ids)
     if row_multiple is None:
         return values, positions, ids, packing.cu_seqlens(0), packing.segments.longest
     tokens, slots = packing.padded_cu_seqlens(0)
