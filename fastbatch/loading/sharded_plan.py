@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbatch._core import offsets_from_lengths
+from fastbatch._core import Slices, offsets_from_lengths
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.plan.lazy import LazyPlan, LazySharding
-from fastbatch.arrays.plan.sharding import Sharding, slices
+from fastbatch.arrays.plan.sharding import Sharding
 from fastbatch.arrays.types import Array, Int64Array
 
 # Enough to hide the calls that find their bounds.
@@ -49,7 +49,7 @@ class ShardedPlan(NamedTuple):
                 rows, starts, stops = plan.read(starts, stops)
             else:
                 rows = plan.indices
-            return slices(convert(rows) if convert else rows, starts, stops)
+            return Slices(convert(rows) if convert else rows, starts, stops)
 
         return itertools.chain.from_iterable(map(from_step, steps[::at_once]))
 

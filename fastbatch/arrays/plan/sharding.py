@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -48,7 +47,10 @@ class Spans(NamedTuple):
 
     def gather(self, indices: Int64Array) -> tuple[Int64Array, Int64Array]:
         """A copy of the spans' row numbers, and the offset of each span in it."""
-        table = _as_even_rows(indices, self.starts, self.stops)
+        # Span s is row 2 * s of this table, whose odd rows are never read.
+        bounds = np.empty(2 * len(self.starts), np.int64)
+        bounds[::2], bounds[1::2] = self.starts, self.stops
+        table = RowTable((indices,), (bounds,), indices.dtype, ())
         return table.take(np.arange(0, 2 * len(self.starts), 2, dtype=np.int64))
 
     def costs(self, offsets: Int64Array, batch_costs: Int64Array) -> Int64Array:
@@ -60,18 +62,6 @@ class Spans(NamedTuple):
         each, rest = np.divmod(costs[cut], whole[cut])
         costs[cut] = each * sizes[cut] + (rest * (sizes[cut] / whole[cut])).astype(np.int64)
         return costs
-
-
-def _as_even_rows(values: Int64Array, starts: Int64Array, stops: Int64Array) -> RowTable:
-    """A table whose row `2 * i` is `values[starts[i]:stops[i]]`. The odd rows are never read."""
-    bounds = np.empty(2 * len(starts), np.int64)
-    bounds[::2], bounds[1::2] = starts, stops
-    return RowTable((values,), (bounds,), values.dtype, ())
-
-
-def slices(values: Int64Array, starts: Int64Array, stops: Int64Array) -> Iterator[Int64Array]:
-    """Each `values[start:stop]`, in less than half the time that NumPy's slicing takes."""
-    return map(_as_even_rows(values, starts, stops).row, range(0, 2 * len(starts), 2))
 
 
 class Sharding(NamedTuple):
