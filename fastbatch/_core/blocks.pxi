@@ -305,7 +305,7 @@ cdef class BlockLayout(Layout):
         if not self.with_labels:
             return 0
         cdef int64_t size = cnp.PyArray_SIZE(positions)
-        if ids.descr is not INT64 or ids.ndim != 2 or (mask is not None and mask.ndim != 2):
+        if not is_int64(ids.descr) or ids.ndim != 2 or (mask is not None and mask.ndim != 2):
             raise TypeError("causal_labels needs rows that hold one integer for each token")
         if fb_count_negative(data_of(ids), size, simd()):
             raise ValueError(f"a block holds the id {ids.min()}, but ids are from 0 to 2**63 - 1")

@@ -167,3 +167,8 @@ cdef inline void *allocate(size_t size) except NULL:
 
 cdef inline bint holds_objects(cnp.dtype dtype) noexcept:
     return cnp.PyDataType_FLAGS(dtype) & 1  # NPY_ITEM_REFCOUNT
+
+
+cdef inline bint is_int64(cnp.dtype dtype) noexcept:
+    """An unpickled dtype equals `INT64`, but is another object."""
+    return dtype is INT64 or cnp.PyArray_EquivTypes(dtype, INT64)

@@ -47,7 +47,7 @@ cpdef cnp.ndarray numbers_at(rows, cnp.ndarray positions):
     if not cnp.PyArray_Check(rows):
         return as_int64(take_column(rows, positions, "valid_idxs"), "valid_idxs")
     listed = <cnp.ndarray>rows
-    if not (listed.descr is INT64 and listed.ndim == 1 and cnp.PyArray_ISCARRAY_RO(listed)):
+    if not (is_int64(listed.descr) and listed.ndim == 1 and cnp.PyArray_ISCARRAY_RO(listed)):
         return as_int64(rows[positions], "valid_idxs")
     numbers = new_vector(count, INT64)
     for i in range(count):

@@ -175,7 +175,7 @@ cdef class Labels(Compiled):
                 first += 1
             if first < stop:
                 values[first] = FB_NO_LABEL
-        if self.dtype is INT64:
+        if is_int64(self.dtype):
             return labels
         if self.dtype.kind == b"f":
             return labels.astype(self.dtype)
@@ -381,7 +381,7 @@ cdef class Packing(Placement):
     cdef int split_segments(self, cnp.ndarray positions) except -1:
         """Keeps the bounds within rows that are packs already."""
         cdef int64_t steps = self.pack_count * self.width, room = self.segments.count + steps + 1
-        if positions.descr is not INT64 or cnp.PyArray_SIZE(positions) != steps:
+        if not is_int64(positions.descr) or cnp.PyArray_SIZE(positions) != steps:
             raise TypeError("position_ids must hold one integer for each token")
         self.finer = allocate(room * sizeof(int64_t))
         cdef fb_segments finer = segments_on(self.finer, room)

@@ -5,6 +5,7 @@ Rows here are longer than a vector, and batches have more rows than are found at
 
 import ctypes
 import mmap
+import pickle
 
 import numpy as np
 import pytest
@@ -12,10 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastbatch as fb
-from fastbatch._core import RowTable, join_rows
+from fastbatch._core import Gather, Output, RowTable, Slices, StackLayout, join_rows
 from fastbatch.dataset.batch_format import BatchFormat, Options
 from fastbatch.dataset.gathering import Extras, epoch_gather
 from fastbatch.dataset.table import table_of
+from fastbatch.tables.columns import Numbers
 from tests.arrays.layouts import SIDES, held, joined, many_rows
 from tests.platforms import IS_WINDOWS
 from tests.reference import collate, padding
@@ -196,6 +198,59 @@ def test_single_numbers_are_stacked(simd, stored, numbers, stride, data):
     assert batch["y"].tolist() == [column[position] for position in positions] + [0]
 
 
+@pytest.mark.parametrize("stored", ["u1", "i2", "i4", "i8"])
+@given(st.lists(st.integers(1, 80), min_size=1, max_size=4), st.data())
+def test_numbers_with_offsets_are_stacked_from_any_block(simd, stored, sizes, data):
+    numbers = (np.arange(sum(sizes)) % 101).astype(stored)
+    positions = draw_indices(data, len(numbers))
+    blocks = np.split(numbers, np.cumsum(sizes)[:-1])
+    offsets = [np.arange(size + 1) for size in sizes]
+    if data.draw(st.booleans()):  # then a row's number is not its item's
+        blocks[0], offsets[0] = np.insert(blocks[0], 0, 127), offsets[0] + 1
+    rows = fb.Ragged._of(RowTable(blocks, offsets, numbers.dtype, ()))
+    output = Output("y", Numbers.of_rows(rows), None, np.dtype(np.int64), bytes(8), False)
+    batch = Gather([StackLayout(output, ())], ["y"])(positions)
+    assert batch["y"].tolist() == numbers[positions].tolist()
+
+
+@pytest.mark.parametrize("row", [0, 64, 99])
+def test_a_number_that_does_not_fit_is_named_in_any_group(simd, row):
+    numbers = np.zeros(100, np.int64)
+    numbers[row] = 300
+    with pytest.raises(ValueError, match=f"row {row} .*300"):
+        fb.DataSet.open({"y": numbers}).collate(dtype={"y": "u1"})
+
+
+@pytest.mark.parametrize("source", ["packs", "view", "blocks", "mixture"])
+def test_a_pickled_loader_gives_the_same_labels_and_bounds(source):
+    ids, positions = [[1, 2, 3, 4], [5, 6, 7]] * 2, [[0, 1, 0, 1], [0, 1, 2]] * 2
+    ds = fb.DataSet.open({"input_ids": ids, "position_ids": positions})
+    if source in ("packs", "view"):
+        ds = ds.select([3, 0]) if source == "view" else ds
+        loader = ds.loader(max_tokens=8, packed=True, causal_labels=True)
+    elif source == "blocks":
+        loader = fb.Blocks(ids, 4).loader(2, causal_labels=True)
+    else:
+        loader = fb.Mixture([ids, ids], [1, 1], 4).loader(2, causal_labels=True, num_batches=2)
+    copy = pickle.loads(pickle.dumps(loader))
+    assert list(map(as_lists, copy)) == list(map(as_lists, loader)) != []
+
+
+@given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 9)).map(sorted)))
+def test_slices_are_those_of_numpy(bounds):
+    rows, (starts, stops) = np.arange(9), np.array(bounds, np.int64).reshape(-1, 2).T
+    rows.flags.writeable = False
+    found = list(Slices(rows, starts, stops))
+    assert [each.tolist() for each in found] == [rows[a:b].tolist() for a, b in bounds]
+    assert not any(each.flags.writeable for each in found)
+
+
+@pytest.mark.parametrize(("start", "stop"), [(-1, 2), (2, 1), (0, 4)])
+def test_a_slice_outside_the_rows_is_refused(start, stop):
+    with pytest.raises(ValueError, match="outside a plan of 3"):
+        next(Slices(np.arange(3), [start], [stop]))
+
+
 @few_examples
 @given(LENGTHS, st.sampled_from(["u2", "i8"]), st.booleans(), st.data())
 def test_rows_are_joined_one_by_one(threads, simd, lengths, dtype, is_constant, data):
@@ -219,3 +274,12 @@ def test_a_batch_outlives_later_ones_and_can_be_made_writeable_again():
     kept.base.flags.writeable = False
     kept.base.flags.writeable = True
     assert kept.tolist() == [1, 2]
+
+
+def test_arrays_that_are_kept_never_share_the_memory_of_those_that_were_dropped():
+    generator, kept = np.random.default_rng(0), {}
+    ragged = fb.Ragged.from_lengths(np.empty(0, np.uint8), [0])
+    for number, width in enumerate(np.geomspace(1, 40_000, 3000).astype(int).tolist() * 2):
+        kept[generator.integers(40)] = number % 256, fb.pad(ragged, length=width, fill=number % 256)
+        if number % 20 == 0:
+            assert all((array == fill).all() for fill, array in kept.values())
