@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from fastbatch._core import BlockTable, Gather, TokenStream
+from fastbatch._core import FIRST_ADDRESS, BlockTable, Gather, TokenStream
 from fastbatch.arrays.arguments import as_int, as_position, seed_key
 from fastbatch.arrays.flattening import MAX_TOKENS, Flat
 from fastbatch.arrays.order import LazyPermutation
 from fastbatch.arrays.plan.lazy import group_lazily
 from fastbatch.arrays.plan.sharding import Tail
 from fastbatch.arrays.types import Array, Int64Array, Integers
-from fastbatch.tokens.sources import Tokens, block_gather, read_tokens
-
-if TYPE_CHECKING:
-    from fastbatch.loading import Loader
-    from fastbatch.loading.transforms import Transform
+from fastbatch.loading import Loader, PlannedOrder, RowSource, make_loader
+from fastbatch.loading.transforms import Transform
+from fastbatch.system.stamped import short_checksum_of
+from fastbatch.tokens.sources import Tokens, block_gather, read_tokens, stream_fingerprint
 
 
 class Blocks:
@@ -134,12 +134,19 @@ class Blocks:
         >>> [batch["input_ids"].tolist() for batch in Blocks([[1, 2, 3], [4]], 2).loader(2)]
         [[[1, 2], [3, 4]]]
         """
-        from fastbatch.loading import make_loader
-        from fastbatch.tokens.blocks_order import blocks_order
-
+        order = PlannedOrder(
+            group_lazily,
+            len(self),
+            seed=seed,
+            tail=tail,
+            options={"batch_size": as_int(batch_size, "batch_size", 1)},
+            source=_BlocksSource(self),
+            row_length=self._size,
+            addresses=partial(_addresses, self._size - self._overlap),
+        )
         return make_loader(
             self._gather(causal_labels),
-            blocks_order(self, batch_size, seed, tail),
+            order,
             rank=rank,
             world_size=world_size,
             num_batches=num_batches,
@@ -152,6 +159,21 @@ class Blocks:
     def _gather(self, causal_labels: bool) -> Gather:
         """What makes the batch of blocks that are named by their numbers, or by their addresses."""
         return block_gather(self._table, self._masks, None, causal_labels)
+
+
+class _BlocksSource(RowSource):
+    def __init__(self, blocks: Blocks) -> None:
+        self._blocks = blocks
+
+    def fingerprint(self) -> str:
+        blocks = self._blocks
+        tokens = stream_fingerprint(blocks._rows, blocks._stream)
+        return short_checksum_of([tokens, blocks._size, blocks._overlap])
+
+
+def _addresses(stride: int, seed: int, epoch: int, blocks: Int64Array) -> Int64Array:
+    """What a shuffled loader names `blocks` by. No two of `stride` epochs in a row share a cut."""
+    return blocks * stride + (FIRST_ADDRESS + LazyPermutation(stride, seed)[epoch % stride])
 
 
 def as_flat(values: Array, positions: Int64Array, segments: Array) -> Flat:

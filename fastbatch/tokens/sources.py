@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbatch._core import BlockLayout, BlockTable, Gather
+from fastbatch._core import FIRST_ADDRESS, BlockLayout, BlockTable, Gather, TokenStream
 from fastbatch.arrays.arguments import as_flag
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.ragged.conversion import table_from_rows
@@ -22,6 +23,10 @@ from fastbatch.tables.kinds import naming
 from fastbatch.tables.schema import IDS, LABELS, LOSS_MASKS, NO_LABEL, Schema
 
 _TOKENS_AT_ONCE = 1 << 16  # bounds the memory of a pass over all tokens
+# A stream is recognised by this many evenly spread samples of this many tokens. Stored states
+# depend on both.
+_SAMPLES = 16
+_SAMPLE_TOKENS = 4096
 
 
 class Tokens(NamedTuple):
@@ -63,6 +68,21 @@ def block_gather(
     names = [IDS, "position_ids", "segment_ids", *filter(optional.get, optional)]
     unmasked = [source.loss_mask is None for source in sources or ()]
     return Gather([BlockLayout(table, masks, unmasked, is_mixed, with_labels)], names)
+
+
+def stream_fingerprint(rows: Ragged, stream: TokenStream) -> str:
+    """Of the counts of rows and tokens, and of some tokens with their positions in their rows.
+
+    A small stream is read whole. Neither the dtype of integers nor the files they lie in count.
+    """
+    checksum, size = 0, min(stream.tokens, _SAMPLE_TOKENS)
+    if size:
+        last = stream.tokens - size
+        starts = {FIRST_ADDRESS + last * sample // (_SAMPLES - 1) for sample in range(_SAMPLES)}
+        table = BlockTable([stream], size, size)
+        values, positions, _, _ = table.flatten(sorted(starts), addresses=True, as_ids=True)
+        checksum = zlib.crc32(values.tobytes() + positions.tobytes())
+    return f"{len(rows)}:{stream.tokens}:{checksum:08x}"
 
 
 def _read_columns(ds: DataSet, name: str) -> Tokens:

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fastbatch._core import Gather
 from fastbatch.arrays.arguments import as_flag, as_int
 from fastbatch.arrays.flattening import MAX_TOKENS
 from fastbatch.arrays.order import as_seed_part
 from fastbatch.arrays.types import Array
+from fastbatch.loading import Loader, make_loader
+from fastbatch.loading.transforms import Transform
 from fastbatch.store import check_vocabularies
+from fastbatch.tokens.mixture.order import MixedOrder, as_epoch_length
 from fastbatch.tokens.mixture.sources import Sources, open_sources
 from fastbatch.tokens.sources import block_gather
-
-if TYPE_CHECKING:
-    from fastbatch.loading import Loader
-    from fastbatch.loading.transforms import Transform
 
 
 class Mixture:
@@ -116,9 +115,6 @@ class Mixture:
                 the batch also has `loss_mask`.
             transform: As in `DataSet.loader`.
         """
-        from fastbatch.loading import make_loader
-        from fastbatch.tokens.mixture.order import MixedOrder, as_epoch_length
-
         return make_loader(
             self._gather(causal_labels),
             MixedOrder(self._sources, self._seed, batch_size),

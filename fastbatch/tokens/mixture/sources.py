@@ -15,8 +15,7 @@ from fastbatch.store.corpus import Corpus, StoredRows
 from fastbatch.store.folder import CorpusFolder
 from fastbatch.system.stamped import checksum_of, short_checksum_of
 from fastbatch.tables.columns import as_tokens
-from fastbatch.tokens.blocks_order import stream_fingerprint
-from fastbatch.tokens.sources import Tokens, read_tokens
+from fastbatch.tokens.sources import Tokens, read_tokens, stream_fingerprint
 
 
 class Identity(NamedTuple):
