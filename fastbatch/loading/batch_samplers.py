@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from fastbatch._core import length_range
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.plan.lazy import LazyPlan
 from fastbatch.arrays.plan.sharding import Tail
@@ -70,8 +69,7 @@ class BatchSampler(Sampler):
     ) -> None:
         order = PlannedOrder(planner, lengths, seed=seed, tail=tail, options=options)
         order.keep(Rules.of(count_of(order.lengths), together, within, distinct))
-        if not isinstance(order.lengths, int):
-            length_range(order.lengths)  # which refuses a negative one
+        order.check_lengths()
         super().__init__(order, rank, world_size, num_batches)
 
     @property

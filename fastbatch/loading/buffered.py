@@ -18,10 +18,10 @@ from fastbatch.arrays.order import LazyPermutation
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array, Int64Array
+from fastbatch.loading.batch_pool import Buffer, Buffers, PlannedChunk, chunks, fingerprint_of
 from fastbatch.loading.order import Steps
 from fastbatch.loading.planned import PlannedOrder
 from fastbatch.loading.planner import as_lengths, count_of, lengths_fingerprint
-from fastbatch.loading.pool import Buffer, Buffers, PlannedChunk, chunks, fingerprint_of
 from fastbatch.loading.state import Progress
 
 # A buffer is about this many runs of neighbouring rows, so that it touches few pages of a file.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,20 @@ from fastbatch.loading.planner import (
 from fastbatch.loading.ranks import Share
 from fastbatch.loading.sharded_plan import ShardedPlan
 from fastbatch.loading.state import Phase, Progress, SamplerState, decode, encode, too_many_steps
+
+
+class _Replay(NamedTuple):
+    """An epoch in the last of some `phases`."""
+
+    epoch: int
+    phases: tuple[Phase, ...]
+    sharded: ShardedPlan
+    taken: int  # the steps of all those phases
+    replaced_plans: tuple[int, ...]  # the fingerprints of the earlier plans, if it was replanned
+
+    def fingerprint(self) -> str:
+        keys = [*self.replaced_plans, plan_fingerprint(self.sharded.plan)]
+        return f"{functools.reduce(subkey, keys):016x}"
 
 
 class PlannedOrder(Order):
@@ -65,9 +79,10 @@ class PlannedOrder(Order):
         self.row_length, self.addresses = row_length, addresses
         self.batch_size = self.planner.options.get("batch_size")
         self._cached: tuple[tuple[int, PlannerName | None], Plan | LazyPlan] | None = None
+        self._decoded: _Replay | None = None  # left by `decode`, for the steps that follow
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_cached": None}
+        return vars(self) | {"_cached": None, "_decoded": None}
 
     def __str__(self) -> str:
         return f"{self.planner.name}, {self.num_rows:,} rows"
@@ -136,6 +151,10 @@ class PlannedOrder(Order):
             progress = progress._replace(plan=self._plan_fingerprint(saved.epoch, progress))
         return Position(saved.epoch, progress)
 
+    def check_lengths(self) -> None:
+        """Refuses a negative length, in the same pass that finds the fingerprint for a state."""
+        _ = self._lengths_fingerprint
+
     def row_tokens(self, labels: bool) -> Any:
         """What `step_tokens` adds up for each row, or an integer if it counts rows."""
         if not labels:
@@ -148,42 +167,50 @@ class PlannedOrder(Order):
             raise ValueError(CANNOT_COUNT_LABELS)
         return self.source.label_counts()
 
-    def replay(self, epoch: int, phases: tuple[Phase, ...]) -> Iterator[ShardedPlan]:
-        """Shards the epoch's plan for the first phase, and for each other what was left.
+    def replay(self, epoch: int, phases: tuple[Phase, ...]) -> _Replay:
+        """The epoch after `phases`. Only the latest plan is held, however often it changed."""
+        last, self._decoded = self._decoded, None
+        if last and (last.epoch, last.phases) != (epoch, phases[: len(last.phases)]):
+            last = None
+        for phase in phases[len(last.phases) if last else 0 :]:
+            last = self.next_phase(epoch, last, phase)
+        assert last is not None
+        return last
 
-        Only the latest plan is held, however often the epoch was planned anew.
-        """
-        planner, sharded = phases[0].planner, None
-        plan = self._whole_plan(epoch, planner)
-        left: Any = range(plan.size) if isinstance(plan, LazyPlan) else Spans.of(plan)
-        for phase in phases:
-            if sharded:
-                # Rows that a finished epoch dropped stay dropped, whatever new ranks could take.
-                if sharded.taken == sharded.sharding.num_steps and not phase.steps:
-                    return
-                left = sharded.sharding.left_after(sharded.taken)
-            if phase.planner != planner:
-                planner = phase.planner
-                plan, left = self._replan(plan, left, epoch, self.planner.named(planner))
-            if self._is_full and planner == self.planner.stored_name:
-                left = _full_batches(plan, left, phase)
-            if isinstance(plan, LazyPlan):
-                settings = phase.world_size, phase.tail, phase.num_batches
-                sharding: Any = LazySharding(left, plan.batch_size, *settings)
-            else:
-                sharding = self._shard(plan, left, phase)
-            if phase.steps > sharding.num_steps:
-                raise too_many_steps(phase.steps, sharding.num_steps)
-            yield (sharded := ShardedPlan(plan, sharding, phase.steps))
+    def next_phase(self, epoch: int, last: _Replay | None, phase: Phase) -> _Replay:
+        """Shards the epoch's plan for the first phase, and for each other what the `last` left."""
+        if last is None:
+            plan = self._whole_plan(epoch, phase.planner)
+            left: Any = range(plan.size) if isinstance(plan, LazyPlan) else Spans.of(plan)
+            return _Replay(epoch, (phase,), self._shard(plan, left, phase), phase.steps, ())
+        (plan, sharding, taken), replaced = last.sharded, last.replaced_plans
+        if taken == sharding.num_steps and not phase.steps:
+            return last  # rows that a finished epoch dropped stay so, whatever new ranks could take
+        left = sharding.left_after(taken)
+        if phase.planner != last.phases[-1].planner:
+            replaced += (plan_fingerprint(plan),)
+            plan, left = self._replan(plan, left, epoch, self.planner.named(phase.planner))
+        sharded = self._shard(plan, left, phase)
+        return _Replay(epoch, (*last.phases, phase), sharded, last.taken + phase.steps, replaced)
 
-    def _shard(self, plan: Plan, left: Spans, phase: Phase) -> Sharding:
-        try:
-            return shard(plan, left, phase.world_size, phase.tail, phase.num_batches)
-        except ValueError:
-            if rules := self.planner.rules:  # one key may be the cause
-                rows = left.gather(plan.indices)[0]
-                rules.select(rows).check_ranks(phase.world_size, phase.num_batches)
-            raise
+    def _shard(self, plan: Plan | LazyPlan, left: Any, phase: Phase) -> ShardedPlan:
+        if self._is_full and phase.planner == self.planner.stored_name:
+            left = _full_batches(plan, left, phase)
+        settings = phase.world_size, phase.tail, phase.num_batches
+        sharding: Sharding | LazySharding
+        if isinstance(plan, LazyPlan):
+            sharding = LazySharding(left, plan.batch_size, *settings)
+        else:
+            try:
+                sharding = shard(plan, left, *settings)
+            except ValueError:
+                if rules := self.planner.rules:  # one key may be the cause
+                    rows = left.gather(plan.indices)[0]
+                    rules.select(rows).check_ranks(phase.world_size, phase.num_batches)
+                raise
+        if phase.steps > sharding.num_steps:
+            raise too_many_steps(phase.steps, sharding.num_steps)
+        return ShardedPlan(plan, sharding, phase.steps)
 
     def _whole_plan(self, epoch: int, name: PlannerName | None) -> Plan | LazyPlan:
         cached = self._cached  # read once, since Keras asks from several threads
@@ -261,7 +288,8 @@ class PlannedOrder(Order):
 
     def _plan_fingerprint(self, epoch: int, progress: Progress) -> str | None:
         """That of the plans in which `progress` was made, as they come out now."""
-        return _PlannedSteps(self, epoch, progress, 0).fingerprint
+        self._decoded = replay = self.replay(epoch, progress.phases)
+        return replay.fingerprint()
 
 
 def _full_batches(plan: Plan | LazyPlan, left: Any, phase: Phase) -> Any:
@@ -285,16 +313,10 @@ class _PlannedSteps(Steps):
         self._convert, seed = None, order.planner.seed
         if order.addresses and seed is not None:
             self._convert = functools.partial(order.addresses, seed, epoch)
-        self._earlier_plans: list[int] = []  # the fingerprints of those that were replaced
-        phases = order.replay(epoch, progress.phases)
-        last = next(phases)
-        self.taken = last.taken
-        for sharded in phases:
-            if sharded.plan is not last.plan:
-                self._earlier_plans.append(plan_fingerprint(last.plan))
-            last, self.taken = sharded, self.taken + sharded.taken
-        self._sharded, self._to_come = last, last.to_come(rank)
-        self.shuffled = order.planner.seed is not None or last.plan.shuffled
+        self._replay = replay = order.replay(epoch, progress.phases)
+        self.taken, self._sharded = replay.taken, replay.sharded
+        self._to_come = replay.sharded.to_come(rank)
+        self.shuffled = seed is not None or replay.sharded.plan.shuffled
 
     def __len__(self) -> int:
         return len(self._to_come)
@@ -307,16 +329,17 @@ class _PlannedSteps(Steps):
         return self._convert(rows) if self._convert else rows
 
     @functools.cached_property
-    def fingerprint(self) -> str:
-        keys = [*self._earlier_plans, plan_fingerprint(self._sharded.plan)]
-        return f"{functools.reduce(subkey, keys):016x}"
+    def _fingerprint(self) -> str:
+        return self._replay.fingerprint()
 
     def progress_after(self, steps: int) -> Progress:
-        return self._progress.after(steps)._replace(plan=self.fingerprint)
+        return self._progress.after(steps)._replace(plan=self._fingerprint)
 
     def step_tokens(self, labels: bool) -> Int64Array:
-        lengths, parts = self._order.row_tokens(labels), []
-        for sharded in self._order.replay(self._epoch, self._progress.phases):
+        lengths, parts, last = self._order.row_tokens(labels), [], None
+        for phase in self._replay.phases:
+            last = self._order.next_phase(self._epoch, last, phase)
+            sharded = last.sharded
             own = lengths if isinstance(lengths, int) else lengths[sharded.plan.indices[:]]
             tokens = sharded.step_tokens(own)
             parts.append(tokens[: sharded.taken])

@@ -100,7 +100,8 @@ class Planner:
         self.is_lazy = function is group_lazily
         self.reads_lengths = function not in (group, group_lazily)
         self.makes_packs = function in (pack, pack_steps)
-        self._check_signature()
+        check = _check_built_in_signature if self.is_built_in else _check_signature
+        check(function, self.name, tuple(options))
         self._has_warned = False
 
     @functools.cached_property
@@ -150,18 +151,6 @@ class Planner:
             plan.together = self.rules.together.numbers
         return plan
 
-    def _check_signature(self) -> None:
-        try:
-            signature = inspect.signature(self.function)
-        except ValueError:  # compiled, without one
-            return
-        try:
-            signature.bind(None, **{**self.options, "seed": self.seed, "epoch": 0})
-        except TypeError as error:
-            raise TypeError(
-                f"cannot call {self.name}(lengths, seed=, epoch=, **options): {error}"
-            ) from None
-
     def _check_rows(self, indices: Int64Array, rows: int) -> None:
         for row in (indices.min(), indices.max()):
             if not -rows <= row < rows:
@@ -178,6 +167,21 @@ class Planner:
                 "takes row numbers or a count, so give it len(lengths)",
                 stacklevel=1,
             )
+
+
+def _check_signature(function: Callable[..., Any], name: str, options: tuple[str, ...]) -> None:
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # compiled, without one
+        return
+    try:
+        signature.bind(None, **dict.fromkeys([*options, "seed", "epoch"]))
+    except TypeError as error:
+        raise TypeError(f"cannot call {name}(lengths, seed=, epoch=, **options): {error}") from None
+
+
+# Reading a signature takes longer than planning a small set. A user's function is not kept alive.
+_check_built_in_signature = functools.lru_cache(_check_signature)
 
 
 def as_lengths(lengths: Any) -> Array | int:

@@ -153,7 +153,7 @@ class Sampler:
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch of the next pass. A loaded position in that epoch is kept."""
-        epoch, latest = as_seed_part(epoch, "epoch"), self._latest
+        epoch = as_seed_part(epoch, "epoch")
         self._forget_finished_resume()
         caller = sys._getframe(1)
         if callers.counts_passes(caller.f_back):
@@ -163,21 +163,9 @@ class Sampler:
             if epoch == self._epoch:
                 return
         elif callers.runs(caller, callers.LIGHTNING_SETS_EPOCH):
-            if caller.f_back and not self._resumes:
-                refuse_lost_position(caller.f_back.f_locals.get("self"))
-            was_cut = bool(latest and latest.count and not self._is_complete(latest))
-            was_reloaded = bool(latest and latest.has_successor)
-            self._length_check.check(self, epoch, was_cut, was_reloaded)
-        if latest is None:
-            pass
-        elif latest.settings.start.epoch != epoch:
-            if self.is_endless:  # its epochs are only labels, so nothing is repeated
-                self._seek(self._next_start()._replace(epoch=epoch))
-            self._latest = None
-        elif self._is_complete(latest):
-            latest.is_over = True
-        else:
-            latest.count_at_set_epoch = latest.count
+            self._check_lightning(epoch, caller.f_back and caller.f_back.f_locals.get("self"))
+        if self._latest:
+            self._leave_pass(self._latest, epoch)
         self._epoch = epoch
 
     def step_tokens(self, *, labels: bool = False) -> Int64Array:
@@ -321,6 +309,26 @@ class Sampler:
         if iteration is self._current():
             iteration.is_over, iteration.steps = True, None
             self._epoch, self._resumes = epoch_after(self._epoch), False
+
+    def _check_lightning(self, epoch: int, loop: Any) -> None:
+        """Refuses an epoch that Lightning's `loop` would not run whole behind a plain loader."""
+        if not self._resumes:
+            refuse_lost_position(loop)
+        latest = self._latest
+        was_cut = bool(latest and latest.count and not self._is_complete(latest))
+        was_reloaded = bool(latest and latest.has_successor)
+        self._length_check.check(self, epoch, was_cut, was_reloaded)
+
+    def _leave_pass(self, latest: Iteration, epoch: int) -> None:
+        """What becomes of the latest pass when the next is to be in `epoch`."""
+        if latest.settings.start.epoch != epoch:
+            if self.is_endless:  # its epochs are only labels, so nothing is repeated
+                self._seek(self._next_start()._replace(epoch=epoch))
+            self._latest = None
+        elif self._is_complete(latest):
+            latest.is_over = True
+        else:
+            latest.count_at_set_epoch = latest.count
 
     def _batches_of(self, iteration: Iteration) -> Iterator[Array]:
         return iter(self._steps_of(iteration))

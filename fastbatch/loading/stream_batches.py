@@ -11,9 +11,9 @@ from fastbatch.arrays.arguments import as_flag, as_int
 from fastbatch.arrays.plan import Plan
 from fastbatch.arrays.plan.sharding import Tail
 from fastbatch.arrays.types import Array
+from fastbatch.loading.batch_pool import PlannedChunk, chunks
 from fastbatch.loading.buffered import BufferedOrder, BufferedSteps
 from fastbatch.loading.order import Position, Steps
-from fastbatch.loading.pool import PlannedChunk, chunks
 from fastbatch.loading.ranks import Share
 from fastbatch.loading.sampler import Iteration, Sampler
 from fastbatch.loading.state import Progress, SamplerState, decode, encode
@@ -109,8 +109,10 @@ class BatchStream(Sampler):
     def _batches_of(self, iteration: Iteration) -> Iterator[Array]:
         steps = self._steps_of(iteration)
         assert isinstance(steps, _StreamSteps)
+        needed_until = 0
         for batch in steps:
-            steps.release(iteration.count)
+            if iteration.count > needed_until:
+                needed_until = steps.release(iteration.count)
             yield batch
             if iteration is not self._latest:
                 raise RuntimeError("the stream was moved by another loop, or by a loaded state")
@@ -214,7 +216,6 @@ class _StreamSteps(BufferedSteps):
     """Arrays of items. They can be read once, in order, and end only when the stream does."""
 
     _order: _StreamOrder
-    _released: object = None  # the mark of the chunk before which nothing is held
 
     def __len__(self) -> int:
         raise TypeError("a stream has no len()")
@@ -234,11 +235,12 @@ class _StreamSteps(BufferedSteps):
     def step_tokens(self, labels: bool) -> Array:
         raise TypeError("a stream has no epoch to count")
 
-    def release(self, steps: int) -> None:
-        """Lets go of what no position after `steps` steps needs."""
+    def release(self, steps: int) -> int:
+        """Lets go of what no position after `steps` steps needs. Says when to ask again."""
         marks, reader = self._marks, self._order.reader
         while marks[0].stop < steps:
             del marks[0]
-        if marks[0].first < steps and marks[0] is not self._released:
-            self._released = marks[0]
-            reader.release(marks[0].start.point.first_buffer(reader.size))
+        if marks[0].first >= steps:
+            return steps
+        reader.release(marks[0].start.point.first_buffer(reader.size))
+        return marks[0].stop

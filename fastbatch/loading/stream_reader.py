@@ -16,8 +16,8 @@ import numpy as np
 from fastbatch._core import subkey
 from fastbatch.arrays.lengths import with_row_numbers
 from fastbatch.arrays.types import Array, Int64Array
+from fastbatch.loading.batch_pool import Buffer, Buffers, fingerprint_of
 from fastbatch.loading.planner import as_lengths
-from fastbatch.loading.pool import Buffer, Buffers, fingerprint_of
 
 # A buffer's items are recognised by about this many of them.
 _SAMPLED_ITEMS = 8
@@ -69,7 +69,7 @@ class StreamReader(Buffers):
         while self._next <= buffer:
             self._read_next()
         lengths = self.held[buffer].lengths if buffer in self.held else _NO_ROWS
-        rows = np.arange(len(lengths)) + buffer * self.size
+        rows = np.arange(buffer * self.size, buffer * self.size + len(lengths))
         return Buffer(rows, lengths, self._fingerprints[buffer - self.first], buffer == self._end)
 
     def lengths(self, rows: Int64Array) -> Array:
@@ -82,8 +82,11 @@ class StreamReader(Buffers):
 
     def places(self, rows: Int64Array) -> Int64Array:
         """Where `rows` are among `items()`."""
+        held = list(self.held)
+        if held and held[-1] - held[0] < len(held):  # as always, unless a whole buffer was dropped
+            return rows - held[0] * self.size
         buffers, places = np.divmod(rows, self.size)
-        return np.asarray(np.searchsorted(list(self.held), buffers) * self.size + places)
+        return np.asarray(np.searchsorted(held, buffers) * self.size + places)
 
     def keep(self, buffer: int, rows: Int64Array) -> None:
         if not len(rows) and buffer != self.first:
