@@ -12,8 +12,8 @@ REASONS = {
     "and takes longer than the tokenizer",
     "squad/encode": "Over four fifths of it is walking Python's lists and looking up their words",
     "argsort*": "The sort is bound by memory: most of its time is scattering the row numbers",
-    "within/*": "Beside planning each key's rows, it maps them back to their row numbers and "
-    "shuffles the batches of all keys together. Each is a pass over all rows",
+    "within/*": "Beside planning each key's rows, it gathers their lengths, and copies the batches "
+    "of all keys into one shuffled plan. Each is a pass over all rows",
     "balance": "The target was set against verl, whose splits are about as even as ours",
     "balance/equal_rows": "As for `balance`",
     "grouper/shorten": "The target was set against the classic `grouper`, which also drops None",
@@ -25,8 +25,8 @@ REASONS = {
     "cluster/growth": "Runs of equal lengths outgrow the cache, and take one more pass to shuffle",
     "cluster/[0-9]*": "The peer only sorts. We also check the arguments, cut the batches, shuffle "
     "them and build a plan",
-    "blend/[0-9]*": "The peer is one bare call into C++. Checking the sizes and the weights takes "
-    "longer than so few draws",
+    "blend/[0-9]*": "The peer is one bare call into C++. We also check the sizes and the weights, "
+    "and sum those exactly",
     "blend/sources=256": "To keep the shares exact, each draw goes through heaps of the sources",
     "stream/unbounded": "`dataset_opts(1)` keeps one sample in flight, so each wakes two threads. "
     "The peer queues all samples at once. Raise `data_buffer_size` for cheap samples",

@@ -85,8 +85,12 @@ def epoch_under_rule(rule: str, name: str, setting: Setting):
 
         return plan_next
 
+    def keeps_rule(sampler):
+        keys_in_batches = sum(len(np.unique(keys[batch])) for batch in sampler)
+        return keys_in_batches == len(np.unique(keys) if rule == "together" else sampler)
+
     def same_rows(ours, theirs):
-        return all(
+        return keeps_rule(ours[1]) and all(
             np.array_equal(np.sort(np.concatenate(list(sampler))), np.arange(count))
             for _, sampler in (ours, theirs)
         )

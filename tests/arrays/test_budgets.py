@@ -111,3 +111,12 @@ def test_flatten_fills_each_row_of_a_plan_made_with_the_same_multiple(rows, mult
         slots += [slots[-1] + n for n in own_slots[1:]]
     assert (flat.cu_seqlens.tolist(), flat.cu_seqlens_padded.tolist()) == (tokens, slots)
     assert flat.max_length == max(np.diff(slots))
+
+
+@pytest.mark.parametrize(
+    "lengths",
+    [[[5, 3], [3, 5], [2, 4], [1, 7]], [[7, 1], [6, 3], [4, 5], [1, 7]]],
+    ids=["by room", "first fit decreasing"],
+)
+def test_each_heuristic_saves_a_pack_where_the_other_does_not(lengths):
+    assert len(fb.pack(lengths, 10)) == 2

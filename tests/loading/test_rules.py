@@ -230,3 +230,27 @@ def test_lengths_that_change_between_epochs_are_measured_again(planner):
     assert [len(batch) for batch in sampler] == [8]
     lengths[:] = 4
     assert [len(batch) for batch in sampler] == [2] * 4
+
+
+@pytest.mark.parametrize("planner", [fb.cluster, longest_first])
+@pytest.mark.parametrize(
+    "rules",
+    [{"within": [0, 1, 0, 1]}, {"within": [0, 1, 0, 1], "distinct": [0, 1, 2, 3]}],
+    ids=["within", "both"],
+)
+def test_a_long_row_is_named_by_its_number_among_all_rows(planner, rules):
+    with pytest.raises(ValueError, match="row 3 has 300 tokens"):
+        list(fb.BatchSampler(planner, [1, 2, 3, 300], max_tokens=BUDGET, **rules))
+
+
+def test_a_long_row_of_a_group_is_named_by_its_key():
+    with pytest.raises(ValueError, match="a row with key 7 of together has 300 tokens"):
+        list(fb.BatchSampler(fb.cluster, [1, 2, 300], max_tokens=BUDGET, together=[5, 7, 7]))
+
+
+def test_a_users_planner_is_given_the_dtype_of_the_users_lengths():
+    def planner(lengths, seed, epoch):
+        return fb.cluster(lengths * 1000, max_tokens=300_000)
+
+    sampler = fb.BatchSampler(planner, np.array([200, 200, 1]), within=[0, 0, 1])
+    assert sorted(map(list, sampler)) == [[0], [1], [2]]

@@ -153,12 +153,13 @@ def measure(list items not None, key):
     cdef cnp.ndarray lengths = new_int64(len(items))
     cdef int64_t *data = int64_data(lengths)
     cdef Py_ssize_t i
+    name = f"a length in column {key!r}"
     for i in range(len(lengths)):
         item = items[i]
         if is_plain(<PyObject *>item):
             data[i] = size_of(<PyObject *>item)
         elif isinstance(item, (int, cnp.integer)):
-            data[i] = as_int(item, f"a length in column {key!r}")
+            data[i] = as_int(item, name)
         else:
             data[i] = ask_length(item, key)
     return lengths
