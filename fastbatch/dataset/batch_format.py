@@ -300,7 +300,7 @@ class BatchFormat:
             )
         leader = next((field for field in packed if field.name == key), packed[0])
         all_ids = [key if isinstance(key, str) else leader.name]
-        all_ids += [n for n in schema.names if prefix_of(n, IDS) is not None and n != all_ids[0]]
+        all_ids += [name for name in schema.named_ids() if name != all_ids[0]]
         tokens = [
             schema.token_columns(ids, labels=False, masks=False)
             for ids in all_ids

@@ -12,7 +12,7 @@ from fastbatch.classic.valid_rows import ValidRows
 from fastbatch.dataset.table import Table, columns_of
 from fastbatch.system.extras import require
 from fastbatch.system.terminal import first_few, printable
-from fastbatch.tables.columns import Column, Numbers, Objects, arrow_from_values, is_whole
+from fastbatch.tables.columns import Column, Objects, RowNumbers, is_whole
 
 _SHOWN_COLUMNS = 20
 _PEEKED_ROWS = 64  # in which a value is looked for, to tell text from other objects
@@ -63,19 +63,12 @@ def arrow_table(ds: Any) -> Any:
     """The valid rows of a set, with paths followed."""
     pa, valid = require("pyarrow", "corpus"), ValidRows(ds)
     columns = columns_of(all_in_memory(ds), valid.all)
-    return pa.table({name: _arrow_rows(name, own, valid.all()) for name, own in columns.items()})
+    return pa.table({name: _arrow_rows(own, valid.all()) for name, own in columns.items()})
 
 
-def _arrow_rows(name: str, column: Column, valid: Any) -> Any:
-    from fastbatch.tables.arrow import ArrowColumn  # which loads pyarrow
-
-    if is_whole(valid, column) and isinstance(column, (Numbers, ArrowColumn)):
-        return column.to_arrow()  # it is borrowed where it can be
-    rows = counted_from_start(as_int64(valid, "valid_idxs"), len(column))
-    if isinstance(column, ArrowColumn):
-        return column.take_arrow(rows)
+def _arrow_rows(column: Column, valid: RowNumbers) -> Any:
     if column.kind is None and isinstance(column, Objects):
-        column = column.surveyed(rows)
-    if column.kind.dtype is None or len(column.nulls):
-        return arrow_from_values(name, column.with_nulls(rows))
-    return column.convert(rows, column.kind.dtype).to_arrow()
+        column = column.surveyed(valid)
+    if is_whole(valid, column):
+        return column.to_arrow()  # it is borrowed where it can be
+    return column.take_arrow(counted_from_start(as_int64(valid, "valid_idxs"), len(column)))

@@ -28,7 +28,7 @@ from fastbatch.arrays.types import Int64Array
 from fastbatch.classic.contents import Contents
 from fastbatch.dataset.batch_format import BatchFormat, Field, Options, Pack
 from fastbatch.dataset.table import Table
-from fastbatch.tables.columns import Column, Numbers, Objects, numbers_of
+from fastbatch.tables.columns import Column, Numbers, Objects, numbers_between, numbers_of
 from fastbatch.tables.kinds import naming
 from fastbatch.tables.schema import ATTENTION_MASK, LOSS_MASKS, NO_LABEL, TokenColumns, role_of
 
@@ -312,7 +312,7 @@ def _read_numbers(
 
 def _as_features(sizes: Any, nested: Numbers) -> Numbers:
     """Nested lists whose inner levels have those `sizes`, as rows of steps of that shape."""
-    offsets, values = nested.nest(np.arange(len(nested)))
+    offsets, values = nested.nest()
     if any((np.diff(bounds) != size).any() for bounds, size in zip(offsets[1:], sizes)):
         raise ValueError(f"its steps must all have the shape {sizes} to be packed")
     steps = values.reshape(offsets[0][-1], *sizes, *values.shape[1:])
@@ -321,7 +321,6 @@ def _as_features(sizes: Any, nested: Numbers) -> Numbers:
 
 def _positions_from_lengths(packs: Numbers) -> Numbers:
     """Each token's position, from the lengths of the sequences in each pack."""
-    (bounds,), lengths = packs.nest(np.arange(len(packs)))
-    starts = offsets_from_lengths(lengths)
-    positions = np.arange(starts[-1]) - np.repeat(starts[:-1], lengths)
-    return Numbers.of_rows(Ragged(positions, starts[bounds]))
+    (bounds,), lengths = packs.nest()
+    positions = numbers_between(0, lengths)
+    return Numbers.of_rows(Ragged(positions, offsets_from_lengths(lengths)[bounds]))

@@ -175,7 +175,7 @@ class _CutPackLengths(Objects):
         return self._cut(rows).lengths
 
     def convert(self, rows: Int64Array, dtype: np.dtype[Any]) -> Numbers:
-        return Numbers.of_rows(self._cut(rows)).converted(np.arange(len(rows)), dtype, rows)
+        return Numbers.of_rows(self._cut(rows)).converted(None, dtype, rows)
 
     def _read_cut(self, rows: Int64Array) -> list[Any]:
         is_null = np.isin(rows, self.nulls)
@@ -184,7 +184,7 @@ class _CutPackLengths(Objects):
 
     def _cut(self, rows: Int64Array) -> Ragged:
         packs = np.arange(len(rows))
-        (bounds,), lengths = self._whole.convert(rows, self.kind.dtype).nest(packs)
+        (bounds,), lengths = self._whole.convert(rows, self.kind.dtype).nest()
         tokens, owners = offsets_from_lengths(lengths), np.repeat(packs, np.diff(bounds))
         starts, stops = self._kept.for_rows(rows).runs(np.diff(tokens[bounds]))
         # Where each sequence lies in its pack, and how much of that the pack's two runs hold.

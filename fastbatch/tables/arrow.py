@@ -40,7 +40,6 @@ class ArrowColumn(Objects):
         return with_wide_offsets(self._array).take(self._order)
 
     def take_arrow(self, rows: Int64Array) -> Any:
-        """Those rows as one Arrow array, nulls included."""
         array = self._array.cast(without_views(self._array.type))
         return take_from_chunks(array, self._stored(rows))
 
@@ -123,7 +122,7 @@ class _ArrowObjects(ArrowColumn):
                 return self._borrowed.select(self._stored(rows))
             return self._borrowed.converted(self._stored(rows), dtype, rows)
         taken = pa.chunked_array([take_from_chunks(self._array, self._stored(rows))])
-        return _as_numbers(taken, self.kind).converted(np.arange(len(rows)), dtype, rows)
+        return _as_numbers(taken, self.kind).converted(None, dtype, rows)
 
     @functools.cached_property
     def _borrowed(self) -> Numbers | None:

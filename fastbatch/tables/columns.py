@@ -90,6 +90,7 @@ class Column(ABC):
     """
 
     kind: Any
+    name = ""  # for errors
     nulls: Int64Array = np.empty(0, np.int64)
     categories: Any = None
     is_in_arrays = False
@@ -116,7 +117,13 @@ class Column(ABC):
 
     def to_arrow(self) -> Any:
         """All rows as a chunked Arrow array, with their nulls. It borrows where it can."""
-        return self.convert(np.arange(len(self)), self.kind.dtype).to_arrow()
+        return self.take_arrow(np.arange(len(self)))
+
+    def take_arrow(self, rows: Int64Array) -> Any:
+        """Those rows as an Arrow array, with their nulls."""
+        if self.kind is None or self.kind.dtype is None or len(self.nulls):
+            return arrow_from_values(self.name, self.with_nulls(rows))
+        return self.convert(rows, self.kind.dtype).to_arrow()
 
     def for_batches(self) -> Column:
         """This column with its kind and nulls known, and as `Numbers` if it can be.
@@ -232,7 +239,7 @@ class Numbers(Column):
     def to_arrow(self) -> Any:
         pa = require("pyarrow", "corpus")
         if self.levels:
-            offsets, values = self.nest(np.arange(len(self)))
+            offsets, values = self.nest()
             array = _array_to_arrow(values)
             for bounds in reversed(offsets):
                 array = pa.LargeListArray.from_arrays(bounds, array)
@@ -243,12 +250,12 @@ class Numbers(Column):
             array = _array_to_arrow(stacked)
         return _chunked(array)
 
-    def converted(self, rows: Int64Array, dtype: np.dtype[Any], numbers: Int64Array) -> Numbers:
-        """`convert`, whose errors call row `rows[i]` row `numbers[i]`."""
+    def converted(self, rows: Any, dtype: np.dtype[Any], numbers: Int64Array) -> Numbers:
+        """`convert` of those rows, or with None of all. Errors call the `i`th row `numbers[i]`."""
         nest = cast_nest(self.nest(rows), dtype, numbers)
         if self.kind.depth:
             return Numbers.of_nests([nest])
-        return Numbers.of_array(nest.values.reshape(len(rows), *self.kind.step_shape))
+        return Numbers.of_array(nest.values.reshape(len(numbers), *self.kind.step_shape))
 
     def cut(self, cut: Cut) -> Column:
         return super().cut(cut) if self.levels else Numbers.of_rows(cut.of_ragged(self.values))
@@ -258,8 +265,8 @@ class Numbers(Column):
         levels = [level.select(rows) for level in self.levels]
         return Numbers(self.values.select(rows), self.kind, levels)
 
-    def nest(self, rows: Int64Array) -> Nest:
-        """A copy of those rows, as offsets for each level."""
+    def nest(self, rows: Any = None) -> Nest:
+        """A copy of those rows, or of all, as offsets for each level."""
         return Nest.of_rows(self.values, self.levels, rows)
 
 
@@ -292,8 +299,13 @@ class Objects(Column):
         """This column, with the kind and the nulls that those rows show."""
         rows = as_int64(rows, "rows")
         kind, nulls = kind_of_values(list(self._read(rows)), self.name, rows)
-        column = Objects(self.name, self._size, self._read, kind, None if nulls else self._plain)
-        column.nulls = np.unique(counted_from_start(rows[nulls], self._size))
+        return self.of_kind(kind, counted_from_start(rows[nulls], self._size) if nulls else ())
+
+    def of_kind(self, kind: Kind, nulls: Any) -> Objects:
+        """This column, with that kind and with nulls in those rows."""
+        column = Objects(self.name, self._size, self._read, kind, self._plain)
+        if len(nulls):
+            column.nulls, column._plain = np.unique(as_int64(nulls, "rows")), None
         return column
 
     def refuse_nulls(self, rows: Int64Array) -> None:
@@ -316,17 +328,12 @@ class Objects(Column):
     def convert(self, rows: Int64Array, dtype: np.dtype[Any]) -> Numbers:
         return numbers_of(self.take(rows), self.kind, dtype, rows)
 
-    def to_arrow(self) -> Any:
-        if self.kind is not None and self.kind.dtype is not None and not len(self.nulls):
-            return super().to_arrow()
-        return arrow_from_values(self.name, self.with_nulls(np.arange(len(self))))
-
 
 class _Selected(Objects):
     """Some rows of a column, which are looked up as they are read."""
 
     def __init__(self, whole: Column, rows: Int64Array) -> None:
-        super().__init__(getattr(whole, "name", ""), len(rows), self._read_selected, whole.kind)
+        super().__init__(whole.name, len(rows), self._read_selected, whole.kind)
         self._whole, self._rows = whole, rows
         self.is_in_arrays, self.categories = whole.is_in_arrays, whole.categories
         if len(whole.nulls):
@@ -351,7 +358,7 @@ class _CutColumn(Objects):
     """Lists of objects or nested lists, which are cut as they are read."""
 
     def __init__(self, whole: Column, cut: Cut) -> None:
-        super().__init__(getattr(whole, "name", ""), len(whole), self._read_cut, whole.kind)
+        super().__init__(whole.name, len(whole), self._read_cut, whole.kind)
         self._whole, self._cut = whole, cut
         self.nulls, self.is_in_arrays = whole.nulls, whole.is_in_arrays
 
@@ -366,18 +373,18 @@ class _CutColumn(Objects):
             return Numbers.of_nests([cast_nest(self._cut_nest(p), dtype, p) for p in pieces])
         whole = self._whole.convert(rows, self.kind.dtype).values
         cut = Numbers.of_rows(self._cut.for_rows(rows).of_ragged(whole))
-        return cut if dtype == self.kind.dtype else cut.converted(np.arange(len(rows)), dtype, rows)
+        return cut if dtype == self.kind.dtype else cut.converted(None, dtype, rows)
 
     def _cut_nest(self, rows: Int64Array) -> Nest:
-        offsets, values = self._whole.convert(rows, self.kind.dtype).nest(np.arange(len(rows)))
+        offsets, values = self._whole.convert(rows, self.kind.dtype).nest()
         starts, stops = self._cut.for_rows(rows).runs(np.diff(offsets[0]))
         cut = [offsets_from_lengths((stops - starts).sum(axis=1))]
         # At each level, a row keeps two runs of that level's items: from `starts` to `stops`.
         starts, stops = ((ends + offsets[0][:-1, None]).ravel() for ends in (starts, stops))
         for bounds in offsets[1:]:
-            cut.append(offsets_from_lengths(np.diff(bounds)[_runs(starts, stops)]))
+            cut.append(offsets_from_lengths(np.diff(bounds)[numbers_between(starts, stops)]))
             starts, stops = bounds[starts], bounds[stops]
-        return Nest(cut, values[_runs(starts, stops)])
+        return Nest(cut, values[numbers_between(starts, stops)])
 
     def _read_cut(self, rows: Int64Array) -> list[Any]:
         items, cut = self._whole.with_nulls(rows), self._cut
@@ -398,7 +405,7 @@ def _two_runs(row: Any, starts: list[int], stops: list[int]) -> Any:
     return first + last if isinstance(row, (list, tuple)) else np.concatenate([first, last])
 
 
-def _runs(starts: Int64Array, stops: Int64Array) -> Int64Array:
+def numbers_between(starts: Any, stops: Int64Array) -> Int64Array:
     """The numbers from each start up to its stop, end to end."""
     offsets = offsets_from_lengths(stops - starts)
     return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], stops - starts)
@@ -432,18 +439,24 @@ def as_tokens(rows: Any, name: str, kinds: str = "iu") -> Ragged:
 def numbers_of(items: list[Any], kind: Kind, dtype: np.dtype[Any], rows: Int64Array) -> Numbers:
     """Python objects of `kind` as numbers of `dtype`. Errors call item `i` row `rows[i]`."""
     if not kind.depth:
-        array = as_array(items, "it") if items else np.empty((0, *kind.step_shape), dtype)
-        if array.shape[1:] != kind.step_shape:
-            raise TypeError(f"its rows must have the shape {kind.step_shape}")
-        each = array.size // max(len(array), 1)
-        return Numbers.of_array(cast(array, dtype, lambda at: f"row {rows[at // each]}"))
+        return _stacked(items, kind, dtype, rows)
     # An object that many rows share, such as a paragraph, is converted and held once.
     addresses = np.fromiter(map(id, items), np.uint64, len(items))
     _, firsts, entries = np.unique(addresses, return_index=True, return_inverse=True)
-    if len(firsts) < len(items):
-        return numbers_of(take_column(items, firsts, None), kind, dtype, rows[firsts]).select(
-            entries
-        )
+    if len(firsts) == len(items):
+        return _as_lists(items, kind, dtype, rows)
+    return _as_lists(take_column(items, firsts, None), kind, dtype, rows[firsts]).select(entries)
+
+
+def _stacked(items: list[Any], kind: Kind, dtype: np.dtype[Any], rows: Int64Array) -> Numbers:
+    array = as_array(items, "it") if items else np.empty((0, *kind.step_shape), dtype)
+    if array.shape[1:] != kind.step_shape:
+        raise TypeError(f"its rows must have the shape {kind.step_shape}")
+    each = array.size // max(len(array), 1)
+    return Numbers.of_array(cast(array, dtype, lambda at: f"row {rows[at // each]}"))
+
+
+def _as_lists(items: list[Any], kind: Kind, dtype: np.dtype[Any], rows: Int64Array) -> Numbers:
     walk = Walk(items, None, kind.depth > 1, "row {}")
     if walk.blocks is not None and walk.values.dtypes[0] == dtype and kind.depth == 1:
         return Numbers.of_rows(Ragged._of(table_from_walk(walk, dtype, rows)))

@@ -46,14 +46,7 @@ class _Leaf(NamedTuple):
     type: Any
     step_shape: tuple[int, ...]
     row: int
-
-    @property
-    def dtype(self) -> np.dtype[Any] | None:
-        if issubclass(self.type, np.generic):
-            dtype = np.dtype(self.type)
-            return dtype if is_number(dtype) else None
-        numbers = (kind for kind in (bool, int, float, complex) if issubclass(self.type, kind))
-        return next(map(np.dtype, numbers), None)
+    dtype: np.dtype[Any] | None
 
     @property
     def form(self) -> object:
@@ -61,6 +54,8 @@ class _Leaf(NamedTuple):
         return self.depth > 0 if self.dtype is None else (self.depth, self.step_shape)
 
     def __str__(self) -> str:
+        if self.type is None:
+            return f"row {self.row} holds {'a list of ' * (self.depth - 1)}an empty list"
         steps = f" in steps of shape {self.step_shape}" if self.step_shape else ""
         return f"row {self.row} holds {'a list of ' * self.depth}{self.type.__name__}{steps}"
 
@@ -72,35 +67,55 @@ def kind_of_values(values: list[Any], key: str, rows: Any = None) -> tuple[Kind,
     """
     with naming(key):
         found = survey(values)
-    leaves = [_Leaf(*sort, row if rows is None else rows[row]) for sort, row in found.items()]
-    empty = max((leaf for leaf in leaves if leaf.type is None), default=None)
-    leaves = [leaf for leaf in leaves if leaf.type is not None and not _is_null(leaf.type)]
+    leaves = [
+        _Leaf(depth, sort, shape, row if rows is None else rows[row], _dtype_of(sort))
+        for (depth, sort, shape), row in found.items()
+        if not _is_null(sort)
+    ]
     nulls = []
-    if _has_null(found):
-        nulls = [position for position, value in enumerate(values) if _has_null(survey([value]))]
+    if len(leaves) < len(found):
+        nulls = [position for position, value in enumerate(values) if _holds_null(value)]
+    return _common_kind(leaves, key), nulls
+
+
+def _common_kind(leaves: list[_Leaf], key: str) -> Kind:
+    deepest_empty = max((leaf for leaf in leaves if leaf.type is None), default=None)
+    leaves = [leaf for leaf in leaves if leaf.type is not None]
     if not leaves:
-        return Kind(np.dtype(np.int64), empty.depth if empty else 0), nulls
+        return Kind(np.dtype(np.int64), deepest_empty.depth if deepest_empty else 0)
     first = leaves[0]
-    others = [str(leaf) for leaf in leaves if leaf.form != first.form]
-    if empty and empty.depth > first.depth and (first.dtype is not None or not first.depth):
-        others.append(f"row {empty.row} holds {'a list of ' * (empty.depth - 1)}an empty list")
+    others = [leaf for leaf in leaves if leaf.form != first.form]
+    is_any_depth = first.dtype is None and first.depth
+    if deepest_empty and deepest_empty.depth > first.depth and not is_any_depth:
+        others.append(deepest_empty)
     if others:
         raise TypeError(
             f"column {key!r} is mixed: {first}, but {others[0]}; give all its rows one type, or "
             "leave the column out"
         )
     if first.dtype is None:
-        return Kind(None, min(first.depth, 1)), nulls
-    dtype = np.result_type(*[leaf.dtype for leaf in leaves])
-    return Kind(dtype, first.depth, first.step_shape), nulls
+        return Kind(None, min(first.depth, 1))
+    return Kind(np.result_type(*[leaf.dtype for leaf in leaves]), first.depth, first.step_shape)
 
 
-def _is_null(kind: type | None) -> bool:
-    return kind is not None and kind.__name__ in _NULL_TYPES
+def _dtype_of(sort: type | None) -> np.dtype[Any] | None:
+    """None for a type that is no number, and for an empty list, which has no type."""
+    if sort is None:
+        return None
+    if issubclass(sort, np.generic):
+        return np.dtype(sort) if is_number(np.dtype(sort)) else None
+    for number in (bool, int, float, complex):
+        if issubclass(sort, number):
+            return np.dtype(number)
+    return None
 
 
-def _has_null(found: dict[Any, int]) -> bool:
-    return any(_is_null(kind) for _, kind, _ in found)
+def _is_null(sort: type | None) -> bool:
+    return sort is not None and sort.__name__ in _NULL_TYPES
+
+
+def _holds_null(value: Any) -> bool:
+    return any(_is_null(sort) for _, sort, _ in survey([value]))
 
 
 def decimal_as_float(value: Any) -> Any:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import copy
 import enum
+import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -53,6 +54,7 @@ def prefix_of(name: str, *roles: str) -> str | None:
     return None
 
 
+@functools.lru_cache(maxsize=4096)  # making a loader asks many times for each column
 def role_of(name: str) -> str | None:
     """`name` without its prefix, if it is one of the names that go with ids."""
     roles = (LABELS, PACK_LENGTHS, *TOKEN_COLUMNS)
@@ -196,9 +198,13 @@ class Schema:
         """The column that a model reads: `input_ids`, or else the `length_key` if that is one."""
         return IDS if self.holds_lists(IDS) else self.length_column
 
+    def named_ids(self) -> list[str]:
+        """The columns named `input_ids`, with any prefix."""
+        return [name for name in self._columns if prefix_of(name, IDS) is not None]
+
     def all_ids(self, purpose: str) -> list[str]:
-        """The columns named `input_ids`, with any prefix; or else the `length_key`."""
-        if named := [name for name in self._columns if prefix_of(name, IDS) is not None]:
+        """The `named_ids`, or else the `length_key`."""
+        if named := self.named_ids():
             return named
         if callable(key := self.required_key(purpose)):
             raise ValueError(f"{purpose} needs a column {IDS!r}, or a length_key that names one")
@@ -279,7 +285,7 @@ class Schema:
         """Whether a column is the labels of a causal model, rather than tags or anything else."""
         if role_of(name) != LABELS or not self.holds_lists(name):
             return False
-        ids = self._named_ids(name) or self.length_key
+        ids = self._ids_by_name(name) or self.length_key
         return isinstance(ids, str) and ids != name and self._are_causal(name, ids)
 
     def holds_packs(self, tokens: TokenColumns) -> bool:
@@ -305,7 +311,7 @@ class Schema:
 
         return self._decided(("zero", name), search)
 
-    def _named_ids(self, name: str) -> str | None:
+    def _ids_by_name(self, name: str) -> str | None:
         """The ids that a name points to: `x_loss_mask` goes with `x_input_ids`, or else `x`."""
         prefix = name.removesuffix(role_of(name) or name)
         return next(filter(self.holds_lists, (prefix + IDS, prefix.removesuffix("_"))), None)
@@ -313,14 +319,14 @@ class Schema:
     def _own(self, ids: str, role: str) -> str | None:
         """The column of lists that has that `role` for `ids`: by its name, or else by lengths."""
         names = [name for name in self._columns if name != ids and role_of(name) == role]
-        named = [name for name in names if self._named_ids(name) == ids]
+        named = [name for name in names if self._ids_by_name(name) == ids]
         found = named or [name for name in names if self._fits(name, ids)]
         return next(filter(self.holds_lists, found), None)
 
     def _fits(self, name: str, ids: str) -> bool:
         """Whether a column goes with `ids`, though its name does not say so."""
         has_prefix, is_loss_mask = name != role_of(name), role_of(name) in LOSS_MASKS
-        if self._named_ids(name) is not None:
+        if self._ids_by_name(name) is not None:
             # `input_ids` may be just the prompts, while a plain `loss_mask` covers the answers.
             return is_loss_mask and not has_prefix and self._match(ids, name) in _IN_EVERY_ROW
         if has_prefix and not is_loss_mask:
@@ -342,9 +348,8 @@ class Schema:
 
     def _is_others(self, mask: str, ids: str) -> bool:
         """Whether a mask of the loss goes with other ids than `ids`."""
-        if (named := self._named_ids(mask)) is None:
-            others = [name for name in self._columns if prefix_of(name, IDS) is not None]
-            return any(self._own(other, str(role_of(mask))) == mask for other in others)
+        if (named := self._ids_by_name(mask)) is None:
+            return any(self._own(other, str(role_of(mask))) == mask for other in self.named_ids())
         return named != ids and (mask != role_of(mask) or self._match(named, mask) != _Match.FEW)
 
     def _are_causal(self, labels: str, ids: str) -> bool:
@@ -409,10 +414,10 @@ class Schema:
         role = role_of(name)
         if role in TOKEN_COLUMNS and isinstance(key, str) and self._own(key, role) == name:
             return True
-        if role in TOKEN_COLUMNS and (ids := self._named_ids(name)):
+        if role in TOKEN_COLUMNS and (ids := self._ids_by_name(name)):
             return self._is_aligned_with(key, ids, purpose)
         if self.holds_causal_labels(name):
-            return self._is_aligned_with(key, self._named_ids(name) or key, purpose)
+            return self._is_aligned_with(key, self._ids_by_name(name) or key, purpose)
         # Beside rows that are lists, the rows of an array are vectors and not sequences.
         key_is_array = self.holds_lists(key) and not self.column(key).kind.depth
         is_vector = not self.column(name).kind.depth and not key_is_array
@@ -469,5 +474,4 @@ class Schema:
         """The numbers in those columns, as a `Nest` for each, some rows at a time."""
         columns = list(map(self.lists, names))
         for piece in self._without_nulls(rows, _ROWS_AT_ONCE, *names):
-            converted = (column.convert(piece, column.kind.dtype) for column in columns)
-            yield [numbers.nest(np.arange(len(piece))) for numbers in converted]
+            yield [column.convert(piece, column.kind.dtype).nest() for column in columns]

@@ -8,18 +8,21 @@ from typing import Any
 
 import numpy as np
 
+from fastbatch._core import Walk
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.ragged.arrow import as_chunked, is_arrow, stored_rows
 from fastbatch.arrays.ragged.casting import NUMBER_KINDS, cast, is_number
-from fastbatch.arrays.ragged.conversion import as_array
+from fastbatch.arrays.ragged.conversion import as_array, table_from_walk
 from fastbatch.arrays.types import Int64Array
 from fastbatch.system.extras import is_instance, require
 from fastbatch.tables.columns import Column, Numbers, Objects, arrow_from_values, as_column
-from fastbatch.tables.kinds import Kind, decimal_as_float, naming
+from fastbatch.tables.kinds import Kind, decimal_as_float, kind_of_values, naming
 
 
 def read_column(name: str, items: Any) -> Column:
     """Any container of one column."""
+    if type(items) is list:
+        return _SequenceColumn(name, items)
     if isinstance(items, (Ragged, Column)):
         return as_column(name, items)
     if is_instance(items, "fastbatch.store.corpus", "StoredValues"):
@@ -57,15 +60,28 @@ def declared_categories(items: Any) -> Any:
 
 def list_column(name: str, items: list[Any]) -> Column:
     """Python objects as a column. Numbers and flat lists of them are converted at once."""
-    column = Objects.of_sequence(name, items).surveyed(range(len(items)))
-    kind = column.kind
-    if kind.dtype is None or kind.depth > 1 or len(column.nulls):
-        return column
+    if (rows := _lists_of_numbers(items)) is not None:
+        return Numbers.of_rows(rows)
+    kind, nulls = kind_of_values(items, name)
+    if kind.dtype is None or kind.depth > 1 or nulls:
+        return Objects.of_sequence(name, items).of_kind(kind, nulls)
     with naming(name):
         if kind.depth:
             return Numbers.of_rows(Ragged.from_rows(items))
         array = cast(as_array(items, "it"), kind.dtype, "row {}".format) if items else np.empty(0)
     return Numbers.of_array(array)
+
+
+def _lists_of_numbers(items: list[Any]) -> Ragged | None:
+    """The usual column, of flat lists of Python's numbers, in one pass. None for any other."""
+    first = items[0] if items else None
+    if not (type(first) in (list, tuple) and first and type(first[0]) in (int, float)):
+        return None
+    try:
+        walk = Walk(items, None, False, "row {}")
+        return None if walk.values.borrows else Ragged._of(table_from_walk(walk, None, None))
+    except (TypeError, ValueError):
+        return None  # `kind_of_values` then finds the nulls, or names the mixed rows
 
 
 class _SequenceColumn(Objects):
