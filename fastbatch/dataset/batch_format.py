@@ -11,7 +11,7 @@ from fastbatch.arrays.arguments import as_flag, as_int, check_choice
 from fastbatch.arrays.ragged.casting import as_dtype
 from fastbatch.dataset.budgets import holds_floats
 from fastbatch.dataset.table import Table
-from fastbatch.tables.kinds import naming
+from fastbatch.tables.kinds import Kind, naming
 from fastbatch.tables.schema import (
     IDS,
     LABELS,
@@ -50,7 +50,7 @@ class Field(NamedTuple):
         dtype: None for text and other objects.
         lengths: For each level of lists, the width, or None for the longest. Empty if stacked.
         multiples: What each level's width is rounded up to.
-        is_packed: Whether its rows lie end to end.
+        pack: If its rows lie end to end, the `key` of their `Pack`.
     """
 
     name: str
@@ -58,7 +58,7 @@ class Field(NamedTuple):
     fill: Any = 0
     lengths: tuple[int | None, ...] = ()
     multiples: tuple[int, ...] = ()
-    is_packed: bool = False
+    pack: Any = None
 
 
 class Pack(NamedTuple):
@@ -69,18 +69,14 @@ class Pack(NamedTuple):
         prefix: What comes before `position_ids` and the pack's other names.
         leader: The field whose lengths lay the pack out.
         tokens: What goes with each column of ids in the pack.
+        bounds: Of those, the ones that show where the sequences of stored packs begin.
     """
 
     key: Any
     prefix: str
     leader: Field
     tokens: list[TokenColumns]
-
-    @property
-    def bounds(self) -> TokenColumns:
-        """Of the packed ids, those that show where the sequences of stored packs begin."""
-        bounded = (each for each in self.tokens if each.positions or each.pack_lengths)
-        return next(bounded, self.tokens[0])
+    bounds: TokenColumns
 
 
 class BatchFormat:
@@ -114,23 +110,27 @@ class BatchFormat:
         elif in_packs:
             raise TypeError("positions must be one batch; a Plan of packs needs packed=True")
 
+    @property
+    def padded(self) -> dict[str, Field]:
+        """The fields that have a width, by name."""
+        return {field.name: field for field in self.fields if field.lengths}
+
     def field(self, name: str) -> Field:
         """What the options make of a column."""
         schema, options = self.schema, self.options
         kind = schema.column(name).kind
         if kind.dtype is None:
             return Field(name)
-        key = self.packed_with(name) if options.packed else None
-        is_packed = key is not None
+        key = self._packed_with(name) if options.packed else None
         with naming(name):
             dtype = as_dtype(_for_column(options.dtype, name, None))
             if dtype is None:
                 dtype = _INT64 if kind.dtype.kind in "iu" else kind.dtype
-            fill, depth = self._fill(name, dtype), 1 if is_packed else kind.depth
+            fill, depth = self._fill(name, kind, dtype), kind.depth if key is None else 1
             if not depth:
                 return Field(name, dtype, fill)
             length = self._width_option(options.length, name, None, key)
-            if options.packed and not is_packed and not isinstance(options.length, dict):
+            if options.packed and key is None and not isinstance(options.length, dict):
                 length = None  # a pack's width means nothing to a padded column
             lengths = _for_each_level(length, [length] + [None] * (depth - 1), "length")
             multiple = self._width_option(options.multiple_of, name, 1, key)
@@ -139,7 +139,7 @@ class BatchFormat:
             )
             widths = tuple(None if n is None else as_int(n, "length") for n in lengths)
             rounding = tuple(as_int(n, "multiple_of", 1) for n in multiples)
-        return Field(name, dtype, fill, widths, rounding, is_packed)
+        return Field(name, dtype, fill, widths, rounding, key)
 
     def _checked(self, options: Options) -> Options:
         check_choice(options.side, "side", ("right", "left"))
@@ -190,11 +190,11 @@ class BatchFormat:
             labelled[name] = schema.token_columns(ids)
         return labelled
 
-    def packed_with(self, name: str) -> Any:
-        """The `key` of the pack that a column or made labels are in, if any."""
+    def _packed_with(self, name: str) -> Any:
+        """The `key` of the pack that a column is in, if any."""
         schema, named = self.schema, self.options.packed
         if name in self.labelled:
-            return self.packed_with(self.labelled[name].ids)
+            return self._packed_with(self.labelled[name].ids)
         if isinstance(named, tuple):
             key: Any = self._named_pack_of(name, named)
         else:
@@ -231,13 +231,12 @@ class BatchFormat:
                     return key
         return None
 
-    def _fill(self, name: str, dtype: np.dtype[Any]) -> Any:
+    def _fill(self, name: str, kind: Kind, dtype: np.dtype[Any]) -> Any:
         """An id for padding means nothing to a mask, and as a label it would be trained on."""
-        given, kind = self.options.fill, self.schema.column(name).kind
-        own = None
-        if kind.dtype.kind == "b" or role_of(name) not in (None, LABELS):
+        given, role, own = self.options.fill, role_of(name), None
+        if kind.dtype == bool or role not in (None, LABELS):
             own = 0
-        elif role_of(name) == LABELS and kind.has_lists and dtype.kind == "i":
+        elif role == LABELS and kind.has_lists and dtype.kind == "i":
             own = NO_LABEL
         if isinstance(given, dict):
             return given.get(name, own or 0)
@@ -268,9 +267,13 @@ class BatchFormat:
             replaced = [tokens.attention for tokens in pack.tokens]
             replaced += pack.bounds.positions, pack.bounds.pack_lengths
             self.fields = [field for field in self.fields if field.name not in replaced]
-        if not self.in_packs:
-            return
-        others = [f"column {field.name!r}" for field in self.fields if not field.is_packed]
+        if self.in_packs:
+            self._keep_only_packed()
+
+    def _keep_only_packed(self) -> None:
+        """A step of several packs has nothing with an entry for each row."""
+        options = self.options
+        others = [f"column {field.name!r}" for field in self.fields if field.pack is None]
         refused = [] if options.keys is None else others
         refused += [
             f"{name}=" for name in ("index", "num_rows") if getattr(options, name) is not None
@@ -280,11 +283,11 @@ class BatchFormat:
                 f"{[*refused, 'masks='][0]} cannot go with packs, whose steps differ in their rows "
                 "and hold only the token columns, position_ids and segment_ids; leave it out"
             )
-        self.fields = [field for field in self.fields if field.is_packed]
+        self.fields = [field for field in self.fields if field.pack is not None]
 
     def _pack(self, key: Any, prefix: str) -> Pack:
         schema = self.schema.with_key(key) if prefix else self.schema
-        packed = [f for f in self.fields if f.is_packed and self.packed_with(f.name) == key]
+        packed = [field for field in self.fields if key is not None and field.pack == key]
         if not packed and prefix:
             raise ValueError(f"column {key!r} is to be packed, but keys leaves it out; add it")
         if not packed:
@@ -304,9 +307,10 @@ class BatchFormat:
         tokens = [
             schema.token_columns(ids, labels=False, masks=False)
             for ids in all_ids
-            if ids == key or (self.packed_with(ids) == key if prefix else schema.is_aligned(ids))
+            if ids == key or (self._packed_with(ids) == key if prefix else schema.is_aligned(ids))
         ]
-        return Pack(key, prefix, leader, tokens)
+        bounded = [each for each in tokens if each.positions or each.pack_lengths]
+        return Pack(key, prefix, leader, tokens, (bounded or tokens)[0])
 
 
 def as_packed(schema: Schema, packed: Any) -> bool | tuple[str, ...]:

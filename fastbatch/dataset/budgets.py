@@ -77,24 +77,26 @@ def budgets_by_column(schema: Schema, max_tokens: Any, packed: Any) -> dict[str,
 
 def read_budget(table: Table, name: str, given: Any) -> Budget:
     """Reads the lengths of a column's valid rows."""
-    schema, contents, rows = table.schema, table.contents, table.valid.array()
-    argument, is_float = f"max_tokens for column {name!r}", holds_floats(schema, name)
-    limit = given
-    if given is not None and (is_float or isinstance(given, (float, np.floating))):
-        check_number(given, argument)
-        if not schema.holds_lists(name):
-            if not 1 / _PARTS <= float(given) <= _LARGEST_FLOAT:
-                raise ValueError(f"{argument} must be from 2**-24 to 2**32, not {given}")
-            limit = math.floor(float(given) * (_PARTS if is_float else 1))
-    limit = None if limit is None else as_int(limit, argument, 1)
-    if not is_float:
-        lengths = contents.lengths(rows, name) if contents.fetch else schema.lengths(name, rows)
+    limit = None if given is None else _limit(table.schema, name, given)
+    if not holds_floats(table.schema, name):
+        lengths = table.lengths_by(name)
         return Budget(name, given, lengths, limit, lengths)
     with naming(name):
-        values = np.asarray(table.read(name, rows), np.float64)
+        values = np.asarray(table.read(name, table.valid.array()), np.float64)
         if len(bad := np.flatnonzero(~((values >= 0) & (values <= _LARGEST_FLOAT)))):
             raise RowError(f"has {values[bad[0]]}, but a length must be from 0 to 2**32", bad[0])
     lengths = np.ceil(values * _PARTS).astype(np.int64)
     if limit is not None:  # a row as long as the budget fits, however both were rounded
         lengths[(lengths > limit) & (values <= float(given))] = limit
     return Budget(name, given, values, limit, lengths)
+
+
+def _limit(schema: Schema, name: str, given: Any) -> int:
+    """A column's budget as the integer that a planner gets."""
+    argument, is_float = f"max_tokens for column {name!r}", holds_floats(schema, name)
+    if schema.holds_lists(name) or not (is_float or isinstance(given, (float, np.floating))):
+        return as_int(given, argument, 1)
+    check_number(given, argument)
+    if not 1 / _PARTS <= float(given) <= _LARGEST_FLOAT:
+        raise ValueError(f"{argument} must be from 2**-24 to 2**32, not {given}")
+    return as_int(math.floor(float(given) * (_PARTS if is_float else 1)), argument, 1)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+import zlib
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,14 +21,22 @@ from fastbatch.dataset.truncating import (
 from fastbatch.tables.columns import Cut
 
 
+class Pieces(NamedTuple):
+    """What a set knows if its rows of one `origin` are the pieces of one row.
+
+    Attributes:
+        differing: The columns in which those pieces differ. Empty if its rows are no pieces.
+        source: Equal for two sets only if an `origin` stands for the same row in both.
+    """
+
+    differing: tuple[str, ...] = ()
+    source: Any = None
+
+
 def chunk_columns(
     table: Table, ds: Any, size: int, overlap: int
-) -> tuple[dict[str, Any], str, Aligned, tuple[str, ...]]:
-    """The pieces of a set's valid rows.
-
-    It gives their data, its `length_key`, what is aligned with that, and the columns in which the
-    pieces of one row differ.
-    """
+) -> tuple[dict[str, Any], str, Aligned, Pieces]:
+    """The pieces of a set's valid rows, their `length_key`, and what is aligned with that."""
     size = as_int(size, "size", 1)
     overlap = as_int(overlap, "overlap", 0, size - 1)
     for name in ("origin", "start"):
@@ -52,4 +62,32 @@ def chunk_columns(
     differing = [*names, "start"]
     if (valid[1:] <= valid[:-1]).any() and len(np.unique(valid)) < len(valid):
         differing.append("origin")  # a repeated row has one for each of its positions
-    return data, key, found_aligned(table, names), tuple(differing)
+    source = table.schema.identity, zlib.crc32(valid.data)
+    return data, key, found_aligned(table, names), Pieces(tuple(differing), source)
+
+
+def joined_pieces(left: Any, right: Any, joined: Any) -> Pieces:
+    """The `Pieces` of `joined`, which is the sum of two sets."""
+    if right._pieces.differing and "origin" in right.data and "origin" not in joined.data:
+        raise ValueError(
+            "cannot add the sets: the right one holds pieces from chunk, and without their "
+            "'origin' a split would part them; add the sets first, and then call chunk"
+        )
+    differing = tuple(dict.fromkeys(left._pieces.differing + right._pieces.differing))
+    chunked = [ds for ds in (left, right) if ds._pieces.differing and ds.num_examples]
+    sources = {ds._pieces.source for ds in chunked}
+    if len(sources) == 1:
+        return Pieces(differing, sources.pop())
+    if sources and "origin" in joined.data:
+        check_origins(ds.column("origin") for ds in chunked)
+    return Pieces(differing, object())
+
+
+def check_origins(of_each_set: Iterable[Any]) -> None:
+    """Refuses to join the pieces of different sets if an `origin` is in more than one."""
+    numbers, counts = np.unique(np.concatenate([*map(np.unique, of_each_set)]), return_counts=True)
+    if (counts > 1).any():
+        raise ValueError(
+            f"cannot join pieces that were chunked apart: origin {numbers[counts > 1][0]} would "
+            "stand for two rows; join the whole rows first, as in (a + b).chunk(size)"
+        )

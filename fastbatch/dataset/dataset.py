@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
@@ -17,7 +18,7 @@ from fastbatch.classic.contents import all_in_memory, chosen_key, contents_of, d
 from fastbatch.classic.sets import ClassicDataSet, read_any_batch
 from fastbatch.classic.valid_rows import ValidRows, valid_rows
 from fastbatch.dataset.batch_format import Options
-from fastbatch.dataset.chunking import chunk_columns
+from fastbatch.dataset.chunking import Pieces, chunk_columns, joined_pieces
 from fastbatch.dataset.describing import ColumnType, arrow_table, column_types, summary
 from fastbatch.dataset.gathering import collate
 from fastbatch.dataset.splitting import split_rows
@@ -74,8 +75,7 @@ class DataSet(ClassicDataSet["DataSet"]):
     """
 
     _aligned: Aligned = None
-    # If rows of one `origin` are pieces of one row, the columns in which those pieces differ.
-    _chunked: tuple[str, ...] = ()
+    _pieces = Pieces()
     _table_cache: TableCache | None = None
 
     @staticmethod
@@ -135,14 +135,16 @@ class DataSet(ClassicDataSet["DataSet"]):
         """
         from fastbatch.dataset.opening import read_columns
         from fastbatch.files.records import FileOptions
+        from fastbatch.tables.reading import open_table
 
         check_length_key(length_key)
         check_tokenizers = as_flag(check_tokenizers, "check_tokenizers")
         file_options = FileOptions(encoding, delimiter, quotes, storage_options)
-        table, length_key, known, chunked = read_columns(
-            source, columns, by, time, static, length_key, check_tokenizers, file_options
+        read = partial(
+            open_table, source, check_tokenizers=check_tokenizers, file_options=file_options
         )
-        table = {name: column.for_batches() for name, column in table.items()}
+        opened = read_columns(read, columns, by, time, static, length_key)
+        table = {name: column.for_batches() for name, column in opened.columns.items()}
         for name in table:
             if isinstance(name, str) and name.startswith("*"):
                 raise ValueError(
@@ -150,9 +152,9 @@ class DataSet(ClassicDataSet["DataSet"]):
                     "DataSet(data, data_type, shared)"
                 )
         data = {name: column.plain for name, column in table.items()}
-        ds = IndexedDataSet(data, data_type, length_key=length_key)
-        ds._aligned, ds._chooses_key = known if aligned is None else _as_names(aligned), True
-        ds._chunked = chunked
+        ds = IndexedDataSet(data, data_type, length_key=opened.length_key)
+        ds._aligned = opened.aligned if aligned is None else _as_names(aligned)
+        ds._pieces, ds._chooses_key = opened.pieces, True
         remember_columns(ds, table)
         return ds
 
@@ -196,7 +198,7 @@ class DataSet(ClassicDataSet["DataSet"]):
         """
         valid, size = ValidRows(self).all(), self.get_data_size()
         parts = split_rows(
-            contents_of(self), valid, size, fractions, seed, by, stratify, self._chunked
+            contents_of(self), valid, size, fractions, seed, by, stratify, self._pieces.differing
         )
         return tuple(_view(self, rows) for rows in parts)
 
@@ -270,9 +272,9 @@ class DataSet(ClassicDataSet["DataSet"]):
         >>> [ds.column(key).tolist() for key in ("x", "y", "origin", "start")]
         [[[1, 2, 3], [3, 4], [5]], [7, 7, 8], [0, 0, 1], [0, 2, 0]]
         """
-        data, key, aligned, chunked = with_fresh_table(self, chunk_columns, self, size, overlap)
+        data, key, aligned, pieces = with_fresh_table(self, chunk_columns, self, size, overlap)
         ds = IndexedDataSet(data, self.data_type, self.shared, length_key=key)
-        ds._aligned, ds._chunked = aligned, chunked
+        ds._aligned, ds._pieces = aligned, pieces
         return ds
 
     def column(self, key: str) -> Any:
@@ -314,7 +316,7 @@ class DataSet(ClassicDataSet["DataSet"]):
         """
         from fastbatch.dataset.saving import save_table
 
-        with_fresh_table(self, save_table, path, overwrite, self._chunked)
+        with_fresh_table(self, save_table, path, overwrite, self._pieces.differing)
 
     def collate(
         self,
@@ -464,24 +466,19 @@ class DataSet(ClassicDataSet["DataSet"]):
     def __add__(self, other: ClassicDataSet[Any]) -> DataSet:
         """This set's columns with `other`'s rows after its own, and the valid rows of both.
 
-        The result has this set's `shared`, so `other`'s paths must lead into the same.
+        The result has this set's `shared`, so `other`'s paths must lead into the same. Pieces
+        that `chunk` made of different sets are refused if they share an `origin`.
         """
         joined = super().__add__(other)
         if joined is NotImplemented:
             return NotImplemented
-        chunked = getattr(other, "_chunked", ())
-        if chunked and "origin" in other.data and "origin" not in joined.data:
-            raise ValueError(
-                "cannot add the sets: the right one holds pieces from chunk, and without their "
-                "'origin' a split would part them; add the sets first, and then call chunk"
-            )
-        joined._chunked = tuple(dict.fromkeys(self._chunked + chunked))
+        joined._pieces = joined_pieces(self, other, joined)
         if not isinstance(self, IndexedDataSet):
             return joined
         ds = IndexedDataSet(joined.data, self.data_type, self.shared, joined.valid_idxs)
         ds._length_key = self._length_key if isinstance(self._length_key, str) else None
         ds._aligned, ds._chooses_key = self._aligned, self._chooses_key
-        ds._chunked = joined._chunked
+        ds._pieces = joined._pieces
         return ds
 
     def lengths(self, key: LengthKey = None) -> Int64Array:
@@ -639,11 +636,12 @@ def _with_same_rows(ds: DataSet, data: Any, shared: Any, valid: RowNumbers) -> I
     """A set whose rows have the numbers that they have in `ds`, so that any `length_key` holds."""
     other = IndexedDataSet(data, ds.data_type, shared, valid, length_key=chosen_key(ds))
     other._aligned, other._chooses_key = ds._aligned, getattr(ds, "_chooses_key", False)
-    other._chunked = ds._chunked
+    other._pieces = ds._pieces
     return other
 
 
 def _as_names(aligned: Any) -> tuple[str, ...]:
-    if not (isinstance(aligned, Collection) and all(isinstance(name, str) for name in aligned)):
+    is_list = isinstance(aligned, Collection) and not isinstance(aligned, Mapping)
+    if not (is_list and all(isinstance(name, str) for name in aligned)):
         raise TypeError(f"aligned must be a list of column names, not {aligned!r:.60}")
     return (aligned,) if isinstance(aligned, str) else tuple(aligned)

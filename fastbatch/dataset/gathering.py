@@ -92,20 +92,21 @@ class _Compiler:
         self.readers: dict[Any, _Reader] = {}
 
     def gather(self) -> Gather:
-        labelled, layouts = self.format.labelled, []
+        labelled = self.format.labelled
         for field in self.format.fields:
             self.add(field.name, f"column {field.name!r}")
         for name in labelled:
             self.origins.setdefault(name, "causal_labels")
         fields = [field for field in self.format.fields if field.name not in labelled]
-        layouts += [self.layout(field) for field in fields if not field.is_packed]
-        for name, tokens in labelled.items():
-            if not (field := self.format.field(tokens.ids)).is_packed:
-                layouts.append(self.padded_labels(name, field))
+        ids = {name: self.format.field(tokens.ids) for name, tokens in labelled.items()}
+        layouts = [self.layout(field) for field in fields if field.pack is None]
+        layouts += [self.padded_labels(name, own) for name, own in ids.items() if own.pack is None]
         if self.extras.packs:
             layouts.append(self.pack_filler())
         for pack, capacity in itertools.zip_longest(self.format.packs, self.extras.capacities):
-            layouts.append(self.pack(pack, fields, capacity))
+            packed = [field for field in fields if field.pack == pack.key]
+            made = [name for name, own in ids.items() if own.pack == pack.key]
+            layouts.append(self.pack(pack, packed, made, capacity))
         index = self.options.index and self.add(self.options.index, "index=")
         contents, valid = self.table.contents, self.table.valid
         fetch = contents.fetch and functools.partial(_fetch, contents.fetch)
@@ -183,16 +184,14 @@ class _Compiler:
         multiples = [self.options.row_multiple or 1] * len(packs)
         return PackFiller(leaders, extras.capacities, multiples, extras.packs, extras.max_rows)
 
-    def pack(self, pack: Pack, fields: list[Field], capacity: int | None) -> PackLayout:
-        extras, leading, packed_with = self.extras, pack.leader, self.format.packed_with
-        made = [name for name in self.format.labelled if packed_with(name) == pack.key]
+    def pack(self, pack: Pack, fields: list[Field], made: list[str], capacity: Any) -> PackLayout:
+        """The layout of those `fields`, and of the labels that are `made` from them."""
+        leading, row_multiple = pack.leader, self.options.row_multiple
         labels = [self.labels(name, pack.bounds) for name in made]
         leader, positions = self.packed(leading, pack), self.positions(pack.bounds)
         schema = self.schema.with_key(pack.key) if pack.prefix else self.schema
         outputs = []
         for field in fields:
-            if not field.is_packed or packed_with(field.name) != pack.key:
-                continue
             # A row's first such label would be predicted from the row before it.
             if schema.holds_causal_labels(field.name):
                 source = self.packed(field._replace(dtype=_INT64), pack)
@@ -201,21 +200,27 @@ class _Compiler:
                 outputs.append(leader if field.name == leading.name else self.packed(field, pack))
         attention = filter(None, (tokens.attention for tokens in pack.tokens))
         masks = [self.per_token(name, leading.name, _BOOL, 1) for name in attention]
-        names, row_multiple = ["position_ids", "segment_ids"], self.options.row_multiple
-        if extras.for_model:
-            names += "cu_seqlens", "max_length"
-        elif not self.format.in_packs:
-            names.append("cu_seqlens")
-        has_padded = row_multiple is not None and "cu_seqlens" in names
-        names += ["cu_seqlens_padded"] * has_padded
-        names = [self.add(pack.prefix + name, f"the pack's {name}") for name in names]
-        padded_name = names.pop() if has_padded else None
+        names, padded_name = self.names_of_bounds(pack)
         return PackLayout(
             leader, outputs, labels, attention=masks, positions=positions, names=names,
             length=leading.lengths[0] if capacity is None else capacity,
-            multiple=leading.multiples[0], min_width=int(extras.for_model),
+            multiple=leading.multiples[0], min_width=int(self.extras.for_model),
             row_multiple=row_multiple or 1, padded_name=padded_name,
         )  # fmt: skip
+
+    def names_of_bounds(self, pack: Pack) -> tuple[list[str], str | None]:
+        """The arrays that show where a pack's rows lie, and any `cu_seqlens_padded`."""
+
+        def add(name: str) -> str:
+            return self.add(pack.prefix + name, f"the pack's {name}")
+
+        names = [add("position_ids"), add("segment_ids")]
+        if self.format.in_packs and not self.extras.for_model:
+            return names, None
+        names.append(add("cu_seqlens"))
+        if self.extras.for_model:
+            names.append(add("max_length"))
+        return names, None if self.options.row_multiple is None else add("cu_seqlens_padded")
 
     def packed(self, field: Field, pack: Pack) -> Output:
         name, schema = field.name, self.schema

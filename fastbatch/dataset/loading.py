@@ -46,6 +46,15 @@ class PlanOptions(NamedTuple):
     distinct: str | Sequence[str] | None
 
     @property
+    def has_budget(self) -> bool:
+        return self.max_tokens is not None or self.buckets is not None
+
+    @property
+    def by_length(self) -> bool:
+        """Whether the planner goes by the rows' lengths."""
+        return self.cluster or self.has_budget
+
+    @property
     def limits(self) -> dict[str, Any]:
         """What a batch may hold, and what becomes of a row that no batch can."""
         return {name: getattr(self, name) for name in ("batch_size", "max_tokens", "oversize")}
@@ -69,18 +78,12 @@ def dataset_loader(
         )
     collating = Options(packed=planning.packed, **collate_options)
     batch_format = BatchFormat(table, collating, in_packs=planning.packs is not None)
-    has_budget = planning.buckets is not None or planning.max_tokens is not None
-    by_length = planning.cluster or has_budget
     budgets = [read_budget(table, name, given) for name, given in by_column.items()]
-    if by_length and not budgets:
-        table.schema.required_key("planning by length")
-        if has_budget:
-            _check_budget_applies(batch_format)
-    is_needed = by_length or (planning.oversize == "drop" and collating.length is not None)
     if budgets:
         lengths = np.stack([budget.lengths for budget in budgets], axis=1)
     else:
-        lengths = _lengths(table, is_needed, lazily=planning.buffer is not None)
+        lengths = _lengths(batch_format, planning)
+    _check_num_rows(batch_format.options.num_rows, planning)
     if planning.packed:
         choice = _packing(batch_format, planning, budgets)
     elif budgets:
@@ -88,7 +91,7 @@ def dataset_loader(
     elif planning.buckets is not None:
         choice = _bucketing(batch_format, planning, lengths)
     else:
-        choice = _padding(batch_format, planning, lengths, by_length, options["drop_last"])
+        choice = _padding(batch_format, planning, lengths, options["drop_last"])
     planner_options = _with_users_options(choice.options, planning, options)
     gather = epoch_gather(batch_format, choice.extras)
     settings: dict[str, Any] = {"seed": planning.seed, "tail": planning.tail}
@@ -132,7 +135,7 @@ def _checked(table: Table, planning: PlanOptions) -> PlanOptions:
 def _with_budgets(table: Table, planning: PlanOptions) -> tuple[PlanOptions, dict[str, Any]]:
     """Also gives the budgets by column, which are none if the `length_key`'s tokens are counted."""
     schema, max_tokens, packed = table.schema, planning.max_tokens, planning.packed
-    if max_tokens is None and not planning.cluster and planning.buckets is None:
+    if not planning.by_length:
         return planning, {}
     budgets = budgets_by_column(schema, max_tokens, packed)
     if budgets is None:
@@ -151,7 +154,7 @@ def _with_budgets(table: Table, planning: PlanOptions) -> tuple[PlanOptions, dic
 def _check_budget_applies(batch_format: BatchFormat) -> None:
     """Refuses to bound the arrays by the lengths of a column that is left out."""
     schema, key = batch_format.schema, batch_format.schema.length_key
-    padded = [field.name for field in batch_format.fields if field.lengths]
+    padded = list(batch_format.padded)
     if not (padded and isinstance(key, str) and schema.column(key).kind.depth):
         return
     if not any(map(schema.is_as_long, padded)):
@@ -161,9 +164,14 @@ def _check_budget_applies(batch_format: BatchFormat) -> None:
         )
 
 
-def _lengths(table: Table, is_needed: bool, lazily: bool) -> Any:
+def _lengths(batch_format: BatchFormat, planning: PlanOptions) -> Any:
     """The valid rows' lengths, or only their count if no planner needs what is costly to read."""
+    table, lazily = batch_format.table, planning.buffer is not None
     key = table.schema.length_key
+    if planning.by_length:
+        table.schema.required_key("planning by length")
+    if planning.has_budget:
+        _check_budget_applies(batch_format)
     if holds_floats(table.schema, key):  # only a budget reads those
         return table.valid.count
     column = table.schema.column(key) if isinstance(key, str) and not table.contents.fetch else None
@@ -172,39 +180,36 @@ def _lengths(table: Table, is_needed: bool, lazily: bool) -> Any:
     # Even `group` is given the lengths that are cheap to read, so that `replan` can take over a
     # state which another planner saved.
     is_cheap = column is not None and not lazily and not len(column.nulls)
-    return table.lengths("planning by length") if is_needed or is_cheap else table.valid.count
-
-
-def _budgeted(batch_format: BatchFormat) -> Field | None:
-    """The column whose padded array `max_tokens` bounds: `length_key`'s, or the first padded."""
-    padded = [field for field in batch_format.fields if field.lengths]
-    own = [field for field in padded if field.name == batch_format.schema.length_key]
-    return next(iter(own + padded), None)
+    drops_long_rows = planning.oversize == "drop" and batch_format.options.length is not None
+    if planning.by_length or drops_long_rows or is_cheap:
+        return table.lengths("planning by length")
+    return table.valid.count
 
 
 def _padding(
-    batch_format: BatchFormat, planning: PlanOptions, lengths: Any, by_length: bool, drop_last: bool
+    batch_format: BatchFormat, planning: PlanOptions, lengths: Any, drop_last: bool
 ) -> _Choice:
-    _check_num_rows(batch_format, planning)
-    field, batch_size = _budgeted(batch_format), planning.batch_size
+    padded, key = batch_format.padded, batch_format.schema.length_column
+    # `max_tokens` bounds the array of the `length_key`, or else that of the first padded column.
+    field = padded[key] if key in padded else next(iter(padded.values()), None)
+    batch_size = planning.batch_size
     multiple = 1 if field is None else field.multiples[0]
     if field is not None and (length := field.lengths[0]) is not None:
         if planning.max_tokens is not None:
             most = _rows_within(planning.max_tokens, _round_up(length, multiple))
             batch_size = min(batch_size or most, most)
-        is_key = field.name == batch_format.schema.length_key
-        if is_key and planning.oversize == "drop":
+        if key in padded and planning.oversize == "drop":
             if as_flag(drop_last, "drop_last") or "drop_last" in (planning.planner_options or ()):
                 return _Choice(group_within, {"length": length, "batch_size": batch_size})
             # All rows get one width, which is one bucket.
             options = {"buckets": [length], "batch_size": batch_size, "oversize": "drop"}
             return _Choice(bucket, options)
-        if is_key and isinstance(lengths, np.ndarray) and lengths.max(initial=0) > length:
+        if key in padded and isinstance(lengths, np.ndarray) and lengths.max(initial=0) > length:
             way_out = "raise length, or cut the rows first with DataSet.truncate"
             with naming(field.name):  # now, and not hours into the epoch
                 long = np.flatnonzero(lengths > length)
                 raise oversize_error(lengths, long, f"length={length}", way_out)
-    if not by_length:
+    if not planning.by_length:
         return _Choice(batching.group, {"batch_size": batch_size})
     options = planning.limits | {"batch_size": batch_size, "width_multiple": multiple}
     return _Choice(batching.cluster, options)
@@ -213,8 +218,7 @@ def _padding(
 def _padding_by_column(
     batch_format: BatchFormat, planning: PlanOptions, budgets: list[Budget]
 ) -> _Choice:
-    _check_num_rows(batch_format, planning)
-    padded = {field.name: field for field in batch_format.fields if field.lengths}
+    padded = batch_format.padded
     multiples = [padded[each.name].multiples[0] if each.name in padded else 1 for each in budgets]
     batch_size, limits = planning.batch_size, []
     for budget, multiple in zip(budgets, multiples):
@@ -235,10 +239,8 @@ def _padding_by_column(
 
 
 def _bucketing(batch_format: BatchFormat, planning: PlanOptions, lengths: Any) -> _Choice:
-    _check_num_rows(batch_format, planning)
-    fields = [
-        f for f in batch_format.fields if f.lengths and batch_format.schema.is_as_long(f.name)
-    ]
+    is_as_long = batch_format.schema.is_as_long
+    fields = [field for name, field in batch_format.padded.items() if is_as_long(name)]
     if any(field.lengths[0] is not None for field in fields):
         raise ValueError("buckets choose each batch's width, so they cannot go with length")
     multiple = int(np.lcm.reduce([1, *(field.multiples[0] for field in fields)]))
@@ -260,7 +262,6 @@ def _packing(batch_format: BatchFormat, planning: PlanOptions, budgets: list[Bud
     leaders = {each.key: each.leader for each in batch_format.packs}
     _check_packs_have_budgets(batch_format, planning, budgets)
     if planning.max_tokens is None:
-        _check_num_rows(batch_format, planning)
         return _Choice(batching.group, {"batch_size": planning.batch_size})
     most_rows = planning.batch_size, batch_format.options.num_rows
     max_rows = min(filter(None, most_rows), default=None)
@@ -342,10 +343,9 @@ def _rows_within(max_tokens: int, width: int) -> int:
     return max_tokens // max(width, 1)
 
 
-def _check_num_rows(batch_format: BatchFormat, planning: PlanOptions) -> None:
-    num_rows = batch_format.options.num_rows
-    if num_rows is None:
-        return
+def _check_num_rows(num_rows: int | None, planning: PlanOptions) -> None:
+    if num_rows is None or (planning.packed and planning.max_tokens is not None):
+        return  # `pack` takes it as the most rows in a pack
     if planning.max_tokens is not None:
         raise ValueError("num_rows would pad a batch past max_tokens; give batch_size alone")
     if planning.batch_size is not None and planning.batch_size > num_rows:

@@ -44,8 +44,11 @@ def _keys(table: Table, rule: str, given: Any) -> Keys:
         kind = table.schema.column(names[0]).kind
         if kind.dtype is not None and kind.dtype.kind in "iu" and not kind.has_lists:
             return Keys.of(_read(table, names[0], rows), option, len(rows))
+    return _numbered_keys(table, names, option, rows)
 
-    # The columns share their keys: one row's query may be another's passage.
+
+def _numbered_keys(table: Table, names: Any, option: str, rows: Int64Array) -> Keys:
+    """The columns share their keys: one row's query may be another's passage."""
     first_seen: dict[Any, int] = {}
     positions, firsts = itertools.count(), [np.empty(0, np.int64)]
     for name, piece in itertools.product(names, in_pieces(rows, _ROWS_AT_ONCE)):

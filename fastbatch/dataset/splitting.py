@@ -19,7 +19,7 @@ from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array, Int64Array
 from fastbatch.classic.contents import Contents
 from fastbatch.dataset.key_hashes import hash_keys
-from fastbatch.tables.columns import RowNumbers
+from fastbatch.tables.columns import RowNumbers, is_whole
 
 # The bits of a hash that choose a part: as many as a float64 holds exactly.
 _HASH_BITS = 53
@@ -39,6 +39,36 @@ def split_rows(
 
     If they are pieces of longer rows, `chunked` names the columns in which those pieces differ.
     """
+    _check_options(seed, by, stratify, chunked)
+    bounds = _rounded_bounds(fractions, len(rows))  # which checks the fractions
+    is_run = isinstance(rows, range) and not (rows and (rows[0] < 0) != (rows[-1] < 0))
+    if is_run and not chunked and seed is None and by is None and stratify is None:
+        parts = [rows[start:stop] for start, stop in itertools.pairwise(bounds)]
+    else:
+        numbers = as_int64(rows, "valid_idxs")
+        if by is not None:
+            ends = _rounded_bounds(fractions, 2**_HASH_BITS)[1:]
+            hashes = hash_keys(contents, by, "by", numbers, seed or 0) >> np.uint64(64 - _HASH_BITS)
+            owners = np.searchsorted(ends, hashes.view(np.int64), "right")
+        elif is_whole(rows, range(size)) and not chunked:
+            owners = _deal(contents, numbers, fractions, seed, stratify)
+        else:
+            own = counted_from_start(numbers, size)
+            firsts, places = _distinct(contents.read("origin", own) if chunked else own)
+            owners = _deal(contents, own[firsts], fractions, seed, stratify)[places]
+        parts = [numbers.compress(owners == part) for part in range(len(fractions))]
+    for number, part in enumerate(parts):
+        if not len(part):
+            why = f"{float(fractions[number]):g} of {len(rows)} rows is less than one"
+            if by is not None:
+                why = f"no key of {by!r} falls into it under this seed"
+            raise ValueError(
+                f"part {number} of the split would be empty: {why}; raise that fraction"
+            )
+    return parts
+
+
+def _check_options(seed: int | None, by: Any, stratify: Any, chunked: tuple[str, ...]) -> None:
     if "origin" in chunked:
         raise ValueError(
             "these pieces are of rows that repeat, so one row could land in two parts; call split "
@@ -55,31 +85,6 @@ def split_rows(
                 f"by={name!r} would put the pieces of one row into different parts, since they "
                 "differ in that column; call split before chunk"
             )
-    sizes = _rounded_sizes(fractions, len(rows))
-    is_run = isinstance(rows, range) and not (rows and (rows[0] < 0) != (rows[-1] < 0))
-    if is_run and not chunked and seed is None and by is None and stratify is None:
-        bounds = offsets_from_lengths(sizes).tolist()
-        parts = [rows[start:stop] for start, stop in itertools.pairwise(bounds)]
-    else:
-        numbers = as_int64(rows, "valid_idxs")
-        if by is not None:
-            hashes = hash_keys(contents, by, "by", numbers, seed or 0) >> np.uint64(64 - _HASH_BITS)
-            ends = _rounded_sizes(fractions, 2**_HASH_BITS).cumsum()
-            owners = ends.searchsorted(hashes.view(np.int64), "right")
-        else:
-            own = counted_from_start(numbers, size)
-            firsts, places = _distinct(contents.read("origin", own) if chunked else own)
-            owners = _deal(contents, own[firsts], fractions, seed, stratify)[places]
-        parts = [numbers[owners == part] for part in range(len(fractions))]
-    for number, part in enumerate(parts):
-        if not len(part):
-            why = f"{float(fractions[number]):g} of {len(rows)} rows is less than one"
-            if by is not None:
-                why = f"no key of {by!r} falls into it under this seed"
-            raise ValueError(
-                f"part {number} of the split would be empty: {why}; raise that fraction"
-            )
-    return parts
 
 
 def _distinct(keys: Int64Array) -> tuple[Any, Any]:
@@ -103,7 +108,8 @@ def _deal(
     classes = None if stratify is None else hash_keys(contents, stratify, "stratify", rows, 0)
     for order, earlier in _shuffled_pieces(contents.data, rows, seed):
         if classes is None and earlier is None:
-            owners[order] = parts.repeat(_rounded_sizes(fractions, len(order)))
+            bounds = itertools.pairwise(_rounded_bounds(fractions, len(order)))
+            owners[order] = parts.repeat([stop - start for start, stop in bounds])
             continue
         counts = np.array([len(order)])
         if classes is not None:
@@ -149,10 +155,9 @@ def _origins(data: Any) -> Int64Array | None:
     return None
 
 
-def _rounded_sizes(fractions: tuple[float, ...], count: int) -> Int64Array:
-    """The sizes of the parts of `count` rows, with each cut at the nearest row."""
-    cuts = cut_points(fractions, np.array([count]))
-    return np.diff(np.concatenate([[0], *cuts, [count]]))
+def _rounded_bounds(fractions: tuple[float, ...], count: int) -> list[int]:
+    """Where each part of `count` rows starts, at the nearest row, and then where the last ends."""
+    return [0, *(cut.item() for cut in cut_points(fractions, np.array([count]))), count]
 
 
 def _growing_sizes(fractions: tuple[float, ...], totals: Int64Array) -> Int64Array:

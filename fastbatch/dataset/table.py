@@ -19,8 +19,7 @@ from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Int64Array
 from fastbatch.classic.contents import Contents, contents_of
 from fastbatch.classic.valid_rows import ValidRows
-from fastbatch.tables.columns import Column, Numbers, Objects, RowNumbers, as_column, is_whole
-from fastbatch.tables.kinds import naming
+from fastbatch.tables.columns import Column, Objects, RowNumbers, as_column
 from fastbatch.tables.schema import LengthKey, Schema
 
 T = TypeVar("T")
@@ -77,15 +76,14 @@ class Table:
 
     def lengths(self, purpose: str) -> Int64Array:
         """The lengths of the valid rows, by the `length_key`."""
-        key, rows = self.schema.required_key(purpose), self.valid.all()
+        return self.lengths_by(self.schema.required_key(purpose))
+
+    def lengths_by(self, key: Any) -> Int64Array:
+        """The lengths of the valid rows, by a column or by the schema's function."""
+        rows = self.valid.all()
         if self.contents.fetch is not None:
             return self.contents.lengths(rows, key if isinstance(key, str) else None)
-        column = self.schema.column(key) if isinstance(key, str) else None
-        if isinstance(column, Numbers) and column.kind.depth == 1 and is_whole(rows, column):
-            with naming(str(key)):
-                lengths: Int64Array = column.values._table.lengths()
-            return lengths
-        return self.schema.lengths(key, as_int64(rows, "valid_idxs"))
+        return self.schema.lengths(key, rows)
 
 
 @dataclasses.dataclass

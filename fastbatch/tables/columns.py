@@ -297,8 +297,10 @@ class Objects(Column):
 
     def surveyed(self, rows: RowNumbers) -> Objects:
         """This column, with the kind and the nulls that those rows show."""
+        is_own_list = type(self._plain) is list and is_whole(rows, self)
         rows = as_int64(rows, "rows")
-        kind, nulls = kind_of_values(list(self._read(rows)), self.name, rows)
+        values = self._plain if is_own_list else self.with_nulls(rows)
+        kind, nulls = kind_of_values(values, self.name, rows)
         return self.of_kind(kind, counted_from_start(rows[nulls], self._size) if nulls else ())
 
     def of_kind(self, kind: Kind, nulls: Any) -> Objects:
@@ -408,7 +410,8 @@ def _two_runs(row: Any, starts: list[int], stops: list[int]) -> Any:
 def numbers_between(starts: Any, stops: Int64Array) -> Int64Array:
     """The numbers from each start up to its stop, end to end."""
     offsets = offsets_from_lengths(stops - starts)
-    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], stops - starts)
+    numbers: Int64Array = np.repeat(starts - offsets[:-1], stops - starts)
+    return numbers + np.arange(offsets[-1])
 
 
 def as_column(name: str, items: Any) -> Column:

@@ -95,6 +95,7 @@ class TableReader:
         is_from_files: Whether the columns were read from files, in which the user chose no types.
         saved_key, saved_aligned: The `length_key` and `aligned` that `DataSet.save` recorded.
         saved_chunked: If it saved what `chunk` made, the columns in which a row's pieces differ.
+        corpora: Those that it joins, if any.
     """
 
     hidden_names: Sequence[Any] = ()
@@ -103,6 +104,7 @@ class TableReader:
     saved_key: str | None = None
     saved_aligned: Any = None
     saved_chunked: tuple[str, ...] = ()
+    corpora: Sequence[Any] = ()
 
     def __init__(self, source: Any, names: list[Any], argument: str) -> None:
         self._source, self.names, self._argument = source, names, argument
@@ -306,7 +308,7 @@ class _Corpora(TableReader):
                     f"{list(first.columns)}; corpora that are opened together need the same"
                 )
         super().__init__(corpora, list(first.columns), argument)
-        self._check_tokenizers = check_tokenizers
+        self.corpora, self._check_tokenizers = corpora, check_tokenizers
         saved = [(each.options.get("length_key"), each.options.get("aligned")) for each in corpora]
         if all(key == saved[0][0] for key, _ in saved):
             self.saved_key = saved[0][0]

@@ -16,7 +16,7 @@ import numpy as np
 from fastbatch._core import misaligned_error
 from fastbatch.arrays.arguments import as_int64, counted_from_start
 from fastbatch.arrays.types import Int64Array
-from fastbatch.tables.columns import Column, Objects, RowNumbers, in_pieces
+from fastbatch.tables.columns import Column, Numbers, Objects, RowNumbers, in_pieces, is_whole
 from fastbatch.tables.kinds import naming
 
 T = TypeVar("T")
@@ -115,6 +115,7 @@ class Schema:
         self._chosen_aligned: Mapping[str, bool] = aligned or {}
         if isinstance(length_key, str):
             self._chosen_key = self.find(length_key)
+        self.identity = object()  # shared by its views
         self._all_rows = range(len(next(iter(columns.values()), ())))
         self._valid_rows: Callable[[], RowNumbers] | None = None
         self._answers: dict[Hashable, Any] = {}
@@ -261,11 +262,14 @@ class Schema:
                 raise misaligned_error(done + odd[0], ids, wanted[odd[0]], name, own[odd[0]])
             done += len(piece)
 
-    def lengths(self, key: str | Callable[[Any], Any], rows: Int64Array) -> Int64Array:
+    def lengths(self, key: str | Callable[[Any], Any], rows: RowNumbers) -> Int64Array:
         if callable(key):
-            return as_int64(key(rows), "lengths")
+            return as_int64(key(as_int64(rows, "valid_idxs")), "lengths")
         with naming(key):
-            return self.column(key).lengths(rows)
+            column = self.column(key)
+            if isinstance(column, Numbers) and column.kind.depth == 1 and is_whole(rows, column):
+                return column.values.lengths  # ten times as fast as looking each row up
+            return column.lengths(as_int64(rows, "valid_idxs"))
 
     def level_sizes(self, name: str) -> tuple[int | None, ...]:
         """For each level of nested lists, the one size of all its lists, or None if they vary."""
@@ -357,7 +361,8 @@ class Schema:
             compared = 0
             for piece in self._without_nulls(rows, _ROWS_AT_ONCE, labels, ids):
                 # A row of another length is named where it is read.
-                even = piece[self.lengths(labels, piece) == self.lengths(ids, piece)]
+                is_even = self.lengths(labels, piece) == self.lengths(ids, piece)
+                even = as_int64(piece, "rows")[is_even]
                 for (_, own), (_, tokens) in self._values(even, labels, ids):
                     is_label = own.astype(np.int64) != NO_LABEL
                     if (own != tokens)[is_label].any():
@@ -452,8 +457,8 @@ class Schema:
             sizes = set()
             for piece in self._without_nulls(rows, _LENGTHS_AT_ONCE, name, key):
                 wanted = self.lengths(key, piece)
-                differing = piece[self.lengths(name, piece) != wanted]
-                first = int(differing[0]) if len(differing) and not odd else first
+                differing = np.flatnonzero(self.lengths(name, piece) != wanted)
+                first = int(piece[differing[0]]) if len(differing) and not odd else first
                 count, odd = count + len(piece), odd + len(differing)
                 sizes.update([wanted.min(), wanted.max()])
             if odd:
@@ -462,10 +467,13 @@ class Schema:
 
         return self._decided(("lengths", key, name), compare)
 
-    def _without_nulls(self, rows: RowNumbers, size: int, *keys: Any) -> Iterator[Int64Array]:
+    def _without_nulls(self, rows: RowNumbers, size: int, *keys: Any) -> Iterator[RowNumbers]:
+        """Some of `rows` at a time. A range stays one where those columns have no null."""
         nulls = np.concatenate([self.column(key).nulls for key in keys if isinstance(key, str)])
-        for piece in in_pieces(rows, size):
+        for start in range(0, len(rows), size):
+            piece = rows[start : start + size]
             if len(nulls):
+                piece = as_int64(piece, "rows")
                 piece = piece[~np.isin(counted_from_start(piece, len(self._all_rows)), nulls)]
             if len(piece):
                 yield piece
@@ -474,4 +482,5 @@ class Schema:
         """The numbers in those columns, as a `Nest` for each, some rows at a time."""
         columns = list(map(self.lists, names))
         for piece in self._without_nulls(rows, _ROWS_AT_ONCE, *names):
-            yield [column.convert(piece, column.kind.dtype).nest() for column in columns]
+            numbers = as_int64(piece, "rows")
+            yield [column.convert(numbers, column.kind.dtype).nest() for column in columns]

@@ -1,5 +1,7 @@
 """Chunks, cuts, joins, rules, budgets and transforms, used with one another."""
 
+import pickle
+
 import pytest
 
 import fastbatch as fb
@@ -23,6 +25,48 @@ def test_the_pieces_of_a_row_stay_together_after_a_sum(ds):
         assert rows_behind(train).isdisjoint(rows_behind(dev))
     with pytest.raises(ValueError, match="add the sets first"):
         ds + pieces
+
+
+def test_an_origin_never_stands_for_two_rows(ds):
+    other = fb.DataSet.open({"x": [[0] * 5, [1]], "words": [["0"] * 5, ["1"]], "group": ["e"] * 2})
+    pieces, others = ds.chunk(2), other.chunk(2)
+    for left, right in [
+        (pieces, others),
+        (pieces[1:], others[1:]),
+        (pieces + pieces, others),
+        (sum([pieces], pieces.get_empty()), others),
+        (ds[:4].chunk(2), ds[4:].chunk(2)),
+        (pickle.loads(pickle.dumps(pieces)), pickle.loads(pickle.dumps(others))),
+    ]:
+        with pytest.raises(ValueError, match=r"origin 0 would stand for two rows.*\(a \+ b\)"):
+            left + right
+    assert (ds + other).chunk(2).column("origin").tolist()[-5:] == [7, 8, 8, 8, 9]
+    origins = pieces.column("origin").tolist()
+    assert (pieces[:1] + pieces[1:]).column("origin").tolist() == origins
+    assert (others[:0] + pieces + ds[:].chunk(2)).column("origin").tolist() == origins * 2
+
+
+def test_saved_pieces_are_joined_only_if_they_were_chunked_together(ds, tmp_path):
+    pieces = ds.chunk(2)
+    for name, part in {"a": pieces[:1], "b": pieces[1:], "c": ds[4:].chunk(2)}.items():
+        part.save(tmp_path / name)
+    a, b, c = (tmp_path / name for name in "abc")
+    assert fb.DataSet.open([a, b]).column("origin").tolist() == pieces.column("origin").tolist()
+    assert len(fb.DataSet.open([c, c])) == 2 * len(fb.DataSet.open(c))
+    with pytest.raises(ValueError, match="origin 1 would stand for two rows"):
+        fb.DataSet.open([b, c])
+    with pytest.raises(ValueError, match="origin 0 would stand for two rows"):
+        fb.DataSet.open(a) + fb.DataSet.open(c)
+
+
+def test_what_together_cannot_do_is_refused_with_a_way_out(ds, tmp_path):
+    with pytest.raises(ValueError, match=r"together='group' cannot go .* leave buffer out"):
+        ds.loader(4, together="group", buffer=8)
+    plan = fb.balance([1, 2, 3, 4], 2, together=[0, 1, 0, 1])
+    with pytest.raises(ValueError, match=r"save Plan\(plan.indices, plan.offsets\)"):
+        plan.save(tmp_path / "plan")
+    fb.Plan(plan.indices, plan.offsets).save(tmp_path / "plan")
+    assert fb.Plan.load(tmp_path / "plan").tolist() == plan.tolist()
 
 
 def test_pieces_are_split_by_a_column_that_they_repeat(ds):

@@ -119,12 +119,34 @@ def test_a_null_is_named(make, column):
 @pytest.mark.parametrize(
     "column",
     [[1, "2"], [1, [2]], [[1], [[2]]], [[1], ["a"]], ["a", ["b"]], [1, []], [[1], [[]]],
-     [np.ones((1, 2)), np.ones((1, 3))]],
+     [[1], b"a"], [[1.5], 2], [[1], {2}], [np.ones((1, 2)), np.ones((1, 3))]],
     ids=str,
 )  # fmt: skip
 def test_a_mixed_column_is_named(column):
     with pytest.raises(TypeError, match=r"column 'bad' is mixed: row 0 .* but row 1"):
         fb.DataSet.open({"bad": column})
+
+
+@pytest.mark.parametrize(
+    ("column", "dtype"),
+    [
+        ([[1], [], (2, 2**40)], "int64"),
+        ([[1], [2.5]], "float64"),
+        ([[1], [True]], "int64"),
+        ([[1], [2**63]], "uint64"),
+        ([[1], np.int8([2])], "int64"),
+        ([[1], range(2)], "int64"),
+    ],
+    ids=str,
+)
+def test_lists_that_begin_with_an_integer_take_the_dtype_of_all_their_values(column, dtype):
+    rows = fb.DataSet.open({"x": column}).column("x")
+    assert (rows.dtype, rows.tolist()) == (dtype, list(map(list, column)))
+
+
+def test_aligned_is_no_dict():
+    with pytest.raises(TypeError, match="aligned must be a list of column names"):
+        fb.DataSet.open({"x": [[1]], "y": [[2]]}, aligned={"y": False})
 
 
 def test_other_bad_sources_are_named():
