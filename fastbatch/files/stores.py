@@ -192,6 +192,7 @@ class _RemoteStore(Store):
         with self._reporting_errors(clean_url(url)):
             if self._is_web:
                 self._options = _web_options(url, options)
+            self._tar_version = self._version_of_tar()
             system, self.pattern = self._url_to_fs(url, **self._options)
         self._archive = None if system.cachable else system
         if self._is_web and clean_url(url).endswith("/"):
@@ -222,9 +223,23 @@ class _RemoteStore(Store):
 
     def refresh(self) -> None:
         """Forgets the listings that the client has kept."""
-        self._archive = None
+        with self._reporting_errors(self.display(self.pattern)):
+            version = self._version_of_tar()
+        if version is None or version != self._tar_version:
+            self._archive, self._tar_version = None, version
         with self.connect(self.pattern) as system:
             system.invalidate_cache()
+
+    def _version_of_tar(self) -> list[Any] | None:
+        """A tar has no index and is read whole to be listed, which is needless while this stays."""
+        if not (self._url.startswith("tar://") and "::" in self._url):
+            return None
+        url = self._url.rpartition("::")[2]
+        system, path = self._url_to_fs(url, **self._options.get(url.partition("://")[0], {}))
+        system.invalidate_cache()
+        info = system.info(path)
+        version = [info.get(key) for key in _CONTENT_KEYS + _TIME_KEYS]
+        return [info.get("size"), *version] if any(version) else None
 
     def names_in(self, folder: str) -> list[str]:
         # A web server may answer any path with a page.

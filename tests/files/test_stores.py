@@ -5,6 +5,7 @@ import hashlib
 import http.server
 import io
 import itertools
+import os
 import re
 import tarfile
 import threading
@@ -359,16 +360,32 @@ def test_listings_are_not_dropped_for_each_file(bucket, monkeypatch):
     assert len(dropped) == 2
 
 
-def test_an_archive_is_not_opened_again_for_each_file(tmp_path, monkeypatch):
-    names = [f"{number:02}" for number in range(40)]
-    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+def write_tar(path, names, mtime=1):
+    with tarfile.open(path, "w") as archive:
         for name in names:
             member = tarfile.TarInfo(f"{name}.txt")
-            member.size, member.mtime = 2, 1
+            member.size, member.mtime = len(name), mtime
             archive.addfile(member, io.BytesIO(name.encode()))
+    return f"tar://*.txt::file://{path}"
+
+
+def test_a_tar_is_listed_once(tmp_path, monkeypatch):
+    names = [f"{number:02}" for number in range(40)]
+    url = write_tar(tmp_path / "a.tar", names)
     tar = fsspec.get_filesystem_class("tar")
     scans, scan = [], tar._index
     monkeypatch.setattr(tar, "_index", lambda self: scans.append(scan(self)))
-    url = f"tar://*.txt::file://{tmp_path}/a.tar"
     assert read_path(url, shard_bytes=4096, workers=3) == names
-    assert len(scans) == 2  # the second tells whether it changed during the run
+    assert len(scans) == 1
+
+
+def test_a_tar_that_changes_during_the_run_gives_no_corpus(tmp_path):
+    url = write_tar(tmp_path / "a.tar", ["a"])
+
+    def rewrite(record):
+        write_tar(tmp_path / "a.tar", ["a"], mtime=2)
+        os.utime(tmp_path / "a.tar", (5, 5))
+        return record
+
+    with pytest.raises(ValueError, match="changed during the run"):
+        read_path(url, transform=rewrite, workers=1)
