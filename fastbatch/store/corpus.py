@@ -69,8 +69,8 @@ class Corpus:
         A corpus at a URL is fetched through fsspec, with `storage_options`, and is checked by its
         checksums. That happens once for all processes that share the folder `cache`, which by
         default is `$FASTBATCH_CACHE`, or else `fastbatch` in the user's folder of caches. Each
-        call asks the server whether the copy is current. To work offline, open the copy's `path`,
-        which the error names.
+        call asks the server whether the copy is current. With `FASTBATCH_OFFLINE=1` in the
+        environment, the copy that was last fetched from that URL is opened without asking.
         """
         folder = None if cache is None else as_path(cache, "cache")
         storage_options, url = as_storage_options(storage_options), None

@@ -30,6 +30,7 @@ from fastbatch.store.vocabulary import verify_vocabulary
 from fastbatch.system.files import replace_file, sync_file, sync_folder, write_whole
 
 _SHARDS_AT_ONCE = 8  # one connection rarely fills the link to an object store
+_OFFLINE = "FASTBATCH_OFFLINE"
 _SIDECAR_CHECKS: dict[str, Callable[[Path], object]] = {
     "history": read_history,
     "vocabulary": verify_vocabulary,
@@ -41,21 +42,23 @@ def fetch_corpus(
 ) -> tuple[Path, str]:
     """The folder of a whole copy of the corpus that is at `url` now, and `url` without secrets."""
     remote, cache = _RemoteFolder(url, storage_options), cache or _default_cache()
-    # Only the server knows whether a copy is still current, and ranks that fell back on their own
-    # copies could read different rows. So without the server, the user must choose the copy.
-    mark = f"from-{hashlib.sha256(remote.shown.encode()).hexdigest()[:32]}"
+    marks = sorted(cache.glob(f"corpus-*/{remote.mark}"), key=os.path.getmtime)
+    # Only the server knows whether a copy is still current, and a rank that fell back on its own
+    # copy could read other rows than the rest. So to do without the server is the user's choice.
+    if marks and os.environ.get(_OFFLINE) == "1":
+        return marks[-1].parent, remote.shown
     try:
         data, manifest = remote.read_manifest()
     except ConnectionError as error:
-        if not (marks := sorted(cache.glob(f"corpus-*/{mark}"), key=os.path.getmtime)):
+        if not marks:
             raise
         raise ConnectionError(
-            f"{error}. To work offline with the copy that was last fetched from there, open "
-            f"{marks[-1].parent}"
+            f"{error}. To work offline with the copy that was last fetched from there, set "
+            f"{_OFFLINE}=1, or open {marks[-1].parent}"
         ) from None
     folder = _complete_copy(remote, data, manifest, cache)
     with contextlib.suppress(PermissionError):  # another user's mark does as well
-        (folder / mark).touch()
+        (folder / remote.mark).touch()
     return folder, remote.shown
 
 
@@ -99,7 +102,12 @@ def _default_cache() -> Path:
 
 
 class _RemoteFolder:
-    """The files of a corpus at a URL. `shown` is that URL without its secrets."""
+    """The files of a corpus at a URL.
+
+    Attributes:
+        shown: That URL without its secrets.
+        mark: The name of an empty file in each copy that came from there.
+    """
 
     def __init__(self, url: str, storage_options: Mapping[str, Any]) -> None:
         is_web = url.lower().startswith(("http://", "https://"))
@@ -111,6 +119,8 @@ class _RemoteFolder:
         path, mark, query = path.partition("#")[0].partition("?") if is_web else (path, "", "")
         self._path, self._query = path.removesuffix(f"/{MANIFEST}").rstrip("/"), mark + query
         self.shown: str = self._store.display(self._path + self._query)
+        # The query may choose the corpus.
+        self.mark = f"from-{hashlib.sha256((self.shown + query).encode()).hexdigest()[:32]}"
 
     def read_manifest(self) -> tuple[bytes, Manifest]:
         data = self._request(MANIFEST, lambda system, key: system.cat_file(key))

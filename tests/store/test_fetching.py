@@ -2,6 +2,7 @@
 
 import gc
 import http.server
+import os
 import pickle
 import shutil
 import subprocess
@@ -171,7 +172,21 @@ def test_offline_the_error_names_the_copy_to_open(server, monkeypatch):
     server.server_close()
     with pytest.raises(ConnectionError, match="To work offline") as caught:
         fb.DataSet.open(server.url)
-    assert fb.Corpus.open(str(caught.value).rpartition(", open ")[2]).rows.tolist() == ROWS
+    assert fb.Corpus.open(str(caught.value).rpartition(" open ")[2]).rows.tolist() == ROWS
+
+
+def test_the_offline_setting_opens_the_latest_copy_of_that_very_url(server, cache, monkeypatch):
+    old = fb.Corpus.open(server.url)
+    os.utime(next(old.path.glob("from-*")), (1, 1))
+    write(server.root / "corpus", ROWS[::-1])
+    fb.Corpus.open(server.url)
+    monkeypatch.setenv("FASTBATCH_OFFLINE", "1")
+    server.requests.clear()
+    assert fb.DataSet.open(server.url).column("tokens").tolist() == ROWS[::-1]
+    assert not server.requests
+    write(server.root / "corpus", ROWS[:2])
+    server.query = "version=2"
+    assert fb.Corpus.open(f"{server.url}?version=2").rows.tolist() == ROWS[:2]
 
 
 def test_a_set_passes_on_its_storage_options_and_does_not_keep_them(server):
