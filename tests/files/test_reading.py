@@ -48,4 +48,4 @@ def test_every_field_is_read_where_none_is_named(tmp_path, format):
 def test_named_fields_come_as_columns(tmp_path, format):
     chunks = chunks_of(tmp_path, format, fields=("the text",), types=(pa.string(),))
     tables = [pa.table(dict(chunk.columns)) for chunk in chunks]
-    assert pa.concat_tables(tables) == TABLE.select(["the text"])
+    assert pa.concat_tables(tables).to_pydict() == TABLE.select(["the text"]).to_pydict()
