@@ -10,8 +10,8 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
 from fastbatch.files.stores import open_store
@@ -28,6 +28,7 @@ from fastbatch.store.shard_files import check_shard, read_lines
 from fastbatch.store.sidecars import read_history, sidecar_name
 from fastbatch.store.vocabulary import verify_vocabulary
 from fastbatch.system.files import replace_file, sync_file, sync_folder, write_whole
+from fastbatch.system.thread_pool import ThreadPool
 
 _SHARDS_AT_ONCE = 8  # one connection rarely fills the link to an object store
 _OFFLINE = "FASTBATCH_OFFLINE"
@@ -168,12 +169,13 @@ class _Download:
 
     def __init__(self, remote: _RemoteFolder, manifest: Manifest, folder: Path) -> None:
         self._remote, self._manifest, self._folder = remote, manifest, folder
-        self._shards, self._scratch = folder / SHARDS, folder / UNFINISHED
+        # The threads of an interrupted download may still be at work, so each has its own scratch.
+        self._shards, self._scratch = folder / SHARDS, folder / UNFINISHED / os.urandom(8).hex()
 
     def complete(self, manifest_data: bytes) -> None:
         """Only checked files are among the shards, and the manifest comes after them all."""
         manifest, present = self._manifest, set(os.listdir(self._shards))
-        self._scratch.mkdir(exist_ok=True)
+        self._scratch.mkdir(parents=True)
         try:
             # A corpus need not have these, and may gain one later under the same manifest.
             for kind, check in _SIDECAR_CHECKS.items():
@@ -187,22 +189,39 @@ class _Download:
                 for shard in manifest.shards
                 if any(stored.file not in present for stored in shard.values + shard.offsets)
             ]
-            with ThreadPoolExecutor(_SHARDS_AT_ONCE) as threads:
-                list(threads.map(self._fetch_shard, lacking))
+            self._fetch_shards(lacking)
             if not (self._folder / MANIFEST).exists():
                 sync_folder(self._shards)
                 write_whole(self._folder / MANIFEST, manifest_data, self._scratch)
         finally:
-            shutil.rmtree(self._scratch, ignore_errors=True)
+            shutil.rmtree(self._scratch.parent, ignore_errors=True)
 
     def _fetch_sidecar(self, name: str, check: Callable[[Path], object]) -> None:
         if self._remote.download(name, self._scratch / name, is_optional=True):
             with self._checking(name):
                 check(self._scratch / name)
 
-    def _fetch_shard(self, shard: Shard) -> None:
-        with self._fetched(*shard.values, *shard.offsets):
-            check_shard(self._scratch, shard, self._manifest.columns)
+    def _fetch_shards(self, shards: list[Shard]) -> None:
+        errors: SimpleQueue[Exception | None] = SimpleQueue()
+
+        def fetch(shard: Shard) -> None:
+            try:
+                with self._fetched(*shard.values, *shard.offsets):
+                    check_shard(self._scratch, shard, self._manifest.columns)
+                errors.put(None)
+            except Exception as error:
+                errors.put(error)
+
+        threads = ThreadPool(fetch, _SHARDS_AT_ONCE, "fastbatch-download")
+        try:
+            for shard in shards:
+                threads.submit(shard)
+            error = next(filter(None, (errors.get() for _ in shards)), None)
+            threads.stop(timeout=None)  # what is under way is kept for the next call
+        finally:
+            threads.stop(timeout=0)  # but Ctrl-C waits for no server
+        if error:
+            raise error
 
     def _fetched(self, *files: StoredFile) -> contextlib.AbstractContextManager[None]:
         """Downloads the files, for the `with` block to check."""

@@ -5,6 +5,7 @@ import http.server
 import os
 import pickle
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -14,6 +15,7 @@ from collections import Counter
 import pytest
 
 import fastbatch as fb
+from tests.platforms import needs_signals
 from tests.store.stores import FIXTURES
 
 fsspec = pytest.importorskip("fsspec")
@@ -71,8 +73,10 @@ def array_requests(server):
     return [count for name, count in server.requests.items() if name.endswith(".npy")]
 
 
-def start_opening(url):
-    return subprocess.Popen([sys.executable, "-c", OPEN, url], stdout=subprocess.PIPE, text=True)
+def start_opening(url, setup="pass"):
+    return subprocess.Popen(
+        [sys.executable, "-c", f"{setup}; {OPEN}", url], stdout=subprocess.PIPE, text=True
+    )
 
 
 def test_every_way_of_opening_shares_one_download(server, cache):
@@ -120,6 +124,26 @@ def test_a_killed_download_does_not_open_and_is_finished_later(server, cache):
     server.change = lambda name, data: data
     assert fb.Corpus.open(server.url).rows.tolist() == ROWS
     assert not (folder / ".unfinished").exists()
+
+
+@needs_signals
+def test_ctrl_c_ends_a_download_whose_server_hangs(server):
+    ended = threading.Event()
+
+    def change(name, data):
+        if name.startswith("00002-offsets"):
+            process.send_signal(signal.SIGINT)
+            ended.wait()
+        return data
+
+    server.change = change
+    # A process that was started in the background ignores the signal.
+    setup = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    with start_opening(server.url, setup) as process:
+        try:
+            assert process.wait(30) == -signal.SIGINT
+        finally:
+            ended.set()
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:-1] + b"?", lambda data: data[:-2]])
