@@ -202,6 +202,8 @@ def _read(source: str, fields: Sequence[str], delimiter: str | None) -> Int64Arr
             raise ValueError(f"--delimiter is for a table of lengths, and {source} is a corpus")
         stored = Corpus.open(source).columns
         rows = {name: column for name, column in stored.items() if isinstance(column, Ragged)}
+        if not rows:
+            raise ValueError(f"{source} has no column of numeric rows among {list(stored)}")
         for field in fields:
             check_choice(field, "--field", rows)
         first, *others = [name for name in rows if name != "loss_mask"] or rows

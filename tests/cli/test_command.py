@@ -277,3 +277,9 @@ def test_python_m_runs_it_and_a_closed_pipe_is_quiet():
     with os.fdopen(writing) as pipe:
         result = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE)
     assert (result.returncode, result.stderr) == (141, b"")
+
+
+def test_plan_says_that_a_corpus_has_no_rows_of_numbers(run):
+    fb.DataSet.open({"text": ["a"], "label": [1]}).save("out")
+    message = run("plan out --max-tokens 8", 1).err
+    assert "has no column of numeric rows among ['text', 'label']" in message
