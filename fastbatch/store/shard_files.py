@@ -9,6 +9,7 @@ import hashlib
 import json
 import math
 import os
+import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from fastbatch.arrays.arguments import check_offsets
+from fastbatch.arrays.threads import get_num_threads
 from fastbatch.arrays.types import Array
 from fastbatch.store.manifest import ManifestColumn, Shard, StoredFile
 from fastbatch.system.files import NewFile, remove_unless_in_use
@@ -23,6 +25,7 @@ from fastbatch.system.maps import map_bytes, map_with_head
 
 OFFSETS = np.dtype(np.int64)
 CHUNK_BYTES = 4 << 20  # bounds a temporary copy, and the work between two checks for Ctrl-C
+_LARGE_BYTES = 1 << 20  # this much takes several times longer to hash than a thread to start
 
 
 def npy_header(count: int, dtype: np.dtype[Any], step_shape: tuple[int, ...]) -> bytes:
@@ -53,15 +56,27 @@ class ArrayWriter:
     def __init__(self, scratch: Path, dtype: np.dtype[Any], step_shape: tuple[int, ...]) -> None:
         self.dtype, self.step_shape, self.count = dtype, step_shape, 0
         self._hash = hashlib.sha256()
+        self._hashing: threading.Thread | None = None
         self._file = NewFile(scratch)
         self._file.write(self._header())
 
     def append(self, steps: Array) -> None:
-        """Adds `steps`, whose values the dtype must hold."""
+        """Adds `steps`, whose values the dtype must hold, and which must not change afterwards.
+
+        Another thread hashes a large chunk, and the disk takes it, while the next is gathered.
+        """
         for chunk in chunks(steps):
             chunk = np.ascontiguousarray(chunk, self.dtype)
-            self._hash.update(chunk.data)
+            is_large = chunk.nbytes >= _LARGE_BYTES
+            self._wait_for_hash()
+            if is_large and get_num_threads() > 1:
+                self._hashing = threading.Thread(target=self._hash.update, args=[chunk.data])
+                self._hashing.start()
+            else:
+                self._hash.update(chunk.data)
             self._file.write(chunk)
+            if is_large:
+                self._file.start_writing_back()
         self.count += len(steps)
 
     def recast(self, dtype: np.dtype[Any], step_shape: tuple[int, ...]) -> None:
@@ -72,9 +87,11 @@ class ArrayWriter:
             ArrayWriter.__init__(self, old.path.parent, dtype, step_shape)
             self.append(map_bytes(old.path)[start:].view(old_dtype).reshape(-1, *step_shape))
         finally:
+            self._wait_for_hash()
             remove_unless_in_use(old.path)
 
     def commit(self, folder: Path, label: str, *, sync: bool = True) -> StoredFile:
+        self._wait_for_hash()
         name = stored_name(label, self._header() + self._hash.digest(), "npy")
         self._file.rewind()
         self._file.write(self._header())
@@ -84,6 +101,11 @@ class ArrayWriter:
     def close(self) -> None:
         """Removes the file, unless it was committed."""
         self._file.discard()
+
+    def _wait_for_hash(self) -> None:
+        if self._hashing is not None:
+            self._hashing.join()
+            self._hashing = None
 
     def _header(self) -> bytes:
         return npy_header(self.count, self.dtype, self.step_shape)

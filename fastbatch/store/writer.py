@@ -130,7 +130,7 @@ class CorpusWriter:
 
     def _finish_shard(self) -> None:
         if self._shard is not None:
-            self._shard.finish()
+            self._shard.finish(sync=False)
             self._shard = None
 
     def _check_open(self) -> None:

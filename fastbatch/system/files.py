@@ -65,6 +65,7 @@ class NewFile(contextlib.AbstractContextManager["NewFile"]):
 
     def __init__(self, folder: Path) -> None:
         self.path = _temporary_name(folder)
+        self._sent = 0  # the bytes that are on their way to the disk
         with self._naming_the_folder():
             self._file = open(self.path, "xb")  # noqa: SIM115
 
@@ -99,7 +100,7 @@ class NewFile(contextlib.AbstractContextManager["NewFile"]):
         if sync or path.exists():
             self.sync()
         else:
-            self._start_writing_back()
+            self.start_writing_back()
             self.close()
         replace_file(self.path, path)
 
@@ -108,13 +109,17 @@ class NewFile(contextlib.AbstractContextManager["NewFile"]):
             self._file.close()
         self.path.unlink(missing_ok=True)
 
-    def _start_writing_back(self) -> None:
-        """At this advice Linux sends the file to the disk, without waiting for it."""
+    def start_writing_back(self) -> None:
+        """At this advice Linux sends what is new to the disk, without waiting for it.
+
+        It would drop from memory what the disk has already, so that part is left out.
+        """
         with self._naming_the_folder():
             self._file.flush()
         if sys.platform == "linux":
             with contextlib.suppress(OSError):
-                os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                os.posix_fadvise(self._file.fileno(), self._sent, 0, os.POSIX_FADV_DONTNEED)
+            self._sent = self._file.tell()
 
     @contextlib.contextmanager
     def _naming_the_folder(self) -> Iterator[None]:

@@ -404,3 +404,20 @@ def test_a_full_disk_names_the_folder_and_leaves_the_old_corpus_whole(tmp_path, 
     output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     assert output.startswith(f"{errno.EFBIG} {tmp_path}")
     assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("thread_count", [1, 2])
+def test_large_rows_keep_their_checksum_though_the_caller_reuses_its_array(tmp_path, thread_count):
+    rows = np.empty((3, 1 << 20), np.int32)
+    fb.set_num_threads(thread_count)
+    try:
+        with fb.CorpusWriter(tmp_path, None) as writer:
+            for value in (1, 300, 70_000):  # each widens what was written
+                rows[:] = value
+                writer.append(rows)
+            rows[:] = 0
+    finally:
+        fb.set_num_threads(None)
+    corpus = fb.Corpus.open(tmp_path)
+    corpus.verify()
+    assert [int(row.mean()) for row in corpus.rows] == [1] * 3 + [300] * 3 + [70_000] * 3
