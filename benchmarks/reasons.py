@@ -33,6 +33,11 @@ REASONS = {
     "stream/*[0-9]": "A trivial sample costs both sides the waking of a thread. Threads pay "
     "when a sample waits",
     "save": "We checksum each shard and wait for the disk, and the peer does neither",
+    "open/csv": "We parse on one thread, check the quotes, and read each cell as text before its "
+    "column is typed, so that `007` stays text",
+    "open/json*": "We decode Python objects on one thread, so that a record keeps its own keys and "
+    "a date stays text",
+    "open/*": "We read on one thread and validate every value, so that a damaged file is an error",
     "data_loader": "The peer is the least that a `DataLoader` can cost, so at best we tie",
     "resume": "Beside making the plan, it fingerprints the lengths and the plan, and assigns the "
     "batches to the ranks. None of that grows with the position",

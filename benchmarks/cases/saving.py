@@ -1,11 +1,21 @@
 """Saving a shuffled view."""
 
-import itertools
 import shutil
+import tempfile
 
 import fastbatch as fb
 from benchmarks.case import Peer, Race, Setting, case
 from benchmarks.cases.dataset import wikipedia_table
+
+
+class Output:
+    """A fresh folder. It is removed when the runner drops it, which is after the clock stops."""
+
+    def __init__(self, setting: Setting):
+        self.path = tempfile.mkdtemp(dir=setting.scratch)
+
+    def __del__(self):
+        shutil.rmtree(self.path, ignore_errors=True)
 
 
 @case("save", "Scale", target=3, goal=10)
@@ -20,35 +30,29 @@ def save(setting: Setting):
     datasets.disable_progress_bars()
     fb.DataSet.open(table).save(setting.scratch / "corpus")
     table.save_to_disk(setting.scratch / "dataset")
-    order, rounds = fb.permutation(len(table), 0), itertools.count()
+    order = fb.permutation(len(table), 0)
     view = fb.DataSet.open(setting.scratch / "corpus").select(order)
     shuffled = datasets.load_from_disk(setting.scratch / "dataset").select(order)
 
-    def fresh_folder(name):
-        folder = setting.scratch / name
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
-        return folder
-
     def ours():
-        view.save(folder := fresh_folder("ours"))
-        return folder
+        view.save((output := Output(setting)).path)
+        return output
 
     def flattened():
         # Under a name that it has seen, `datasets` would load the last round's result.
-        cache = fresh_folder("cache") / f"{next(rounds)}.arrow"
-        shuffled.flatten_indices(cache_file_name=str(cache)).save_to_disk(
-            folder := fresh_folder("flattened")
-        )
-        return folder
+        output = Output(setting)
+        output.cache = Output(setting)
+        flat = shuffled.flatten_indices(cache_file_name=f"{output.cache.path}/flat.arrow")
+        flat.save_to_disk(output.path)
+        return output
 
     def direct():
-        shuffled.save_to_disk(folder := fresh_folder("direct"))
-        return folder
+        shuffled.save_to_disk((output := Output(setting)).path)
+        return output
 
-    def agrees(our_folder, their_folder):
-        theirs = datasets.load_from_disk(their_folder).data.table
-        return fb.DataSet.open(our_folder).to_arrow().cast(theirs.schema).equals(theirs)
+    def agrees(our_output, their_output):
+        theirs = datasets.load_from_disk(their_output.path).data.table
+        return fb.DataSet.open(our_output.path).to_arrow().cast(theirs.schema).equals(theirs)
 
     peers = [
         Peer(
