@@ -26,15 +26,9 @@ def encode_column(
         key = f"*{key}"
     encoder, data, shared = Encoder(ids, unknown), dict(contents.data), contents.shared
     if key.startswith("*"):
-        name = key[1:]
         contents.read(key, valid[:1])  # which names a missing `shared[name]`
-        shared = {**shared, name: encoder.encode(shared[name])}
-        if isinstance(shared[name], int):
-            raise TypeError(
-                f"to encode column {key!r}, shared[{name!r}] must be a list or a dict, "
-                f"not {type(contents.shared[name]).__name__}"
-            )
-        data.pop(name, None)  # in a batch, the strings that the paths led to
+        shared = _encode_shared(encoder, shared, key)
+        data.pop(key[1:], None)  # in a batch, the strings that the paths led to
     else:
         data[key] = list(encoder.encode(_all_rows(contents, key)))
     if encoder.faults:
@@ -48,9 +42,22 @@ def encode_column(
     return data, shared
 
 
+def _encode_shared(encoder: Encoder, shared: Any, key: str) -> dict[str, Any]:
+    name = key.removeprefix("*")
+    encoded = encoder.encode(shared[name])
+    if isinstance(encoded, int):
+        raise TypeError(
+            f"to encode column {key!r}, shared[{name!r}] must be a list or a dict, "
+            f"not {type(shared[name]).__name__}"
+        )
+    return {**shared, name: encoded}
+
+
 def _all_rows(contents: Contents, key: str) -> list[Any]:
     """All rows of a column, with None for each null, which may be outside the valid rows."""
     column = contents.data[key]
+    if type(column) is list:
+        return column  # in a copy each row would look shared, and be recorded as such
     if isinstance(column, Column):
         return column.with_nulls(np.arange(len(column)))
     return list(contents.read(key, range(len(column))))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -132,10 +130,15 @@ def null_error(key: str, row: int) -> ValueError:
     )
 
 
-@contextlib.contextmanager
-def naming(key: str) -> Iterator[None]:
+class naming:
     """Adds the column's name to an error of the array layer, which knows only rows."""
-    try:
-        yield
-    except (TypeError, ValueError, IndexError) as error:
-        raise with_column_name(error, key) from None
+
+    def __init__(self, key: str) -> None:
+        self._key = key
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: Any, error: BaseException | None, __: Any) -> None:
+        if isinstance(error, (TypeError, ValueError, IndexError)):
+            raise with_column_name(error, self._key) from None
