@@ -131,6 +131,7 @@ def prepare(
     from fastbatch.preparing.readers.sampling import read_sample
     from fastbatch.preparing.tokenizers.engines import serial_batches
     from fastbatch.preparing.tokenizers.eos import resolve_eos
+    from fastbatch.preparing.tokenizers.fast import wait_for_loading
     from fastbatch.preparing.tokenizers.loading import load_tokenizer
 
     folder, fields = as_path(out, "out"), _as_names(field, "field")
@@ -190,15 +191,18 @@ def prepare(
     load = partial(
         load_tokenizer, tokenizer, options["add_special_tokens"], engine, revision, special_tokens
     )
-    # Already here, since setting a variable is unsafe while an engine loads on another thread.
+    # Changing an environment variable is unsafe while an engine loads on another thread.
     with serial_batches():
-        if mask_options:
-            sample = partial(read_sample, sources, options)
-            kind, loaded, settled = chats.load(mask_options, sample, load, eos, sources)
-        else:
-            kind, loaded = None, load()
-            settled = {"eos": resolve_eos(eos, fields, loaded)}
-        Job(folder, loaded, options | settled, running, kind).run(sources)
+        try:
+            if mask_options:
+                sample = partial(read_sample, sources, options)
+                kind, loaded, settled = chats.load(mask_options, sample, load, eos)
+            else:
+                kind, loaded = None, load()
+                settled = {"eos": resolve_eos(eos, fields, loaded)}
+            Job(folder, loaded, options | settled, running, kind).run(sources)
+        finally:
+            wait_for_loading()
     return Corpus.open(folder)
 
 

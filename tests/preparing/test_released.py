@@ -4,19 +4,21 @@
 lay in `ORIGINAL_FOLDER` with a modification time of 0: a whole corpus, and one stopped by an error.
 """
 
+import json
 import os
 import shutil
 from functools import partial
 from types import SimpleNamespace
 
 import pytest
+import tokenizers
 
 import fastbatch as fb
 from fastbatch.files.stores import InputFile
-from fastbatch.preparing.jobs import identity
+from fastbatch.preparing.jobs import identity, run
 from fastbatch.preparing.readers import inputs as input_reader
 from tests.preparing.preparing import files_of, texts_of
-from tests.preparing.tokenizers.families import FAMILIES, save
+from tests.preparing.tokenizers.families import FAMILIES, define, save
 from tests.store.stores import FIXTURES
 
 pytestmark = pytest.mark.filterwarnings("ignore:skipped")
@@ -112,6 +114,19 @@ def test_released_unfinished_work_is_refused_and_left_whole(stored):
     assert without_history(stored / "unfinished") == files_of(stored / "finished")
 
 
+def test_unfinished_work_of_the_last_release_is_refused_since_its_rows_may_differ(
+    tmp_path, monkeypatch
+):
+    """It did not read a chat's system field, for one, and took special tokens as they came."""
+    (tmp_path / "a.jsonl").write_text('{"text": "a"}\n{')
+    call = partial(fb.prepare, tmp_path / "a.jsonl", tmp_path / "out", shard_bytes=5, workers=1)
+    with monkeypatch.context() as patch, pytest.raises(ValueError, match="line 2"):
+        patch.setattr(run, "_DRAFT_VERSION", 4)
+        call()
+    with pytest.raises(ValueError, match=r"with other version of fastbatch.*overwrite=True"):
+        call(on_error="skip")
+
+
 def test_where_other_files_would_be_read_the_corpus_opens_and_the_call_is_refused(stored):
     (stored / "raw/b.csv").rename(stored / "raw/b.other")
     with pytest.warns(match="left out"), pytest.raises(FileExistsError, match="overwrite=True"):
@@ -145,6 +160,23 @@ def test_a_corpus_that_did_not_record_its_transforms_variables_names_the_way_on(
     with pytest.raises(FileExistsError, match=r"transform_version.*overwrite=True"):
         call()
     assert texts_of(call(transform_version="1").rows) == ["a"]
+
+
+def test_a_corpus_of_a_models_file_alone_names_the_way_to_its_ids(tmp_path):
+    (tmp_path / "a.txt").write_text("b")
+    folder = save(tmp_path / "model", define())
+    alone = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    call = partial(fb.prepare, tmp_path / "a.txt", tmp_path / "out", tokenizer=folder)
+    rows = call().rows.tolist()
+    # Another definition under the same name stands for the one that AutoTokenizer makes.
+    (folder / "tokenizer.json").write_text(json.dumps(FAMILIES["RoBERTa"]))
+    with pytest.raises(FileExistsError, match=r"overwrite=True.*another version of '[^(]*'$"):
+        call()
+    next(tmp_path.glob("out/shards/vocabulary.*")).unlink()  # 0.1 stored none
+    for append in (False, True):
+        with pytest.raises((FileExistsError, ValueError), match=r"loaded tokenizers\.Tokenizer"):
+            call(append=append)
+    assert call(tokenizer=alone).rows.tolist() == rows
 
 
 def test_completions_that_were_stored_with_no_end_token_name_the_way_on(tmp_path):

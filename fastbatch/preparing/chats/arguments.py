@@ -1,13 +1,12 @@
 """The arguments of `prepare` that ask for `input_ids` and a `loss_mask`."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fastbatch.arrays.arguments import check_choice
-from fastbatch.files.stores import InputFile
 from fastbatch.preparing.chats.conversations import DEFAULT, TOOL_USE, ChatKind
 from fastbatch.preparing.chats.pairs import PairKind
 from fastbatch.preparing.chats.template import variables_of
@@ -100,7 +99,6 @@ def load(
     sample: Callable[[RecordKind], object],
     load_tokenizer: Callable[..., Tokenizer],
     eos: Any,
-    inputs: Sequence[InputFile],
 ) -> Loaded:
     """Loads the tokenizer for chats or for plain pairs. `sample` gives a kind the first records."""
     named, sides, template, train_on = mask_options
@@ -115,24 +113,13 @@ def load(
         special_tokens = dict(getattr(given, "special_tokens_map", {}))
         _check_tokens(sources, special_tokens, loaded.name)
         options["chat_template"] = checksum_of([sources, special_tokens])[:16]
-        make_chats = partial(
-            ChatKind,
-            sides,
-            train_on,
-            sources=sources,
-            special_tokens=special_tokens,
-            from_tables=any(map(_is_table, inputs)),
-        )
+        make_chats = partial(ChatKind, sides, train_on, sources, special_tokens)
         make_kind, needs_end = make_chats, not make_chats(None).ends_answers()
     # Without an end token, a model could not learn when to stop.
     if eos is None and needs_end and loaded.own_eos() is not None:
         eos = True
     options["eos"] = resolve_eos(eos, [IDS], loaded)
     return Loaded(make_kind(options["eos"].get(IDS)), loaded, options)
-
-
-def _is_table(source: InputFile) -> bool:
-    return source.format in ("parquet", "arrow") or source.path == "<table>"
 
 
 def _check_tokens(sources: dict[str, str], special_tokens: dict[str, Any], tokenizer: str) -> None:
@@ -148,7 +135,7 @@ def _check_tokens(sources: dict[str, str], special_tokens: dict[str, Any], token
 
 
 def _holds_messages(mask_options: MaskOptions, sample: Callable[[RecordKind], object]) -> bool:
-    first = _PromptProbe(mask_options.sides)
+    first = _PromptProbe(mask_options)
     sample(first)
     if mask_options.template is not None and first.is_text:
         raise ValueError(
@@ -164,13 +151,21 @@ class _PromptProbe(PairKind):
     optional = ChatKind.optional  # records from memory are read only once, for both kinds
     is_text: bool | None = None
 
-    def __init__(self, sides: Sides) -> None:
-        super().__init__(sides, "all", None)
+    def __init__(self, mask_options: MaskOptions) -> None:
+        super().__init__(mask_options.sides, "all", None)
+        self._completion = mask_options.named["completion"]
 
     def fault(self, record: dict[str, Any]) -> str | None:
         prompt = record[self.fields[0]]
         if not isinstance(prompt, (str, list, dict)):
             return f"the field {self.fields[0]!r} is {describe(prompt)}, neither text nor messages"
+        for field in self.fields[1:]:
+            if isinstance(prompt, str) and isinstance(record[field], (list, dict)):
+                return (
+                    f"the field {field!r} is {describe(record[field])}, but the prompt is text. If "
+                    f"it holds the whole chat, pass chat={self._completion!r} (--chat) in place of "
+                    "prompt and completion; else make messages of the prompt with transform="
+                )
         self.is_text = isinstance(prompt, str)
         return None
 

@@ -1,5 +1,6 @@
 """Chats as records: the messages are in one field, or in a prompt's and a completion's."""
 
+import copy
 import functools
 import itertools
 import json
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastbatch.arrays.ragged import Ragged
+from fastbatch.files.stores import InputFile
 from fastbatch.preparing.chats import dialects
 from fastbatch.preparing.chats.messages import (
     Message,
@@ -48,26 +50,22 @@ _OPTIONAL = operator.itemgetter(*_OPTIONAL_FIELDS)
 
 
 class ChatKind(RecordKind):
-    """`sources` has the `DEFAULT` template, and may have another for `TOOL_USE`.
-
-    `from_tables` says that nulls in the records' objects are not the user's own.
-    """
+    """`sources` has the `DEFAULT` template, and may have another for `TOOL_USE`."""
 
     optional = _OPTIONAL_FIELDS
+    _from_table = False  # if so, the nulls in a record's objects are not the user's own
 
     def __init__(
         self,
         sides: Sides,
         train_on: str,
-        eos: Eos | None,
         sources: dict[str, str],
         special_tokens: dict[str, Any],
-        from_tables: bool,
+        eos: Eos | None,
     ) -> None:
         super().__init__(sides, train_on, eos)
         self._sources, self._special_tokens = sources, special_tokens
         self._usual, self._now = json.dumps(special_tokens), datetime.now()
-        self._from_tables = from_tables
         for name in sources:  # a template that serves no chat is refused at once
             self._traits(name)
 
@@ -85,8 +83,13 @@ class ChatKind(RecordKind):
             write_whole(scratch / _START_TIME, datetime.now().isoformat().encode(), scratch)
         self._now = datetime.fromisoformat((scratch / _START_TIME).read_text())
 
+    def for_source(self, source: InputFile) -> "ChatKind":
+        kind = copy.copy(self)
+        kind._from_table = source.format in ("parquet", "arrow") or source.path == "<table>"
+        return kind
+
     def example(self, record: dict[str, Any], fields: Fields) -> Example:
-        if self._from_tables:
+        if self._from_table:
             record = {name: table_value(value) for name, value in record.items()}
         # Most records have nothing beside their messages.
         has_more = any(map(operator.is_not, _OPTIONAL(record), itertools.repeat(None)))

@@ -24,7 +24,8 @@ from fastbatch.system.stamped import checksum_of
 # A shard's rows are the same under either `on_error`, so one may finish the other's work, and
 # `check_same_choice` guards `special_tokens`. The rest are only names: tokenizers are compared by
 # their fingerprints.
-_NOT_COMPARED = ("on_error", "special_tokens", "tokenizer", "revision", "fingerprint")
+_NAMES = ("tokenizer", "revision", "fingerprint")
+_NOT_COMPARED = ("on_error", "special_tokens", *_NAMES)
 # The options that corpora did not always record, with their defaults. At its default, such an
 # option is not stored, so the same call still recognises a corpus from before it existed.
 _LATER_OPTIONS: dict[str, Any] = {
@@ -37,6 +38,7 @@ _LATER_OPTIONS: dict[str, Any] = {
 }
 # The keys by which a corpus or unfinished work knows the user's functions, beyond their code.
 _VERSION, _READS, _ATTEMPT = "transform_version", "function_variables", "unversioned function"
+AFRESH = "pass overwrite=True (--overwrite)"
 _ADVICE = "prepare the new inputs into another folder, or all inputs afresh"
 
 
@@ -130,6 +132,15 @@ def with_fingerprint(
     return options | {"fingerprint": checksum_of(job_identity(inputs, tokenizer, options))}
 
 
+def is_same_call(
+    before: dict[str, Any], now: dict[str, Any], inputs: Sequence[Any], tokenizer: str
+) -> bool:
+    """Whether a call with these options, inputs and tokenizer made a corpus that has `before`."""
+    others = {key: value for key, value in now.items() if key not in _NAMES}
+    names = {key: before[key] for key in _NAMES if key in before}
+    return before == with_fingerprint(others | names, inputs, tokenizer)
+
+
 def check_options(old: CorpusFolder, options: dict[str, Any], functions: Functions) -> None:
     """Refuses an append whose rows would be made otherwise than those of `old`."""
     if "fingerprint" not in old.options:
@@ -146,11 +157,21 @@ def check_options(old: CorpusFolder, options: dict[str, Any], functions: Functio
             )
 
 
-def other_tokenizer_error(old: CorpusFolder) -> ValueError:
-    return ValueError(
-        f"{old.path} was prepared with another tokenizer, or another version of "
-        f"{old.options.get('tokenizer')!r}; append with that one, or {_ADVICE}"
-    )
+def other_tokenizer(old: CorpusFolder, name: str) -> str:
+    """Says that the tokenizer `name` did not make `old`."""
+    stored = old.options.get("tokenizer")
+    message = f"{old.path} was prepared with another tokenizer, or another version of {stored!r}"
+    # Only 0.1 ran a Hugging Face tokenizer and stored no list of its tokens.
+    if stored == name and old.vocabulary and not old.vocabulary.read_tokens:
+        message += (
+            " (fastbatch 0.1 used its tokenizer.json alone; for those ids, pass that file as a "
+            "loaded tokenizers.Tokenizer)"
+        )
+    return message
+
+
+def other_tokenizer_error(old: CorpusFolder, name: str) -> ValueError:
+    return ValueError(f"{other_tokenizer(old, name)}; append with that one, or {_ADVICE}")
 
 
 def no_history_error(old: CorpusFolder) -> ValueError:

@@ -32,13 +32,13 @@ from fastbatch.system.extras import require
 from fastbatch.system.files import write_whole
 from fastbatch.system.notices import collecting, notify, show
 
-# Raise it when the split into tasks or a shard's notes change, so that older work is refused.
-_DRAFT_VERSION = 4
+# Raise it when the split into tasks, a shard's notes or the row that a record becomes changes, so
+# that older work is refused.
+_DRAFT_VERSION = 5
 # What a worker reads at once where no Python code sees each record. With GPT-2 on fastokens, a task
 # takes a quarter less time than in chunks of 256 KiB. 4 MiB would save another eighth, but costs
 # each worker 40 MB more on random words.
 _BULK_BYTES = 1 << 20
-_AFRESH = "pass overwrite=True (--overwrite)"
 
 
 class RunOptions(NamedTuple):
@@ -73,7 +73,7 @@ class Job:
         self._stored = identity.stored_options(options | self._functions.options, tokenizer.name)
 
     def run(self, sources: Sequence[InputFile]) -> None:
-        with serial_batches():
+        with serial_batches():  # again, since loading the tokenizer may have imported an engine
             if self._running.append and os.path.lexists(self._out / MANIFEST):
                 self._append(sources, CorpusFolder(self._out, follow_links=False))
             else:
@@ -85,28 +85,38 @@ class Job:
         try:
             draft = self._draft(sources, sample, history)
         except FileExistsError as error:
-            if sources[0].in_memory:
-                raise FileExistsError(
-                    f"{self._out} already holds a corpus, and records from memory cannot be "
-                    "recognised in it; pass overwrite=True to replace it, or append=True to add"
-                ) from error
-            try:
-                before = read_manifest(self._out).options
-            except (ValueError, OSError):
-                raise error from None
-            if doubt := self._functions.doubt(before, self._out, _AFRESH):
-                raise FileExistsError(doubt) from None
-            options = self._functions.as_in(before, self._stored)
-            if before == identity.with_fingerprint(options, sources, history.tokenizer):
-                return
-            if self._record_kind and before.get("eos") == {} and self._stored["eos"]:
-                raise FileExistsError(
-                    f"{error}; its rows have no end token, as with eos=False"
-                ) from None
-            raise
+            if refusal := self._other_call(sources, history, str(error)):
+                raise FileExistsError(refusal) from None
+            return
         with draft:
             if not draft.complete:
                 self._finish(draft, sources, sample, history)
+
+    def _other_call(
+        self, sources: Sequence[InputFile], history: History, refusal: str
+    ) -> str | None:
+        """None if this call made the corpus in `out`. Else `refusal`, or a more helpful one."""
+        if sources[0].in_memory:
+            return (
+                f"{self._out} already holds a corpus, and records from memory cannot be "
+                "recognised in it; pass overwrite=True to replace it, or append=True to add"
+            )
+        try:
+            before = read_manifest(self._out).options
+        except (ValueError, OSError):
+            return refusal
+        if doubt := self._functions.doubt(before, self._out, identity.AFRESH):
+            return doubt
+        options = self._functions.as_in(before, self._stored)
+        if identity.is_same_call(before, options, sources, history.tokenizer):
+            return None
+        if self._record_kind and before.get("eos") == {} and self._stored["eos"]:
+            return f"{refusal}; its rows have no end token, as with eos=False"
+        with contextlib.suppress(ValueError, OSError):
+            old = CorpusFolder(self._out, follow_links=False)
+            if (made := old.history()) and made.definition != history.definition:
+                return f"{refusal}. {identity.other_tokenizer(old, self._tokenizer.name)}"
+        return refusal
 
     def _append(self, sources: Sequence[InputFile], old: CorpusFolder) -> None:
         identity.check_options(old, self._stored, self._functions)
@@ -157,14 +167,14 @@ class Job:
     def _check_tokenizer(
         self, sources: Sequence[InputFile], old: CorpusFolder, history: History
     ) -> None:
-        if self._tokenizer.fingerprint([]) != history.definition:
-            raise identity.other_tokenizer_error(old)
+        is_same = self._tokenizer.fingerprint([]) == history.definition
         # Two functions may have the same code, and differ only in the ids that they give.
-        first = history.tokenizer != history.definition and identity.first_source(history, sources)
-        if first:
+        is_function = history.tokenizer != history.definition
+        if is_same and is_function and (first := identity.first_source(history, sources)):
             sample = self._sample([first])
-            if sample.texts and self._fingerprint(sample) != history.tokenizer:
-                raise identity.other_tokenizer_error(old)
+            is_same = not sample.texts or self._fingerprint(sample) == history.tokenizer
+        if not is_same:
+            raise identity.other_tokenizer_error(old, self._tokenizer.name)
 
     def _sample(self, sources: Sequence[InputFile]) -> Sample:
         return read_sample(sources, self._options, self._record_kind)
@@ -195,7 +205,7 @@ class Job:
         job |= {"version of fastbatch": _DRAFT_VERSION, "version of pyarrow": pa.__version__}
         job |= self._functions.attempt
         if not self._running.overwrite and (before := Draft.unfinished_job(self._out)):
-            if not old and (doubt := self._functions.doubt(before, self._out, _AFRESH)):
+            if not old and (doubt := self._functions.doubt(before, self._out, identity.AFRESH)):
                 raise ValueError(doubt)
             job = self._functions.as_in(before, job)
         request = sample.request

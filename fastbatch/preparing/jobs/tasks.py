@@ -183,7 +183,9 @@ def run_task(attempt: Attempt, task: Task) -> Any:
             for records in _read(attempt, task, source):
                 _check_running(attempt)
                 with inputs.errors_of(source):
-                    rows = conversion.convert(records, attempt.request, tokenizer, attempt.eos)
+                    rows = conversion.convert(
+                        records, source, attempt.request, tokenizer, attempt.eos
+                    )
                 if rows.bad and not attempt.skip:
                     raise inputs.InputError(source, rows.bad[0], skippable=True)
                 for bad in rows.bad:

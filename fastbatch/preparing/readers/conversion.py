@@ -7,6 +7,7 @@ import numpy as np
 
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.files.records import BadLine, Chunk, ReadError, Record
+from fastbatch.files.stores import InputFile
 from fastbatch.preparing.readers.fields import (
     MISSING,
     ChunkBuilder,
@@ -26,14 +27,14 @@ class Converted(NamedTuple):
 
 
 def convert(
-    chunk: Chunk, request: Request, tokenizer: Tokenizer, eos: Mapping[str, Eos]
+    chunk: Chunk, source: InputFile, request: Request, tokenizer: Tokenizer, eos: Mapping[str, Eos]
 ) -> Converted:
     """The rows that a chunk becomes. Raises `ReadError` where it cannot go on."""
     chunk, left_out = select_fields(chunk, request)
     arrays, bad = list(chunk.columns.values()), chunk.bad
     columns: dict[str, Ragged] = {}
     if request.record_kind and chunk.records:
-        columns, refused = request.record_kind.columns(chunk.records, tokenizer)
+        columns, refused = request.record_kind.for_source(source).columns(chunk.records, tokenizer)
         if refused:
             bad = sorted([*bad, *refused.values()])
             good = np.delete(np.arange(len(chunk.records)), list(refused))

@@ -11,6 +11,7 @@ import numpy as np
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array
 from fastbatch.files.records import BadLine, Record, as_texts, is_encodable
+from fastbatch.files.stores import InputFile
 from fastbatch.preparing.readers.kinds import TEXT
 from fastbatch.preparing.tokenizers.base import Tokenizer
 from fastbatch.preparing.tokenizers.eos import Eos, end_rows
@@ -65,6 +66,10 @@ class RecordKind(ABC):
 
     def begin(self, scratch: Path) -> None:  # noqa: B027
         """Called before any task, with a folder that a later attempt at the job finds again."""
+
+    def for_source(self, source: InputFile) -> "RecordKind":
+        """The kind that reads the records of one input."""
+        return self
 
     @abstractmethod
     def example(self, record: dict[str, Any], fields: Fields) -> Example:

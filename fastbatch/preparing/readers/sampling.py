@@ -68,7 +68,9 @@ def _first_good_chunk(sources: Sequence[InputFile], request: Request, skip: bool
                 for chunk in chunks:
                     selected = _select_from_copy(chunk, request)
                     if request.record_kind:
-                        selected = _drop_if_all_bad(selected, request.record_kind)
+                        selected = _drop_if_all_bad(
+                            selected, request.record_kind.for_source(source)
+                        )
                     if selected.bad and not first_bad:
                         first_bad = InputError(source, selected.bad[0])
                     if selected.rows:

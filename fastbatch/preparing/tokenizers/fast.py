@@ -9,6 +9,7 @@
 import itertools
 import operator
 import string
+import threading
 import zlib
 from concurrent.futures import Future, ThreadPoolExecutor
 from importlib.metadata import version
@@ -143,6 +144,8 @@ _PROBE = [
     *(f"a{chr(point)}b" for point in _EVERY_BYTE),
 ]
 
+_LOADING_THREAD = "fastbatch-loading"
+
 
 class WrongIds(RuntimeError):
     """The fast engine gave other ids than the tokenizer's own."""
@@ -257,10 +260,17 @@ def start_loading(definition: dict[str, Any], features: Features) -> Future[Any]
     except (ImportError, ValueError, KeyError):
         return None
     # The thread gets only the call that needs no GIL: `tokenizers` holds that while it loads.
-    thread = ThreadPoolExecutor(1)
+    thread = ThreadPoolExecutor(1, _LOADING_THREAD)
     loading = thread.submit(_load, package, text)
     thread.shutdown(wait=False)
     return loading
+
+
+def wait_for_loading() -> None:
+    """Waits for each engine that is still loading, as it may be if a call tokenized nothing."""
+    for thread in threading.enumerate():
+        if thread.name.startswith(_LOADING_THREAD) and thread.is_alive():
+            thread.join()
 
 
 def _load(package: Any, definition: str) -> Any:

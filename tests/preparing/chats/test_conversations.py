@@ -149,6 +149,9 @@ def test_the_nulls_that_a_table_adds_are_removed_and_the_users_own_stay(tmp_path
             corpus = fb.prepare(source, tmp_path / "out", overwrite=True, **options)
             assert rows_of(corpus) == expected
     assert all('{"a": null}' in row for row in shown(calling({"a": None}), *as_text))
+    (tmp_path / "b.jsonl").write_text(json.dumps({"messages": calling({"a": None})}))
+    both = fb.prepare([tmp_path / "a.parquet", tmp_path / "b.jsonl"], tmp_path / "both", **options)
+    assert rows_of(both) == expected * 2
 
 
 @pytest.mark.parametrize("printed", ["a | tojson", "a if a is string else a | tojson"])

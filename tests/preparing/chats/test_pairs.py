@@ -1,6 +1,7 @@
 """A prompt and its completion as text, and the arguments. None of it needs transformers."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -88,6 +89,14 @@ def test_bad_pairs_are_listed_with_their_lines_and_kept_fields_stay_with_their_r
     reasons = {bad["line"]: bad["reason"] for bad in corpus.skipped}
     for line, words in {1: "null", 3: "empty", 4: "a number", 5: "surrogate", 6: "a list"}.items():
         assert words in reasons[line]
+
+
+@pytest.mark.parametrize("completion", ["a", ["a", "b"]])
+@pytest.mark.parametrize("options", [{}, {"chat_template": "{{ 1 }}"}, {"on_error": "skip"}])
+def test_whole_chats_after_a_prompt_of_text_are_told_of_chat(tmp_path, completion, options):
+    records = [{"q": "Q", "a": chat("Q", "A"), "b": chat("Q", "B")}]
+    with pytest.raises(ValueError, match=f"row 1: .*pass chat={re.escape(repr(completion))}"):
+        fb.prepare(records, tmp_path, prompt="q", completion=completion, **options)
 
 
 def test_an_iterator_loses_no_record_to_the_samples(tmp_path):

@@ -2,6 +2,8 @@
 
 import hashlib
 import sys
+import threading
+import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
@@ -12,6 +14,7 @@ import tokenizers
 import fastbatch as fb
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.files.records import as_texts
+from fastbatch.preparing.tokenizers import fast as fast_engine
 from fastbatch.preparing.tokenizers.fast import Fastokens
 from fastbatch.preparing.tokenizers.loading import load_tokenizer
 from tests.preparing.tokenizers.families import (
@@ -185,6 +188,19 @@ def test_other_processes_give_the_same_ids(tmp_path, rows_of):
         for given in (file, loaded):
             rows = rows_of(*texts, tokenizer=given, executor=pool, special_tokens="keep")
             assert rows == own_ids(file, texts)
+
+
+def test_no_engine_is_still_loading_after_a_call_that_tokenized_nothing(tmp_path, monkeypatch):
+    (tmp_path / "a.jsonl").write_text('{"text": "a"}')
+    arguments, folder = (tmp_path / "a.jsonl", tmp_path / "out"), save(tmp_path / "model", define())
+    fb.prepare(*arguments, tokenizer=folder)
+    monkeypatch.setattr(fast_engine, "_load", lambda *_: time.sleep(0.2))
+    before = set(threading.enumerate())
+    fb.prepare(*arguments, tokenizer=folder)
+    assert set(threading.enumerate()) <= before
+    with pytest.raises(ValueError, match="no field"):
+        fb.prepare(*arguments, tokenizer=folder, field="other")
+    assert set(threading.enumerate()) <= before
 
 
 def test_saved_dropout_is_turned_off(tmp_path):
