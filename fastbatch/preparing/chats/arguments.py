@@ -27,12 +27,6 @@ class MaskOptions(NamedTuple):
     train_on: str
 
 
-class Loaded(NamedTuple):
-    kind: RecordKind
-    tokenizer: Tokenizer
-    options: dict[str, Any]  # for the corpus to record
-
-
 def as_mask_options(
     chat: object, prompt: object, completion: object, template: object, train_on: str
 ) -> MaskOptions | None:
@@ -99,8 +93,11 @@ def load(
     sample: Callable[[RecordKind], object],
     load_tokenizer: Callable[..., Tokenizer],
     eos: Any,
-) -> Loaded:
-    """Loads the tokenizer for chats or for plain pairs. `sample` gives a kind the first records."""
+) -> tuple[RecordKind, Tokenizer, dict[str, Any]]:
+    """The kind of the records, their tokenizer, and the options for the corpus to record.
+
+    `sample` gives a kind the first records, which tell chats from plain pairs.
+    """
     named, sides, template, train_on = mask_options
     is_chat = "chat" in named or _holds_messages(mask_options, sample)
     loaded = load_tokenizer(as_transformers=is_chat)
@@ -119,7 +116,7 @@ def load(
     if eos is None and needs_end and loaded.own_eos() is not None:
         eos = True
     options["eos"] = resolve_eos(eos, [IDS], loaded)
-    return Loaded(make_kind(options["eos"].get(IDS)), loaded, options)
+    return make_kind(options["eos"].get(IDS)), loaded, options
 
 
 def _check_tokens(sources: dict[str, str], special_tokens: dict[str, Any], tokenizer: str) -> None:

@@ -95,24 +95,13 @@ class ChatKind(RecordKind):
         has_more = any(map(operator.is_not, _OPTIONAL(record), itertools.repeat(None)))
         tools = read_tools(record) if has_more else None
         variables = read_variables(record["chat_template_kwargs"]) if has_more else None
-        messages: list[Message] = []
-        came_plain = not has_more  # then the messages need no reading, and have no weights
-        for field in fields:
-            last = record[field]
-            if not are_plain(last):
-                last, came_plain = read_messages(last, field), False
-            if messages and last[: len(messages)] == messages:
-                raise BadRecord(
-                    f"field {field!r} begins with the prompt's own messages, which would come "
-                    "twice; since it holds the whole chat, name it with chat= and give no prompt="
-                )
-            messages += last
+        messages, last_count, came_plain = _join_fields(record, fields)
         if has_more:
-            messages = with_system(record, messages)
+            messages, came_plain = with_system(record, messages), False
         roles = tuple(map(_ROLE, messages))
         # Removing the weight lets a message take the fast path for plain ones.
         weights = None if came_plain else [message.pop("weight", 1) for message in messages]
-        trained = self._trained(roles, weights, len(messages) - len(last), fields[-1])
+        trained = self._trained(roles, weights, len(messages) - last_count, fields[-1])
         try:
             name = TOOL_USE if tools and TOOL_USE in self._sources else DEFAULT
             traits = self._traits(name, variables)
@@ -194,6 +183,23 @@ class ChatKind(RecordKind):
         doubled[doubled] = ids.values[ids.offsets[1:][doubled] - 2] == eos_id(eos)
         values = np.delete(ended.values, ended.offsets[1:][doubled] - 1)
         return Ragged.from_lengths(values, ended.lengths - doubled)
+
+
+def _join_fields(record: dict[str, Any], fields: Fields) -> tuple[list[Message], int, bool]:
+    """The messages of these fields, how many the last field has, and whether all came plain."""
+    messages: list[Message] = []
+    came_plain = True  # then the messages need no reading, and have no weights
+    for field in fields:
+        last = record[field]
+        if not are_plain(last):
+            last, came_plain = read_messages(last, field), False
+        if messages and last[: len(messages)] == messages:
+            raise BadRecord(
+                f"field {field!r} begins with the prompt's own messages, which would come "
+                "twice; since it holds the whole chat, name it with chat= and give no prompt="
+            )
+        messages += last
+    return messages, len(last), came_plain
 
 
 @functools.lru_cache(maxsize=1024)

@@ -35,9 +35,9 @@ from fastbatch.system.notices import collecting, notify, show
 # Raise it when the split into tasks, a shard's notes or the row that a record becomes changes, so
 # that older work is refused.
 _DRAFT_VERSION = 5
-# What a worker reads at once where no Python code sees each record. With GPT-2 on fastokens, a task
-# takes a quarter less time than in chunks of 256 KiB. 4 MiB would save another eighth, but costs
-# each worker 40 MB more on random words.
+# What a worker reads at once, unless a slow function of the user's sees each record. With GPT-2 on
+# fastokens, a task takes a quarter less time than in chunks of 256 KiB. 4 MiB would save another
+# eighth, but costs each worker 40 MB more on random words.
 _BULK_BYTES = 1 << 20
 
 
@@ -69,6 +69,7 @@ class Job:
         functions += [tokenizer.function] if isinstance(tokenizer, FunctionTokenizer) else []
         if options["transform_version"] and not functions:
             raise ValueError("transform_version is given, but no transform or tokenizer function")
+        self._has_function = bool(functions)
         self._functions = identity.Functions(functions, options["transform_version"])
         self._stored = identity.stored_options(options | self._functions.options, tokenizer.name)
 
@@ -261,9 +262,9 @@ class Job:
     ) -> TaskRunner:
         workspace, running, tokenizer = draft.workspace, self._running, self._tokenizer
         local, eos = running.executor == "local", self._options["eos"]
-        in_bulk = not (request.as_records or isinstance(tokenizer, FunctionTokenizer))
+        in_bulk = not (self._has_function or request.record_kind)
         size = self._options["shard_bytes"] or default_shard_bytes(sources, in_bulk)
-        for_workers = request._replace(chunk_bytes=_BULK_BYTES) if in_bulk else request
+        for_workers = request if self._has_function else request._replace(chunk_bytes=_BULK_BYTES)
         with (
             open_pool(running.executor, running.workers) as pool,
             _progress_bar(sources, running.progress) as bar,
@@ -271,9 +272,7 @@ class Job:
             if not local:
                 tokenizer.share(workspace.scratch)
             flag = new_running_flag(workspace.scratch)
-            attempt = Attempt(
-                workspace, flag, for_workers, tokenizer, eos, self._skip, local, in_bulk
-            )
+            attempt = Attempt(workspace, flag, for_workers, tokenizer, eos, self._skip, local)
             runner = TaskRunner(attempt, pool, bar)
             runner.run(split_into_tasks(sources, request, size, workspace))
         return runner

@@ -15,6 +15,10 @@ from fastbatch.preparing.readers.inputs import InputError
 from fastbatch.system.extras import require
 from fastbatch.system.thread_pool import ThreadPool
 
+# The tasks that may wait for a thread. With only one, the threads stand idle whenever the caller,
+# which reads a compressed file for them all, is not given a core.
+_TASKS_AHEAD = 3
+
 
 class Pool(NamedTuple):
     submit: Callable[..., Future[Any]]
@@ -47,7 +51,7 @@ def _thread_pool(size: int) -> Iterator[Pool]:
         return result
 
     try:
-        yield Pool(submit, size + 1)
+        yield Pool(submit, size + _TASKS_AHEAD)
     except BaseException:
         threads.stop(0)  # a task that hangs must not hold up the error
         raise
@@ -165,12 +169,7 @@ class TaskRunner:
             wait([future for future in self._running if not future.cancel()], timeout)
             tasks.close()  # or an error's traceback keeps the file open that they are read from
         if self._failures:
-            error = self._failures[self._first_failure]
-            if isinstance(error, InputError):
-                *_, start = self._first_lines(self._first_failure + 1)
-                error.find_line(self._attempt.request, self.tasks[self._first_failure].span)
-                raise error.for_user(start)
-            raise error
+            raise self._error_of(self._first_failure)
 
     def skipped(self) -> Iterator[dict[str, Any]]:
         """The skipped records, as the corpus lists them."""
@@ -197,6 +196,15 @@ class TaskRunner:
     @property
     def _first_failure(self) -> int:
         return min(self._failures, default=len(self.tasks))
+
+    def _error_of(self, number: int) -> BaseException:
+        """A failed task's error, with the line in its file if the input is at fault."""
+        error = self._failures[number]
+        if not isinstance(error, InputError):
+            return error
+        *_, start = self._first_lines(number + 1)
+        error.find_line(self._attempt.request, self.tasks[number].span)
+        return error.for_user(start)
 
     def _first_lines(self, count: int) -> Iterator[int]:
         """For each of the first `count` tasks, the lines or rows of its file before its span."""

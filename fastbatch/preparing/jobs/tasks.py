@@ -171,7 +171,6 @@ class Attempt(NamedTuple):
     eos: dict[str, Eos]  # by field
     skip: bool
     local: bool  # whether the workers are threads of the calling process
-    in_bulk: bool  # whether no Python code sees each record
 
 
 def run_task(attempt: Attempt, task: Task) -> Any:
@@ -231,7 +230,7 @@ def _not_shared(path: object) -> OSError:
 
 def _read(attempt: Attempt, task: Task, source: InputFile) -> Iterator[Chunk]:
     if task.records is not None:
-        yield from _joined(task.records, attempt.request) if attempt.in_bulk else task.records
+        yield from _joined(task.records, attempt.request)
         if task.refused:
             raise task.refused
         return
@@ -256,6 +255,7 @@ def _joined(chunks: Sequence[Chunk], request: Request) -> Iterator[Chunk]:
                 name: pa.concat_arrays([part.columns[name] for part in parts])
                 for name in parts[0].columns
             },
+            records=[record for part in parts for record in part.records],
             bad=[bad for part in parts for bad in part.bad],
             left_out=sum(part.left_out for part in parts),
         )

@@ -1,7 +1,7 @@
 """Checked chunks into the rows of a corpus's columns. This is the workers' part of reading."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -20,17 +20,14 @@ from fastbatch.preparing.tokenizers.base import Tokenizer
 from fastbatch.preparing.tokenizers.eos import Eos, end_rows
 
 
-class Converted(NamedTuple):
-    columns: dict[str, Ragged]  # empty if no record is good
-    bad: Sequence[BadLine]
-    left_out: int  # blank lines, and by `transform`
-
-
 def convert(
     chunk: Chunk, source: InputFile, request: Request, tokenizer: Tokenizer, eos: Mapping[str, Eos]
-) -> Converted:
-    """The rows that a chunk becomes. Raises `ReadError` where it cannot go on."""
-    chunk, left_out = select_fields(chunk, request)
+) -> Chunk:
+    """The chunk with the corpus's columns, or with none if no record is good.
+
+    Raises `ReadError` where it cannot go on.
+    """
+    chunk = select_fields(chunk, request)
     arrays, bad = list(chunk.columns.values()), chunk.bad
     columns: dict[str, Ragged] = {}
     if request.record_kind and chunk.records:
@@ -39,24 +36,24 @@ def convert(
             bad = sorted([*bad, *refused.values()])
             good = np.delete(np.arange(len(chunk.records)), list(refused))
             if not len(good):
-                return Converted({}, bad, left_out)
+                return chunk._replace(columns={}, records=(), bad=bad)
             arrays = [array.take(good) for array in arrays]
     for name, kind, array in zip(request.names, request.kinds, arrays):
         rows, end = kind.rows(array, tokenizer), eos.get(name)
         columns[name] = rows if end is None else end_rows(rows, end, tokenizer)
-    return Converted(columns, bad, left_out)
+    return chunk._replace(columns=columns, records=(), bad=bad)
 
 
-def select_fields(chunk: Chunk, request: Request) -> tuple[Chunk, int]:
+def select_fields(chunk: Chunk, request: Request) -> Chunk:
     """Transforms a chunk's records and takes their fields. Also counts those that are left out.
 
     The result has columns, and its records hold only the fields of the request's `record_kind`.
     """
     if not chunk.records:
-        return chunk, chunk.left_out
+        return chunk
     builder = ChunkBuilder(request._replace(transform=None, record_kind=None))
     kind, records, left_out = request.record_kind, [], chunk.left_out
-    absent = dict.fromkeys(request.optional)
+    absent, has_columns = dict.fromkeys(request.optional), bool(request.names)
     for line, record, size in chunk.records:
         if request.transform:
             record = _transform(line, record, request)
@@ -73,10 +70,11 @@ def select_fields(chunk: Chunk, request: Request) -> tuple[Chunk, int]:
                 builder.bad.append(BadLine(line, describe_missing(record, name)))
                 break
         else:
-            if not request.names or builder.add(line, record):
+            if not has_columns or builder.add(line, record):
                 records.append(Record(line, values, size))
     selected = builder.take(chunk.last_line, chunk.position)
-    return selected._replace(bad=sorted([*chunk.bad, *selected.bad]), records=records), left_out
+    bad = sorted([*chunk.bad, *selected.bad])
+    return selected._replace(records=records, bad=bad, left_out=left_out)
 
 
 def _transform(line: int, record: Any, request: Request) -> Any:

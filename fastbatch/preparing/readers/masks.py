@@ -16,7 +16,7 @@ from fastbatch.preparing.readers.kinds import TEXT
 from fastbatch.preparing.tokenizers.base import Tokenizer
 from fastbatch.preparing.tokenizers.eos import Eos, end_rows
 from fastbatch.preparing.tokenizers.special import SpecialTokens, replace_rows
-from fastbatch.preparing.tokenizers.texts import RowSpans
+from fastbatch.preparing.tokenizers.texts import RowSpans, utf8_rows
 
 IDS, MASK = "input_ids", "loss_mask"
 
@@ -157,7 +157,7 @@ class RecordKind(ABC):
 
 def _encode(examples: list[Example], tokenizer: Tokenizer) -> Masked:
     texts = as_texts([example.text for example in examples])
-    ids, found = tokenizer.locate(texts, _byte_spans(examples))
+    ids, found = tokenizer.locate(texts, _byte_spans(examples, utf8_rows(texts)))
     spans = np.stack([found.starts, found.stops], axis=1) + ids.offsets[found.rows, None]
     # Two spans may share a token. The running maximum starts the later one where the other stops.
     edges = np.maximum.accumulate(spans[spans[:, 0].argsort(kind="stable")].ravel())
@@ -165,12 +165,14 @@ def _encode(examples: list[Example], tokenizer: Tokenizer) -> Masked:
     return Masked(ids, np.repeat(np.arange(len(runs)) % 2 == 1, runs))
 
 
-def _byte_spans(examples: list[Example]) -> RowSpans:
-    listed = []
-    for row, (text, trained, _, _, _) in enumerate(examples):
-        if not text.isascii():
-            cuts = itertools.pairwise([0, *itertools.chain(*trained)])
-            places = list(itertools.accumulate(len(text[a:b].encode()) for a, b in cuts))
-            trained = list(zip(places[::2], places[1::2]))
-        listed += [(row, start, stop) for start, stop in trained]
-    return RowSpans(*np.array(listed, np.int64).reshape(-1, 3).T)
+def _byte_spans(examples: list[Example], utf8: Ragged) -> RowSpans:
+    """The spans to train on, in bytes. `utf8` holds the examples' texts."""
+    trained = [example.trained for example in examples]
+    rows = np.repeat(np.arange(len(examples)), list(map(len, trained)))
+    ends = np.fromiter(itertools.chain(*itertools.chain(*trained)), np.int64).reshape(-1, 2).T
+    # A place moves on by one for each byte before it that continues a character.
+    continuing = np.flatnonzero(utf8.values.view(np.int8) < -0x40)
+    characters_before = continuing - np.arange(len(continuing))
+    moved = np.searchsorted(continuing, utf8.offsets[rows])  # by the rows before
+    ends += np.searchsorted(characters_before, utf8.offsets[rows] - moved + ends, "right") - moved
+    return RowSpans(rows, *ends)

@@ -106,8 +106,7 @@ def _select_from_copy(chunk: Chunk, request: Request) -> Chunk:
     records = chunk.records
     if request.transform:
         records = [record._replace(value=_deep_copy(record.value)) for record in records]
-    selected, _ = select_fields(chunk._replace(records=records), request)
-    return selected
+    return select_fields(chunk._replace(records=records), request)
 
 
 def _deep_copy(value: Any) -> Any:

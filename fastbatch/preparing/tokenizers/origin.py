@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fastbatch.preparing.tokenizers.engines import is_tokenizers_0
+from fastbatch.preparing.tokenizers.engines import is_tokenizers_0, read_definition
 from fastbatch.system.extras import require
 from fastbatch.system.terminal import first_few
 
@@ -94,8 +94,8 @@ def with_model_settings(origin: Origin) -> Origin:
     if origin.file is None or origin.pretrained is None:
         return origin
     try:
-        definition = {**json.loads(origin.file.read_bytes())}
-    except (ValueError, TypeError):
+        definition = read_definition(origin.file.read_bytes())
+    except Exception:  # the errors of an older msgspec are no ValueError
         return origin  # loading it says what is wrong
     settings = origin.read_settings(CONFIG)
     # On the Hub each file costs a request, and transformers has long written all into the first.
