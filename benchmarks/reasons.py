@@ -40,7 +40,7 @@ REASONS = {
     "open/*": "We read on one thread and validate every value, so that a damaged file is an error",
     "data_loader": "The peer is the least that a `DataLoader` can cost, so at best we tie",
     "resume": "Beside making the plan, it fingerprints the lengths and the plan, and assigns the "
-    "batches to the ranks. None of that grows with the position",
+    "batches to the ranks, once more for each change of ranks. None of that grows with the step",
 }
 
 

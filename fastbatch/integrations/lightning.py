@@ -45,8 +45,7 @@ class LightningLoader:
         self._assign_ranks()
         if self._batches.is_endless:
             return _LENGTH_OF_ENDLESS
-        steps = self._batches.steps(self._batches.epoch if self._is_trained_on() else 0)
-        return steps.taken + len(steps)
+        return self._batches.steps(self._batches.epoch if self._is_trained_on() else 0).epoch_length
 
     def __iter__(self) -> Iterator[Any]:
         # As a generator, this starts nothing until the first batch is asked for.

@@ -79,17 +79,8 @@ def data_loader(
     [[1, 2], [3, 0]]
     [[4]]
     """
-    if not (callable(fetch) or isinstance(fetch, Loader)):
-        raise TypeError(
-            "fetch must be a function of row numbers, such as windows.take, or a Loader, such as "
-            f"ds.loader(...), not {type(fetch).__name__}"
-        )
-    if isinstance(fetch, Loader) and sampler is not None:
-        raise TypeError("data_loader takes no sampler beside a Loader, which has its own")
-    source = fetch if isinstance(fetch, Loader) else Loader(fetch, sampler)  # type: ignore[arg-type]
+    source = _as_loader(fetch, sampler)
     sampler = source.sampler
-    if hasattr(sampler, "__next__"):
-        raise TypeError("sampler must not be an iterator, which would be empty after one epoch")
     for option in _SAMPLER_OPTIONS:
         if option in loader_options:
             raise TypeError(f"data_loader takes no {option}: fetch and sampler make the batches")
@@ -119,3 +110,17 @@ def data_loader(
     from fastbatch.integrations.accelerate import prepare_loader
 
     return prepare_loader(loader, accelerator)
+
+
+def _as_loader(fetch: Any, sampler: Any) -> Loader[Any]:
+    if not (callable(fetch) or isinstance(fetch, Loader)):
+        raise TypeError(
+            "fetch must be a function of row numbers, such as windows.take, or a Loader, such as "
+            f"ds.loader(...), not {type(fetch).__name__}"
+        )
+    if isinstance(fetch, Loader) and sampler is not None:
+        raise TypeError("data_loader takes no sampler beside a Loader, which has its own")
+    loader = fetch if isinstance(fetch, Loader) else Loader(fetch, sampler)
+    if hasattr(loader.sampler, "__next__"):
+        raise TypeError("sampler must not be an iterator, which would be empty after one epoch")
+    return loader

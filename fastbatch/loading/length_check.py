@@ -35,8 +35,8 @@ class LengthCheck:
             return
         if self._counted is None or self._counted[1] != share or sampler.num_batches:
             return
-        steps, counted = sampler.steps(epoch), self._counted[0]
-        if (length := steps.taken + len(steps)) != counted:
+        length, counted = sampler.steps(epoch).epoch_length, self._counted[0]
+        if length != counted:
             harm = "lose its last rows" if length > counted else "skip its validation"
             raise ValueError(
                 f"epoch {epoch} has {length} batches, but Lightning counts {counted} in every "

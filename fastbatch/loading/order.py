@@ -63,6 +63,11 @@ class Steps(ABC):
     def step_tokens(self, labels: bool) -> Int64Array:
         """The tokens or the labels in each step of the whole epoch, on all ranks."""
 
+    @property
+    def epoch_length(self) -> int:
+        """The steps of the whole epoch, with those before the position."""
+        return self.taken + len(self)
+
     def end_after(self, steps: int) -> bool:
         """Whether there are just so many steps. Overridden where `len` is costly or endless."""
         return steps == len(self)

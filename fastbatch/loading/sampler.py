@@ -88,9 +88,9 @@ class Sampler:
         """The batches of the whole epoch; once its last is handed out, those of the next."""
         current = self._current()
         has_ended = current and (self._is_complete(current) or self._is_abandoned(current))
-        steps = self.steps(epoch_after(self._epoch) if has_ended else self._epoch)
-        self._length_check.reported = steps.taken + len(steps), self._ranks.current()
-        return steps.taken + len(steps)
+        length = self.steps(epoch_after(self._epoch) if has_ended else self._epoch).epoch_length
+        self._length_check.reported = length, self._ranks.current()
+        return length
 
     def __iter__(self) -> Iterator[list[Any]]:
         return self.iterate(as_lists, is_exact=False)
@@ -253,8 +253,7 @@ class Sampler:
         """
         longest = planned = 0
         while not planned or (longest and planned < epochs(longest)):
-            steps = self.steps(planned)
-            longest, planned = max(longest, steps.taken + len(steps)), planned + 1
+            longest, planned = max(longest, self.steps(planned).epoch_length), planned + 1
         if longest and self.num_batches is None:
             self.num_batches, self._surveyed_epochs = longest, planned
         return longest

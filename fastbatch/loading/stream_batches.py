@@ -240,7 +240,5 @@ class _StreamSteps(BufferedSteps):
         marks, reader = self._marks, self._order.reader
         while marks[0].stop < steps:
             del marks[0]
-        if marks[0].first >= steps:
-            return steps
         reader.release(marks[0].start.point.first_buffer(reader.size))
         return marks[0].stop

@@ -258,6 +258,7 @@ def test_a_long_run_of_dropped_items_is_not_held(kept_before):
         batches = fb.batch_stream(fb.pack, map(bytes, sizes), 200, max_tokens=4, oversize="drop")
         assert len(rows_of([take(batches, 6), take(batches, 3), batches])) == kept_before + 30
 
+    run(40_000)  # which fills the caches and free lists that only a first run would be charged for
     assert peak_memory(lambda: run(40_000)) < 1.5 * peak_memory(lambda: run(2_000))
 
 

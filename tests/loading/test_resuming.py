@@ -1,3 +1,4 @@
+import copy
 import itertools
 import json
 from collections import Counter
@@ -274,3 +275,21 @@ def test_the_fingerprint_reads_past_2_to_the_31_rows():
     assert fingerprint(lengths) != before
     with pytest.raises(ValueError, match=f"row {2**31 + 4}"):
         fb.BatchSampler(fb.group, lengths, batch_size=1)
+
+
+def test_a_loaded_position_changes_no_other_epoch_and_no_copy():
+    def new_sampler(world_size):
+        return fb.BatchSampler(fb.group, 40, batch_size=2, rank=0, world_size=world_size)
+
+    saving, whole = new_sampler(2), new_sampler(3)
+    take(saving, 4)
+    resumed = new_sampler(3)
+    earlier_copy = copy.copy(resumed)
+    resumed.load_state_dict(saving.state_dict())
+    first_epoch = list(whole)
+    assert list(earlier_copy) == first_epoch
+    later = new_sampler(None)
+    later.load_state_dict(saving.state_dict())
+    later.assign_ranks(0, 3, "a framework")
+    later.set_epoch(1)
+    assert list(later) == list(whole)

@@ -15,7 +15,7 @@ from fastbatch.dataset.table import table_of
 from fastbatch.integrations.collator import Collator
 from fastbatch.integrations.model_inputs import as_row_labels, unused_mask_error
 from fastbatch.system.extras import require
-from fastbatch.tables.schema import LABELS, NO_LABEL, TOKEN_TYPES
+from fastbatch.tables.schema import LABELS, NO_LABEL, TOKEN_TYPES, Schema
 from fastbatch.tokens import Mixture
 
 
@@ -65,16 +65,8 @@ def default_fetch(trainer: Any, ds: DataSet) -> Callable[[list[int]], Any]:
             collator._keys = [name for name in collator._keys if name != TOKEN_TYPES]
         return collator
 
-    keys = {name: name for name in names}
-    if trainer.args.remove_unused_columns:
-        keys = {name: name for name in names if name in arguments}
-    if "label" in keys and "labels" not in keys:
-        keys["labels"] = keys.pop("label")
     main = getattr(model, "main_input_name", "input_ids")
-    if main in arguments and main not in keys:
-        if not isinstance(key, str) or key in keys.values():
-            raise ValueError(f"the model needs a column {main!r}, but the data set has {names}")
-        keys[main] = key
+    keys = _columns_by_argument(schema, arguments, main, trainer.args.remove_unused_columns)
     is_causal = is_causal and tokens is not None and tokens.is_causal
     masks_labels = False
     if tokens is not None and tokens.labels == keys.get(LABELS) == LABELS:
@@ -83,6 +75,23 @@ def default_fetch(trainer: Any, ds: DataSet) -> Callable[[list[int]], Any]:
             raise unused_mask_error(tokens.loss_masks[0])
     masked = main if "attention_mask" in arguments else None
     return _ColumnFetch(ds, keys, pad_id, masked, masks_labels=masks_labels, is_causal=is_causal)
+
+
+def _columns_by_argument(
+    schema: Schema, arguments: list[str], main: str, drops_unused: bool
+) -> dict[str, str]:
+    """The column for each argument that the model is given. `main` names its main input."""
+    keys = {name: name for name in schema.names if name in arguments or not drops_unused}
+    if "label" in keys and "labels" not in keys:
+        keys["labels"] = keys.pop("label")
+    if main in arguments and main not in keys:
+        ids = schema.main_ids
+        if not isinstance(ids, str) or ids in keys.values():
+            raise ValueError(
+                f"the model needs a column {main!r}, but the data set has {schema.names}"
+            )
+        keys[main] = ids
+    return keys
 
 
 class _ColumnFetch:

@@ -208,7 +208,7 @@ class _MixedSteps(Steps):
     def step_tokens(self, labels: bool) -> Int64Array:
         if labels:
             raise ValueError(CANNOT_COUNT_LABELS)
-        return np.full(self.taken + len(self), self._draws * self._order.sources.size, np.int64)
+        return np.full(self.epoch_length, self._draws * self._order.sources.size, np.int64)
 
     def _blender_at(self, step: int) -> Blender:
         """The blend before `step`, found from the nearest counts that are known."""
