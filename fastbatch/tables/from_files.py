@@ -43,7 +43,8 @@ _STORED_CHUNK_BYTES, _STORED_CHUNK_ROWS = 64 << 20, 1 << 20
 _CSV_CHUNK_BYTES = 1 << 20
 _SAMPLED_CELLS = 20  # of a column, to choose how it is typed. The result does not depend on that
 _PLAIN_NUMBER = re.compile(r"-?[\d.][-\d.e]*")
-_NEVER_A_NUMBER = re.compile(r"\d[-/:]\d|[a-df-z_]\d", re.ASCII)  # dates, times and names as in s17
+# Part of a date or a time, of a name such as s17, of a sentence, or of a word in another script.
+_NEVER_A_NUMBER = re.compile(r"\d[-/:]\d|[a-df-z_]\d|[^\W\d] [^\W\d]|[^\W\d\0-\x7f]{2}")
 
 
 def read_files(

@@ -149,6 +149,7 @@ def test_cells_are_numbers_only_where_nothing_is_lost(cells, expected, tmp_path)
 
 PLAIN_CELLS = ["0", "-0", "12", "-3", "0.5", "1.200", "1e3", "", "NA", str(2**53 + 1), str(2**63)]
 ODD_CELLS = ["007", "-01", "0x1f", "1e999", "-3,25", "8,2", " 1", "1-2", "s1", "1e-2", "true"]
+ODD_CELLS += ["a b", "N/A", "-Inf", "1 200", "\u22121", "да"]
 CELLS = st.sampled_from(PLAIN_CELLS) | st.sampled_from(ODD_CELLS) | st.text("01-.e", max_size=4)
 COLUMNS = st.lists(st.lists(CELLS, min_size=1, max_size=2), min_size=1, max_size=2)
 
