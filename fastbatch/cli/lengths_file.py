@@ -1,5 +1,7 @@
 """Files of lengths: one on each line, a `.npy` array, or a table. None needs an extra."""
 
+from __future__ import annotations
+
 import gzip
 import io
 import re
@@ -59,6 +61,8 @@ def read_lengths(path: Path, field: str | None = None, delimiter: str | None = N
         mark, codec = find_encoding(data, "utf-8")
         text = io.TextIOWrapper(io.BytesIO(data[len(mark) :]), codec, "replace").read()
         text = _COMMENT.sub("", text) if "#" in text else text
+        if (plain := _read_digits(_without_lone_header(text, field))) is not None:
+            return plain
         if field is not None or _HEADER.match(text):
             lengths = _read_table(data, field, delimiter)
             # A lone line such as [5, 6, 7] is no header, and the list's reader names it.
@@ -70,12 +74,24 @@ def read_lengths(path: Path, field: str | None = None, delimiter: str | None = N
         raise ValueError(f"{path}: {where}{error.reason}") from None
 
 
-def _read_list(text: str) -> Int64Array:
-    # NumPy takes a list of plain digits. Any other needs a closer look at each line.
+def _without_lone_header(text: str, field: str | None) -> str:
+    """The text that may be a bare list of the lengths, without a first line that names them."""
+    name, _, rest = text.partition("\n")
+    if field is not None:
+        return rest if name == field and name.isidentifier() else ""
+    return rest if name.isidentifier() and _COLUMN_NAME.fullmatch(name) else text
+
+
+def _read_digits(text: str) -> Int64Array | None:
+    """NumPy takes lines of plain digits. Any other text needs a closer look at each line."""
     if text.strip() and not text.encode().translate(None, b"0123456789\n"):
         lengths = np.fromstring(text, np.int64, sep="\n")
         if lengths.max() < 10**18:  # NumPy clips what it cannot hold
             return lengths
+    return None
+
+
+def _read_list(text: str) -> Int64Array:
     lines = enumerate(text.split("\n"), 1)
     return np.array([_as_length(line, number) for number, line in lines if line.strip()], np.int64)
 
@@ -155,6 +171,8 @@ def _choose_columns(names: list[str], field: str | None) -> tuple[str, str | Non
 
 def _as_length(cell: str, line: int) -> int:
     text = cell.strip()
+    if text.isascii() and text.isdigit() and len(text) <= 18:
+        return int(text)
     if _MAYBE_THOUSANDS.fullmatch(text):
         reason = f"{text!r} may have a thousands separator or a decimal mark, or be two columns"
         raise ReadError(line, f"{reason}; write plain integers, under a header for two columns")

@@ -216,3 +216,10 @@ def test_input_past_a_limit_is_refused(read, monkeypatch):
         read(member * 6000)
     with pytest.raises(ValueError, match="line 3: the record has more cells than the limit"):
         read("length,count\n3,1\n" + "," * (2 << 20))
+
+
+@pytest.mark.parametrize(("name", "field"), [("length", None), ("tokens", None), ("n", "n")])
+def test_one_column_of_digits_is_not_read_line_by_line(name, field, tmp_path, monkeypatch):
+    monkeypatch.delattr("fastbatch.cli.lengths_file._as_length")
+    (tmp_path / "a.csv").write_text(f"{name}\n5\n7\n")
+    assert read_lengths(tmp_path / "a.csv", field).tolist() == [5, 7]
