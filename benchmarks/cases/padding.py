@@ -56,7 +56,8 @@ def pad_by_windows(rows, dtype):
     starts, lengths = rows.offsets[:-1], np.diff(rows.offsets)
     most = lengths.max()
     windows = sliding_window_view(np.pad(rows.values, (0, most)), most)
-    masks = np.tri(most + 1, most, -1, rows.values.dtype)
+    # Row n has n ones. As a view, the table stays in the cache.
+    masks = sliding_window_view(np.repeat(np.array([1, 0], rows.dtype), most), most)[::-1]
 
     def pad(batch):
         chosen = lengths[batch]

@@ -164,10 +164,11 @@ def test_drawing_a_few_windows_allocates_only_those():
     fb.Windows(points[:9], 2, valid=valid[:9], times=times[:9], step=1)
     for options in ({}, {"valid": valid, "times": times, "step": 1}):
         tracemalloc.start()
-        batch = fb.Windows(points, 1000, **options).take([5, 999_000, 7, 123_456])
+        batch = fb.Windows(points, 4000, **options).take([5, 996_000, 7, 123_456])
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        assert batch.nbytes == 16_000 <= peak < 32_000
+        # A batch of this size is too large to reuse the memory of an earlier one.
+        assert batch.nbytes == 64_000 <= peak < 80_000
 
 
 def test_memory_maps_and_column_slices_are_borrowed(tmp_path):
