@@ -6,8 +6,8 @@ import fnmatch
 REASONS = {
     "prepare": "`prepare` also decodes JSON, checks each row, and writes checksummed shards that "
     "it can resume from",
-    "loader/shapes": "Python's integers are stored in 8 bytes, twice what Arrow's ids take. In a "
-    "corpus, each column's shard and offsets must be looked up for each row",
+    "loader/shapes": "Python's integers are stored in 8 bytes, twice what Arrow's ids take. Large "
+    "batches wait for memory, and making the loader is a tenth of so short an epoch",
     "prepare/chats": "Reading, checking and laying out each chat is Python, which holds the GIL "
     "and takes longer than the tokenizer",
     "squad/encode": "Over four fifths of it is walking Python's lists and looking up their words",
