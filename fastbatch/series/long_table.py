@@ -74,6 +74,7 @@ class LongTable:
         file_options: FileOptions,
     ) -> None:
         check_choice(missing, "missing", ("drop", "mask"))
+        check_choice(ties, "ties", ("error", "keep"))
         self._roles, self._missing, self._categories = roles, missing, categories
         self._ties = ties
         self._names = {role: self._listed_names(role) for role in roles}

@@ -244,7 +244,15 @@ class _FixedGrid(NamedTuple):
     def times_at(self, series: Int64Array, steps: Int64Array) -> Array:
         anchors = self.anchors[series]
         kind = np.float64 if anchors.dtype.kind == "f" else np.int64
-        times: Array = (anchors.astype(kind) + steps * kind(self.step)).astype(anchors.dtype)
+        starts = anchors.astype(kind)
+        if kind is np.int64:  # as unsigned, since the room may be more than an int64 holds
+            room = (np.iinfo(f"i{anchors.itemsize}").max - starts).view(np.uint64)
+            if (steps.view(np.uint64) > room // np.uint64(self.step)).any():
+                raise ValueError(
+                    f"a time past the end of a series does not fit {anchors.dtype}; give the times "
+                    "in a wider dtype or a longer unit"
+                )
+        times: Array = (starts + steps * kind(self.step)).astype(anchors.dtype)
         return times
 
     def steps_at(self, series: Int64Array, times: Array) -> Int64Array:

@@ -38,6 +38,8 @@ def as_times(
     if isinstance(items, list):
         if zones == [None]:
             zones = [zone_of(row) for row in items]
+            usual = next(filter(None, zones), None)  # for the empty series, which show none
+            zones = [zone if length else usual for zone, length in zip(zones, future_lengths)]
         items = [_from_objects(without_zone(row)) for row in items]
     rows = as_series(items, "times")
     if future_lengths is lengths or not np.array_equal(rows.lengths, future_lengths):

@@ -165,6 +165,7 @@ def test_an_empty_table_has_no_windows(make):
         ({}, {"time": "id"}, TypeError, "parse it first"),
         ({}, {"time": ["t"]}, ValueError, "time names column"),
         ({}, {"time": None, "step": 1}, ValueError, "step needs time"),
+        ({"t": [1] * 4}, {"ties": "Keep"}, ValueError, "ties must be one of"),
         ({}, {"valid": "x"}, TypeError, "must hold bools"),
         ({}, {"dtype": "U3"}, TypeError, "dtype of features"),
         ({}, {"table": [[1]]}, TypeError, "a list as table must hold only dicts"),

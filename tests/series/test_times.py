@@ -171,3 +171,27 @@ def test_each_series_is_cut_in_its_own_zone_with_its_summer_time():
     times = [hours.tz_convert(zone) for zone in ("America/New_York", "Asia/Kolkata", "UTC")]
     early, _ = fb.Windows([range(48)] * 3, 1, times=times).split(at="2021-07-02")
     assert np.bincount(early.locate(range(len(early)))[0]).tolist() == [28, 19, 24]
+
+
+@pytest.mark.parametrize("missing", ["drop", "mask"])
+@pytest.mark.parametrize("dtype", ["i4", "i8", "M8[ns]"])
+def test_a_forecast_time_never_wraps_around(dtype, missing):
+    most = np.iinfo(f"i{np.dtype(dtype).itemsize}").max
+    step = np.timedelta64(2, "ns") if dtype == "M8[ns]" else 2
+
+    def forecast_time(last):
+        times = np.array([last - 2, last]).astype(dtype)
+        options = {"times": times, "step": step, "missing": missing}
+        w = fb.Windows([1.0, 2.0], 1, targets=[1.0, 2.0], lead=1, **options)
+        return w.last().to_table([0.0])["time"].cast("int64").to_pylist()
+
+    assert forecast_time(most - 2) == [most]
+    assert forecast_time(-5) == [-3]
+    with pytest.raises(ValueError, match="past the end of a series does not fit"):
+        forecast_time(most - 1)
+
+
+def test_an_empty_series_has_the_zone_of_the_others():
+    days = list(pd.date_range("2020-03-06", periods=5, tz="America/New_York"))
+    w = fb.Windows([np.arange(5), np.arange(0)], 5, times=[days, []], step="D")
+    assert w.take([0]).tolist() == [[0, 1, 2, 3, 4]]
