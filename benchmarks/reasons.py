@@ -10,7 +10,7 @@ REASONS = {
     "batches wait for memory, and making the loader is a tenth of so short an epoch",
     "prepare/chats": "Reading, checking and laying out each chat is Python, which holds the GIL "
     "and takes longer than the tokenizer",
-    "squad/encode": "Over four fifths of it is walking Python's lists and looking up their words",
+    "squad/encode": "Three quarters of it is walking Python's lists and looking up their words",
     "argsort*": "The sort is bound by memory: most of its time is scattering the row numbers",
     "within/*": "Beside planning each key's rows, it gathers their lengths, and copies the batches "
     "of all keys into one shuffled plan. Each is a pass over all rows",

@@ -22,14 +22,7 @@ from fastbatch.dataset.chunking import Pieces, chunk_columns, joined_pieces
 from fastbatch.dataset.describing import ColumnType, arrow_table, column_types, summary
 from fastbatch.dataset.gathering import collate
 from fastbatch.dataset.splitting import split_rows
-from fastbatch.dataset.table import (
-    Aligned,
-    TableCache,
-    found_key,
-    remember_columns,
-    table_of,
-    with_fresh_table,
-)
+from fastbatch.dataset.table import Aligned, TableCache, found_key, table_of, with_fresh_table
 from fastbatch.dataset.truncating import truncate_columns
 from fastbatch.tables.columns import RowNumbers, is_whole
 from fastbatch.tables.schema import LengthKey, check_length_key
@@ -155,7 +148,7 @@ class DataSet(ClassicDataSet["DataSet"]):
         ds = IndexedDataSet(data, data_type, length_key=opened.length_key)
         ds._aligned = opened.aligned if aligned is None else _as_names(aligned)
         ds._pieces, ds._chooses_key = opened.pieces, True
-        remember_columns(ds, table)
+        table_of(ds, table)
         return ds
 
     def __repr__(self) -> str:
@@ -628,7 +621,7 @@ DataSet._read_batch = staticmethod(batch_reader(DataSet, Ragged, read_any_batch)
 
 def _view(ds: DataSet, rows: RowNumbers) -> IndexedDataSet:
     view = _with_same_rows(ds, data_for_view(ds), ds.shared, rows)
-    view._table_cache = ds._table_cache and ds._table_cache.for_view()
+    view._table_cache = ds._table_cache
     return view
 
 

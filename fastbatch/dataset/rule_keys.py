@@ -43,7 +43,7 @@ def _keys(table: Table, rule: str, given: Any) -> Keys:
     if len(names) == 1 and table.contents.fetch is None:
         kind = table.schema.column(names[0]).kind
         if kind.dtype is not None and kind.dtype.kind in "iu" and not kind.has_lists:
-            return Keys.of(_read(table, names[0], rows), option, len(rows))
+            return Keys.of(table.read(names[0], rows), option, len(rows))
     return _numbered_keys(table, names, option, rows)
 
 
@@ -52,7 +52,7 @@ def _numbered_keys(table: Table, names: Any, option: str, rows: Int64Array) -> K
     first_seen: dict[Any, int] = {}
     positions, firsts = itertools.count(), [np.empty(0, np.int64)]
     for name, piece in itertools.product(names, in_pieces(rows, _ROWS_AT_ONCE)):
-        values = _hashable(_read(table, name, piece), name, piece)
+        values = _hashable(table.read(name, piece), name, piece)
         try:
             firsts.append(np.fromiter(map(first_seen.setdefault, values, positions), np.int64))
         except TypeError:
@@ -60,15 +60,6 @@ def _numbered_keys(table: Table, names: Any, option: str, rows: Int64Array) -> K
     numbers = number_keys(np.concatenate(firsts))[0].reshape(len(names), len(rows))
     by_row = numbers[0] if len(names) == 1 else np.ascontiguousarray(numbers.T)
     return Keys(option, by_row, list(map(_shown, first_seen)))
-
-
-def _read(table: Table, name: str, rows: Int64Array) -> Any:
-    """Those rows of a column. Lists of numbers in memory come as one `Ragged`."""
-    if table.contents.fetch is None:
-        column = table.schema.column(name)
-        if column.kind.depth == 1 and column.kind.dtype is not None:
-            return column.convert(rows, column.kind.dtype).values
-    return table.read(name, rows)
 
 
 def _hashable(values: Any, name: str, rows: Int64Array) -> Iterable[Any]:

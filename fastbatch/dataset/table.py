@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -69,10 +69,13 @@ class Table:
         return Table(schema.for_view(self.valid.all), self.valid, contents, aligned)
 
     def read(self, name: str, rows: Int64Array) -> Any:
-        """Those rows of a column, through the user's code if that must fetch them."""
+        """Those rows of a column. Lists of numbers in memory come as one `Ragged`."""
         if self.contents.fetch is not None:
             return self.contents.read(name, rows)
-        return self.schema.column(name).take(rows)
+        column = self.schema.column(name)
+        if column.kind.depth == 1 and column.kind.dtype is not None:
+            return column.convert(rows, column.kind.dtype).values
+        return column.take(rows)
 
     def lengths(self, purpose: str) -> Int64Array:
         """The lengths of the valid rows, by the `length_key`."""
@@ -86,58 +89,46 @@ class Table:
         return self.schema.lengths(key, rows)
 
 
-@dataclasses.dataclass
-class TableCache:
-    """A set's schema and table, and what they were made from."""
+class TableCache(NamedTuple):
+    """A set's latest table, and what its schema was made from. A view starts with its parent's."""
 
     sources: list[Any]  # kept alive, since `signature` holds their ids
     signature: list[Any]
-    schema: Schema
-    table: Table | None = None
+    table: Table
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # ids mean nothing in another process
 
-    def for_view(self) -> TableCache:
-        return TableCache(self.sources, self.signature, self.schema)
 
-
-def table_of(ds: Any) -> Table:
-    """The table of a set as it is now."""
+def table_of(ds: Any, columns: Mapping[str, Column] | None = None) -> Table:
+    """The table of a set as it is now. `open` gives the `columns` that the `data` came from."""
     contents, valid = contents_of(ds), ValidRows(ds)
     sources, signature = _signature_of(contents, ds._aligned)
     cache: TableCache | None = ds._table_cache
     if cache is None or cache.signature != signature:
-        cache = ds._table_cache = TableCache(
-            sources, signature, _schema_of(contents, valid, ds._aligned)
-        )
-    table = cache.table
-    if table is None or table.valid.rows is not valid.rows or table.valid.count != valid.count:
-        is_sample = contents.fetch is not None
-        schema = cache.schema if is_sample else cache.schema.for_view(valid.all)
-        table = cache.table = Table(schema, valid, contents, ds._aligned)
+        schema = _schema_of(contents, valid, ds._aligned, columns)
+    elif cache.table.valid.rows is valid.rows and cache.table.valid.count == valid.count:
+        return cache.table
+    else:
+        schema = cache.table.schema
+    is_sample = contents.fetch is not None
+    table = Table(schema if is_sample else schema.for_view(valid.all), valid, contents, ds._aligned)
+    ds._table_cache = TableCache(sources, signature, table)
     return table
 
 
 def found_key(ds: Any) -> LengthKey:
     """The schema's `length_key`. Each classic batch asks, so it only looks for replaced columns."""
     cache, data = ds._table_cache, ds.data
-    table = cache and cache.table
     is_current = (
-        table is not None
-        and table.contents.length_key is None
+        cache is not None
+        and cache.table.valid.rows is ds.valid_idxs
+        and cache.table.contents.length_key is None
         and type(data) is dict
-        and list(data) == table.schema.names
+        and list(data) == cache.table.schema.names
         and all(map(operator.is_, data.values(), cache.sources))
     )
-    return (table if is_current else table_of(ds)).schema.length_key
-
-
-def remember_columns(ds: Any, columns: Mapping[str, Column]) -> None:
-    """Gives a set that was just opened the columns that its `data` came from."""
-    contents = contents_of(ds)
-    schema = _schema_with_key(columns, contents, ds._aligned)
-    ds._table_cache = TableCache(*_signature_of(contents, ds._aligned), schema)
+    return (cache.table if is_current else table_of(ds)).schema.length_key
 
 
 def with_fresh_table(ds: Any, call: Callable[..., T], *arguments: Any) -> T:
@@ -146,7 +137,8 @@ def with_fresh_table(ds: Any, call: Callable[..., T], *arguments: Any) -> T:
     try:
         return call(table, *arguments)
     except (TypeError, ValueError):
-        if ds._table_cache is not before or table.contents.fetch is not None:
+        is_new = before is None or before.table.schema.identity is not table.schema.identity
+        if is_new or table.contents.fetch is not None:
             raise
         contents = table.contents
         if contents.shared is None and all(map(_keeps_its_kind, contents.data.values())):
@@ -181,9 +173,9 @@ def _signature_of(contents: Contents, aligned: Any) -> tuple[list[Any], list[Any
     return sources, signature
 
 
-def _schema_of(contents: Contents, valid: ValidRows, aligned: Any) -> Schema:
+def _schema_of(contents: Contents, valid: ValidRows, aligned: Any, columns: Any) -> Schema:
     if contents.fetch is None:
-        return _schema_with_key(columns_of(contents, valid.all), contents, aligned)
+        return _schema_with_key(columns or columns_of(contents, valid.all), contents, aligned)
     try:
         return _sampled_schema(contents, range(min(_size_of(contents), _SAMPLED_ROWS)), aligned)
     except (TypeError, ValueError, LookupError, OSError):

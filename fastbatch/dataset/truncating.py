@@ -175,7 +175,7 @@ class _CutPackLengths(Objects):
         return self._cut(rows).lengths
 
     def convert(self, rows: Int64Array, dtype: np.dtype[Any]) -> Numbers:
-        return Numbers.of_rows(self._cut(rows)).converted(None, dtype, rows)
+        return Numbers.of_rows(self._cut(rows)).convert(None, dtype, rows)
 
     def _read_cut(self, rows: Int64Array) -> list[Any]:
         is_null = np.isin(rows, self.nulls)

@@ -120,9 +120,9 @@ class _ArrowObjects(ArrowColumn):
         if self.kind.depth and self._borrowed is not None:
             if dtype == self.kind.dtype:
                 return self._borrowed.select(self._stored(rows))
-            return self._borrowed.converted(self._stored(rows), dtype, rows)
+            return self._borrowed.convert(self._stored(rows), dtype, rows)
         taken = pa.chunked_array([take_from_chunks(self._array, self._stored(rows))])
-        return _as_numbers(taken, self.kind).converted(None, dtype, rows)
+        return _as_numbers(taken, self.kind).convert(None, dtype, rows)
 
     @functools.cached_property
     def _borrowed(self) -> Numbers | None:
@@ -168,7 +168,7 @@ class _Dictionary(Column):
 
     def convert(self, rows: Int64Array, dtype: np.dtype[Any]) -> Numbers:
         assert isinstance(self.entries, Numbers)
-        return self.entries.converted(self.entries_of(rows), dtype, rows)
+        return self.entries.convert(self.entries_of(rows), dtype, rows)
 
 
 def _text_buffers(chunk: Any) -> tuple[Array, ...]:

@@ -233,8 +233,13 @@ class Numbers(Column):
         as_int(lengths.min(initial=0), "a length")
         return lengths
 
-    def convert(self, rows: Int64Array, dtype: np.dtype[Any]) -> Numbers:
-        return self.converted(rows, dtype, rows)
+    def convert(self, rows: Any, dtype: np.dtype[Any], named: Any = None) -> Numbers:
+        """With `named`, errors call the `i`th row `named[i]`, and `rows` may be None for all."""
+        named = rows if named is None else named
+        nest = cast_nest(self.nest(rows), dtype, named)
+        if self.kind.depth:
+            return Numbers.of_nests([nest])
+        return Numbers.of_array(nest.values.reshape(len(named), *self.kind.step_shape))
 
     def to_arrow(self) -> Any:
         pa = require("pyarrow", "corpus")
@@ -249,13 +254,6 @@ class Numbers(Column):
             stacked = self.take(np.arange(len(self))) if self._plain is None else self._plain
             array = _array_to_arrow(stacked)
         return _chunked(array)
-
-    def converted(self, rows: Any, dtype: np.dtype[Any], numbers: Int64Array) -> Numbers:
-        """`convert` of those rows, or with None of all. Errors call the `i`th row `numbers[i]`."""
-        nest = cast_nest(self.nest(rows), dtype, numbers)
-        if self.kind.depth:
-            return Numbers.of_nests([nest])
-        return Numbers.of_array(nest.values.reshape(len(numbers), *self.kind.step_shape))
 
     def cut(self, cut: Cut) -> Column:
         return super().cut(cut) if self.levels else Numbers.of_rows(cut.of_ragged(self.values))
@@ -298,16 +296,11 @@ class Objects(Column):
     def surveyed(self, rows: RowNumbers) -> Objects:
         """This column, with the kind and the nulls that those rows show."""
         is_own_list = type(self._plain) is list and is_whole(rows, self)
-        rows = as_int64(rows, "rows")
-        values = self._plain if is_own_list else self.with_nulls(rows)
+        values = self._plain if is_own_list else self.with_nulls(as_int64(rows, "rows"))
         kind, nulls = kind_of_values(values, self.name, rows)
-        return self.of_kind(kind, counted_from_start(rows[nulls], self._size) if nulls else ())
-
-    def of_kind(self, kind: Kind, nulls: Any) -> Objects:
-        """This column, with that kind and with nulls in those rows."""
-        column = Objects(self.name, self._size, self._read, kind, self._plain)
-        if len(nulls):
-            column.nulls, column._plain = np.unique(as_int64(nulls, "rows")), None
+        column = Objects(self.name, self._size, self._read, kind, None if nulls else self._plain)
+        if nulls:
+            column.nulls = np.unique(counted_from_start(as_int64(rows, "rows")[nulls], self._size))
         return column
 
     def refuse_nulls(self, rows: Int64Array) -> None:
@@ -375,7 +368,7 @@ class _CutColumn(Objects):
             return Numbers.of_nests([cast_nest(self._cut_nest(p), dtype, p) for p in pieces])
         whole = self._whole.convert(rows, self.kind.dtype).values
         cut = Numbers.of_rows(self._cut.for_rows(rows).of_ragged(whole))
-        return cut if dtype == self.kind.dtype else cut.converted(None, dtype, rows)
+        return cut if dtype == self.kind.dtype else cut.convert(None, dtype, rows)
 
     def _cut_nest(self, rows: Int64Array) -> Nest:
         offsets, values = self._whole.convert(rows, self.kind.dtype).nest()

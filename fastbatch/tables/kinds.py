@@ -58,7 +58,7 @@ class _Leaf(NamedTuple):
         return f"row {self.row} holds {'a list of ' * self.depth}{self.type.__name__}{steps}"
 
 
-def kind_of_values(values: list[Any], key: str, rows: Any = None) -> tuple[Kind, list[int]]:
+def kind_of_values(values: list[Any], key: str, rows: Any) -> tuple[Kind, list[int]]:
     """The kind of Python objects, and the positions of those that are null or hold a null.
 
     A mixture of kinds is an error, which calls value `i` row `rows[i]`.
@@ -66,7 +66,7 @@ def kind_of_values(values: list[Any], key: str, rows: Any = None) -> tuple[Kind,
     with naming(key):
         found = survey(values)
     leaves = [
-        _Leaf(depth, sort, shape, row if rows is None else rows[row], _dtype_of(sort))
+        _Leaf(depth, sort, shape, rows[row], _dtype_of(sort))
         for (depth, sort, shape), row in found.items()
         if not _is_null(sort)
     ]

@@ -16,7 +16,7 @@ from fastbatch.arrays.ragged.conversion import as_array, table_from_walk
 from fastbatch.arrays.types import Int64Array
 from fastbatch.system.extras import is_instance, require
 from fastbatch.tables.columns import Column, Numbers, Objects, arrow_from_values, as_column
-from fastbatch.tables.kinds import Kind, decimal_as_float, kind_of_values, naming
+from fastbatch.tables.kinds import Kind, decimal_as_float, naming
 
 
 def read_column(name: str, items: Any) -> Column:
@@ -62,9 +62,10 @@ def list_column(name: str, items: list[Any]) -> Column:
     """Python objects as a column. Numbers and flat lists of them are converted at once."""
     if (rows := _lists_of_numbers(items)) is not None:
         return Numbers.of_rows(rows)
-    kind, nulls = kind_of_values(items, name)
-    if kind.dtype is None or kind.depth > 1 or nulls:
-        return Objects.of_sequence(name, items).of_kind(kind, nulls)
+    column = Objects.of_sequence(name, items).surveyed(range(len(items)))
+    kind = column.kind
+    if kind.dtype is None or kind.depth > 1 or len(column.nulls):
+        return column
     with naming(name):
         if kind.depth:
             return Numbers.of_rows(Ragged.from_rows(items))
@@ -81,7 +82,7 @@ def _lists_of_numbers(items: list[Any]) -> Ragged | None:
         walk = Walk(items, None, False, "row {}")
         return None if walk.values.borrows else Ragged._of(table_from_walk(walk, None, None))
     except (TypeError, ValueError):
-        return None  # `kind_of_values` then finds the nulls, or names the mixed rows
+        return None  # the survey then finds the nulls, or names the mixed rows
 
 
 class _SequenceColumn(Objects):
