@@ -18,6 +18,7 @@ class PackOptions(NamedTuple):
 
     position_start: int
     seq_idx: bool
+    lines: int = 1
 
 
 def refuse_own_order(trainer_type: type) -> None:
@@ -44,7 +45,8 @@ def check_collator(trainer: Any, collator: Any) -> PackOptions | None:
                 "start one process for each GPU, as torchrun does, or use packed=False"
             )
         if collator.packed:
-            packs = PackOptions(collator.position_start, collator.seq_idx)
+            has_lines = collator.blocks is not None or collator._has_line_for_each_row
+            packs = PackOptions(collator.position_start, collator.seq_idx, 2 if has_lines else 1)
     elif isinstance(collator, flattening) or getattr(collator, "padding_free", False):
         packs = PackOptions(0, getattr(collator, "return_seq_idx", False))
     if packs is not None:

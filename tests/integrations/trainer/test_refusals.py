@@ -44,6 +44,19 @@ def test_a_model_that_joins_a_blocks_documents_trains_only_by_choice(tmp_path, r
     assert new_trainer(check_packing=False).train().global_step == 1
 
 
+def test_a_model_that_finds_boundaries_only_in_one_line_takes_packs_but_no_blocks(tmp_path):
+    model = small_model()
+    model.register_forward_pre_hook(
+        lambda _, args, inputs: (args, inputs | {"use_cache": len(inputs["input_ids"]) > 1}),
+        with_kwargs=True,
+    )
+    packs = {"train_dataset": Collator(ROWS, packed=True), "batch_sampler": sampler}
+    assert recording_trainer(tmp_path, {"max_steps": 1}, model, **packs).train().global_step == 1
+    blocks = Collator(fb.Blocks(ROWS, 8))
+    with pytest.raises(ValueError, match="see each other"):
+        recording_trainer(tmp_path, {"max_steps": 1}, model, train_dataset=blocks).train()
+
+
 def test_packs_are_refused_in_every_evaluation(tmp_path):
     data = {"eval_dataset": Collator(ROWS, packed=True), "eval_batch_sampler": sampler}
     trainer = recording_trainer(tmp_path, {}, small_model("bloom"), **data)
