@@ -180,6 +180,8 @@ def in_periods(instant: Any, time_type: Any) -> Any:
 def count_before(times: Ragged, zones: list[Zone], instant: Any) -> Int64Array:
     """How many times of each series come before `instant`, which by default is in their zone."""
     if times.dtype.kind == "M" and isinstance(instant, str):
+        if re.search(r"[.,]\d{6}0*[1-9]", instant):  # `fromisoformat` would drop those digits
+            raise ValueError(f"at={instant!r} is finer than a microsecond; pass a numpy.datetime64")
         try:
             is_year_or_month = re.fullmatch(r"\d{4}(-\d\d)?", instant)
             text = f"{instant}-01-01"[:10] if is_year_or_month else instant.replace("Z", "+00:00")

@@ -166,6 +166,14 @@ def test_a_cut_may_have_a_time_of_day_or_a_zone_of_its_own(at):
     assert [len(part) for part in fb.Windows(range(10), 1, times=TOKYO).split(at=at)] == [5, 5]
 
 
+def test_a_cut_is_never_rounded_to_microseconds():
+    windows = fb.Windows(range(10), 1, times=np.arange(10).astype("M8[ns]"))
+    at = "1970-01-01T00:00:00.000000004"
+    with pytest.raises(ValueError, match=r"finer than a microsecond; pass a numpy\.datetime64"):
+        windows.split(at=at)
+    assert [len(part) for part in windows.split(at=np.datetime64(at))] == [4, 6]
+
+
 def test_each_series_is_cut_in_its_own_zone_with_its_summer_time():
     hours = pd.date_range("2021-07-01", periods=48, freq="h", tz="UTC")
     times = [hours.tz_convert(zone) for zone in ("America/New_York", "Asia/Kolkata", "UTC")]
