@@ -456,6 +456,13 @@ class DataSet(ClassicDataSet["DataSet"]):
         options |= {"shuffle": shuffle, "drop_last": drop_last, "transform": transform}
         return with_fresh_table(self, dataset_loader, planning, collate_options, options)
 
+    # These two copy rows, and a `split` of the copy must still keep a row's pieces together.
+    def take(self, positions: Integers) -> DataSet:
+        return _keeping_pieces(super().take(positions), self)
+
+    def divide(self, integer: int) -> tuple[DataSet, ...]:
+        return tuple(_keeping_pieces(part, self) for part in super().divide(integer))
+
     def __add__(self, other: ClassicDataSet[Any]) -> DataSet:
         """This set's columns with `other`'s rows after its own, and the valid rows of both.
 
@@ -631,6 +638,12 @@ def _with_same_rows(ds: DataSet, data: Any, shared: Any, valid: RowNumbers) -> I
     other._aligned, other._chooses_key = ds._aligned, getattr(ds, "_chooses_key", False)
     other._pieces = ds._pieces
     return other
+
+
+def _keeping_pieces(copy: DataSet, ds: DataSet) -> DataSet:
+    if ds._pieces.differing:
+        copy._pieces = ds._pieces
+    return copy
 
 
 def _as_names(aligned: Any) -> tuple[str, ...]:

@@ -54,7 +54,8 @@ def split_rows(
             owners = _deal(contents, numbers, fractions, seed, stratify)
         else:
             own = counted_from_start(numbers, size)
-            firsts, places = _distinct(contents.read("origin", own) if chunked else own)
+            origins = as_int64(contents.read("origin", own), "origin") if chunked else own
+            firsts, places = _distinct(origins)
             owners = _deal(contents, own[firsts], fractions, seed, stratify)[places]
         parts = [numbers.compress(owners == part) for part in range(len(fractions))]
     for number, part in enumerate(parts):

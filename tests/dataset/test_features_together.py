@@ -27,6 +27,13 @@ def test_the_pieces_of_a_row_stay_together_after_a_sum(ds):
         ds + pieces
 
 
+def test_the_pieces_of_a_row_stay_together_in_a_copy(ds):
+    pieces = ds.chunk(2)
+    for copy in (pieces.take(range(20)), *pieces.divide(2)):
+        train, dev = copy.split(0.5, 0.5, seed=0)
+        assert rows_behind(train).isdisjoint(rows_behind(dev))
+
+
 def test_an_origin_never_stands_for_two_rows(ds):
     other = fb.DataSet.open({"x": [[0] * 5, [1]], "words": [["0"] * 5, ["1"]], "group": ["e"] * 2})
     pieces, others = ds.chunk(2), other.chunk(2)
