@@ -13,7 +13,12 @@ from fastbatch.files.arrow_files import pa
 from fastbatch.files.stores import InputFile, check_all_unchanged
 from fastbatch.preparing.jobs import identity
 from fastbatch.preparing.jobs.schedule import TaskRunner, new_running_flag, open_pool
-from fastbatch.preparing.jobs.tasks import Attempt, default_shard_bytes, split_into_tasks
+from fastbatch.preparing.jobs.tasks import (
+    Attempt,
+    default_shard_bytes,
+    split_into_tasks,
+    worker_chunk_bytes,
+)
 from fastbatch.preparing.readers import conversion
 from fastbatch.preparing.readers.fields import Request
 from fastbatch.preparing.readers.masks import RecordKind
@@ -35,10 +40,6 @@ from fastbatch.system.notices import collecting, notify, show
 # Raise it when the split into tasks, a shard's notes or the row that a record becomes changes, so
 # that older work is refused.
 _DRAFT_VERSION = 5
-# What a worker reads at once, unless a slow function of the user's sees each record. With GPT-2 on
-# fastokens, a task takes a quarter less time than in chunks of 256 KiB. 4 MiB would save another
-# eighth, but costs each worker 40 MB more on random words.
-_BULK_BYTES = 1 << 20
 
 
 class RunOptions(NamedTuple):
@@ -69,7 +70,6 @@ class Job:
         functions += [tokenizer.function] if isinstance(tokenizer, FunctionTokenizer) else []
         if options["transform_version"] and not functions:
             raise ValueError("transform_version is given, but no transform or tokenizer function")
-        self._has_function = bool(functions)
         self._functions = identity.Functions(functions, options["transform_version"])
         self._stored = identity.stored_options(options | self._functions.options, tokenizer.name)
 
@@ -262,9 +262,9 @@ class Job:
     ) -> TaskRunner:
         workspace, running, tokenizer = draft.workspace, self._running, self._tokenizer
         local, eos = running.executor == "local", self._options["eos"]
-        in_bulk = not (self._has_function or request.record_kind)
+        in_bulk = not (request.as_records or isinstance(tokenizer, FunctionTokenizer))
         size = self._options["shard_bytes"] or default_shard_bytes(sources, in_bulk)
-        for_workers = request if self._has_function else request._replace(chunk_bytes=_BULK_BYTES)
+        for_workers = request._replace(chunk_bytes=worker_chunk_bytes(request, in_bulk))
         with (
             open_pool(running.executor, running.workers) as pool,
             _progress_bar(sources, running.progress) as bar,

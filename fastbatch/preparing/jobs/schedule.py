@@ -15,10 +15,6 @@ from fastbatch.preparing.readers.inputs import InputError
 from fastbatch.system.extras import require
 from fastbatch.system.thread_pool import ThreadPool
 
-# The tasks that may wait for a thread. With only one, the threads stand idle whenever the caller,
-# which reads a compressed file for them all, is not given a core.
-_TASKS_AHEAD = 3
-
 
 class Pool(NamedTuple):
     submit: Callable[..., Future[Any]]
@@ -51,7 +47,7 @@ def _thread_pool(size: int) -> Iterator[Pool]:
         return result
 
     try:
-        yield Pool(submit, size + _TASKS_AHEAD)
+        yield Pool(submit, size + 1)
     except BaseException:
         threads.stop(0)  # a task that hangs must not hold up the error
         raise

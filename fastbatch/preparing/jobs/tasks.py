@@ -30,6 +30,13 @@ from fastbatch.system.notices import collecting
 _WHOLE_FILE_SHARE = 1 / 256
 # Opening a file costs about as much as reading this many bytes.
 _FILE_COST = 2048
+# What a worker reads at once where no Python code sees each record. With GPT-2 on fastokens, a task
+# takes a quarter less time than in chunks of 256 KiB. 4 MiB would save another eighth, but costs
+# each worker 40 MB more on random words.
+_BULK_BYTES = 1 << 20
+# And what it reads as Python records. In larger chunks, more of them grow old enough to set off a
+# full garbage collection, which takes as long as 5 MB of chats once transformers is imported.
+_RECORD_BYTES = 128 << 10
 
 
 class Task(NamedTuple):
@@ -54,6 +61,13 @@ def default_shard_bytes(sources: Sequence[InputFile], in_bulk: bool) -> int:
     """
     total = sum(source.unpacked_size for source in sources)
     return max(256 << 10, min(total // (16 if in_bulk else 64), 4 << 20), total // 8192)
+
+
+def worker_chunk_bytes(request: Request, in_bulk: bool) -> int:
+    """How much a worker reads at once. Unlike the chunks of a stream, this changes no shard."""
+    if request.as_records:
+        return min(request.chunk_bytes, _RECORD_BYTES)
+    return _BULK_BYTES if in_bulk else request.chunk_bytes
 
 
 def split_into_tasks(
@@ -234,9 +248,12 @@ def _read(attempt: Attempt, task: Task, source: InputFile) -> Iterator[Chunk]:
         if task.refused:
             raise task.refused
         return
+    size = attempt.request.chunk_bytes
+    if task.span and task.span.size > size:  # equal chunks, since a small last one costs as much
+        size = task.span.size // (task.span.size // size)
     try:
         source.check_unchanged()
-        yield from inputs.read(source, attempt.request, task.span)
+        yield from inputs.read(source, attempt.request._replace(chunk_bytes=size), task.span)
     except FileNotFoundError:
         raise _not_shared(source.path) from None
 
