@@ -5,11 +5,11 @@ import fnmatch
 # The first pattern that matches a case's name gives its reason.
 REASONS = {
     "prepare": "`prepare` also decodes JSON, checks each row, and writes checksummed shards that "
-    "it can resume from",
+    "it can resume from. From a .zst file, one thread decompresses and decodes for all workers",
     "loader/shapes": "Python's integers are stored in 8 bytes, twice what Arrow's ids take. Large "
     "batches wait for memory, and making the loader is a tenth of so short an epoch",
     "prepare/chats": "Reading, checking and laying out each chat is Python, which holds the GIL "
-    "and takes longer than the tokenizer",
+    "and takes longer than the tokenizer. Loading the engine is a third of this short job",
     "squad/encode": "Three quarters of it is walking Python's lists and looking up their words",
     "argsort*": "The sort is bound by memory: most of its time is scattering the row numbers",
     "within/*": "Beside planning each key's rows, it gathers their lengths, and copies the batches "
