@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fastbatch.files.arrow_files import pa, pc
-from fastbatch.files.records import as_texts
+from fastbatch.files.records import as_texts, is_encodable
 from fastbatch.system.extras import require
 
 arrow_csv = require("pyarrow.csv", "corpus")
@@ -65,7 +65,8 @@ def parse_columns(data: bytes, names: list[str], delimiter: str, quotes: bool) -
         return None
     columns = table.combine_chunks().to_batches()[0].columns
     # Only an empty cell, or one that starts with a space or a control code, sorts before "!".
-    first_visible, header = as_texts(["!"])[0], as_texts(names)
+    first_visible = as_texts(["!"])[0]
+    header = as_texts(list(filter(is_encodable, names)))  # no other can be in `data`
     if len(names) > 1 and (
         _fills_a_row(columns, lambda cells: pc.less(cells, first_visible))
         or _fills_a_row(columns, lambda cells: pc.is_in(cells, header))

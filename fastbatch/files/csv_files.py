@@ -229,9 +229,10 @@ def _check_cells(line: int, count: int) -> None:
 
 
 def _plain_bytes(text: str) -> bytes | None:
-    """`text` in UTF-8, unless it has a byte-order mark or bytes that did not decode."""
+    """`text` in UTF-8, unless it has a byte-order mark, a NUL or bytes that did not decode."""
     try:
-        return None if "\ufeff" in text else text.encode()
+        # In a long run, pyarrow 18 overlooks a line end that closely follows a NUL.
+        return None if "\ufeff" in text or "\0" in text else text.encode()
     except UnicodeEncodeError:
         return None
 

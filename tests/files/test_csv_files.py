@@ -267,3 +267,18 @@ def test_ordinary_records_are_not_read_one_by_one(cell, monkeypatch):
     table = "id,text\r\n" + f"1,{cell}\r\n" * 9
     expected = [row["text"] for row in csv.DictReader(io.StringIO(table, newline=""))]
     assert read("a.csv", table.encode(), shard_bytes=14) == expected
+
+
+def test_a_name_that_does_not_decode_is_no_fault_in_a_column_that_is_not_read():
+    assert read("a.csv", "text,größe\none,1\n".encode("cp1252")) == ["one"]
+
+
+def test_a_nul_that_is_kept_hides_no_line_end():
+    """pyarrow scans by whole words once it has seen 32,768 long cells."""
+    texts = ["x" * 12] * 33_000 + [f"{'y' * size}\0" for size in range(20)]
+    file = _FileInMemory("a.csv", "csv")
+    file.data = "\n".join(["text", *texts]).encode()
+    options = ReadOptions(("text",), encoding="utf-8", chunk_bytes=1 << 20)
+    with pytest.warns(UserWarning, match="kept as text"):
+        (chunk,) = csv_files.read(file, options, None)
+    assert chunk.columns["text"].to_pylist() == texts
