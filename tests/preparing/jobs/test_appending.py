@@ -215,17 +215,37 @@ def test_a_repacked_copy_with_a_new_name_and_time_is_known_by_its_content(tmp_pa
     assert [row[-1] for row in append(new).rows] == list(b"bc")
 
 
+def write_gzip(path, data, name, seconds):
+    """As `gzip -c name > path` does."""
+    with open(path, "wb") as raw, gzip.GzipFile(name, "wb", fileobj=raw, mtime=seconds) as file:
+        file.write(data)
+
+
 def test_a_gzip_copy_of_a_deleted_input_is_known_by_what_gzip_records(tmp_path):
     old, new = tmp_path / "a.txt", tmp_path / "b.txt.gz"
     old.write_bytes(b"one\n")
     os.utime(old, (1000.5, 1000.5))
     append(old)
     old.unlink()
-    new.write_bytes(gzip.compress(b"one\n", mtime=1000))  # as `gzip -c` writes it
+    write_gzip(new, b"one\n", "a.txt", 1000)
     with pytest.raises(ValueError, match=r"b\.txt\.gz is a copy of .*a\.txt"):
         append(new)
-    new.write_bytes(gzip.compress(b"two\n", mtime=2000))
+    write_gzip(new, b"two\n", "a.txt", 2000)
     assert len(append(new)) == 2
+    # Another file of the same size, from the same second.
+    write_gzip(tmp_path / "c.txt.gz", b"six\n", "c.txt", 1000)
+    assert texts_of(append("c.txt.gz").rows) == ["one", "two", "six"]
+
+
+@pytest.mark.parametrize(("format", "empty", "full"), [
+    ("csv", b"text\n", b"text\none\n"), ("json", b"[]", b'[{"text": "one"}]')
+])  # fmt: skip
+def test_equal_files_without_rows_are_no_copies(tmp_path, format, empty, full):
+    (tmp_path / f"in/a.{format}").write_bytes(full)
+    (tmp_path / f"in/b.{format}").write_bytes(empty)
+    append("in")
+    (tmp_path / f"in/c.{format}.gz").write_bytes(gzip.compress(empty))
+    assert texts_of(append("in").rows) == ["one"]
 
 
 def test_many_small_appends_leave_few_shards():
