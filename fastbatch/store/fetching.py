@@ -14,6 +14,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
+from fastbatch.files.redaction import clean_url
 from fastbatch.files.stores import open_store
 from fastbatch.store.manifest import (
     MANIFEST,
@@ -42,25 +43,43 @@ def fetch_corpus(
     url: str, cache: Path | None, storage_options: Mapping[str, Any]
 ) -> tuple[Path, str]:
     """The folder of a whole copy of the corpus that is at `url` now, and `url` without secrets."""
-    remote, cache = _RemoteFolder(url, storage_options), cache or _default_cache()
-    marks = sorted(cache.glob(f"corpus-*/{remote.mark}"), key=os.path.getmtime)
-    # Only the server knows whether a copy is still current, and a rank that fell back on its own
-    # copy could read other rows than the rest. So to do without the server is the user's choice.
-    if marks and os.environ.get(_OFFLINE) == "1":
-        return marks[-1].parent, remote.shown
+    cache = cache or _default_cache()
+    if copy := offline_copy(url, cache):
+        return copy, clean_url(url)
     try:
+        remote = _RemoteFolder(url, storage_options)
         data, manifest = remote.read_manifest()
     except ConnectionError as error:
-        if not marks:
+        if not (copy := _latest_copy(url, cache)):
             raise
         raise ConnectionError(
             f"{error}. To work offline with the copy that was last fetched from there, set "
-            f"{_OFFLINE}=1, or open {marks[-1].parent}"
+            f"{_OFFLINE}=1, or open {copy}"
         ) from None
     folder = _complete_copy(remote, data, manifest, cache)
     with contextlib.suppress(PermissionError):  # another user's mark does as well
-        (folder / remote.mark).touch()
+        (folder / _mark(url)).touch()
     return folder, remote.shown
+
+
+def offline_copy(url: str, cache: Path | None = None) -> Path | None:
+    """The copy that stands in for `url`, if there is one and the user has chosen to work offline.
+
+    Only the server knows whether a copy is still current, and a rank that fell back on its own
+    could read other rows than the rest. So it is never done unasked.
+    """
+    return _latest_copy(url, cache or _default_cache()) if os.environ.get(_OFFLINE) == "1" else None
+
+
+def _latest_copy(url: str, cache: Path) -> Path | None:
+    marks = sorted(cache.glob(f"corpus-*/{_mark(url)}"), key=os.path.getmtime)
+    return marks[-1].parent if marks else None
+
+
+def _mark(url: str) -> str:
+    """The name of an empty file in each copy that came from `url`, whose query may choose it."""
+    place = clean_url(url).removesuffix(f"/{MANIFEST}").rstrip("/") + "?" + url.partition("?")[2]
+    return f"from-{hashlib.sha256(place.encode()).hexdigest()[:32]}"
 
 
 def fetch_again(url: str, checksum: str) -> Path:
@@ -103,12 +122,7 @@ def _default_cache() -> Path:
 
 
 class _RemoteFolder:
-    """The files of a corpus at a URL.
-
-    Attributes:
-        shown: That URL without its secrets.
-        mark: The name of an empty file in each copy that came from there.
-    """
+    """The files of a corpus at a URL. `shown` is that URL without its secrets."""
 
     def __init__(self, url: str, storage_options: Mapping[str, Any]) -> None:
         is_web = url.lower().startswith(("http://", "https://"))
@@ -120,8 +134,6 @@ class _RemoteFolder:
         path, mark, query = path.partition("#")[0].partition("?") if is_web else (path, "", "")
         self._path, self._query = path.removesuffix(f"/{MANIFEST}").rstrip("/"), mark + query
         self.shown: str = self._store.display(self._path + self._query)
-        # The query may choose the corpus.
-        self.mark = f"from-{hashlib.sha256((self.shown + query).encode()).hexdigest()[:32]}"
 
     def read_manifest(self) -> tuple[bytes, Manifest]:
         data = self._request(MANIFEST, lambda system, key: system.cat_file(key))

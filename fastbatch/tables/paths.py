@@ -10,6 +10,7 @@ from typing import Any
 
 from fastbatch.files.formats import format_by_name
 from fastbatch.files.stores import open_store
+from fastbatch.store.fetching import offline_copy
 from fastbatch.store.manifest import MANIFEST, SHARDS, UNFINISHED
 from fastbatch.store.megatron import megatron_files
 from fastbatch.system.files import as_path, is_url, without_file_scheme
@@ -36,7 +37,7 @@ def _is_corpus_folder(path: Path) -> bool:
 
 def _url_leads_to_corpus(url: str, storage_options: Mapping[str, Any]) -> bool:
     name = url.partition("?")[0].rstrip("/")
-    if name.endswith((".idx", ".bin", f"/{MANIFEST}")):
+    if name.endswith((".idx", ".bin", f"/{MANIFEST}")) or offline_copy(url):
         return True
     if glob.has_magic(name.rpartition("://")[2].partition("/")[2]) or format_by_name(name):
         return False

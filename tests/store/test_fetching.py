@@ -213,6 +213,16 @@ def test_the_offline_setting_opens_the_latest_copy_of_that_very_url(server, cach
     assert fb.Corpus.open(f"{server.url}?version=2").rows.tolist() == ROWS[:2]
 
 
+def test_offline_no_store_is_asked_what_a_url_holds(tmp_path, monkeypatch):
+    write(tmp_path / "data/corpus")
+    archive = shutil.make_archive(tmp_path / "a", "zip", tmp_path / "data")
+    url = f"zip://corpus::file://{archive}"
+    fb.Corpus.open(url)
+    os.remove(archive)
+    monkeypatch.setenv("FASTBATCH_OFFLINE", "1")
+    assert fb.DataSet.open(url).column("tokens").tolist() == ROWS
+
+
 def test_a_set_passes_on_its_storage_options_and_does_not_keep_them(server):
     server.query, options = "SECRET", {"headers": {"X-Query": "SECRET"}}
     (server.root / "corpus.csv").write_text("tokens\n" + "1\n" * len(ROWS))
