@@ -60,6 +60,8 @@ def read_lengths(path: Path, field: str | None = None, delimiter: str | None = N
             raise ReadError(0, f"this is {stored_as} data; {advice}")
         mark, codec = find_encoding(data, "utf-8")
         text = io.TextIOWrapper(io.BytesIO(data[len(mark) :]), codec, "replace").read()
+        if field is not None and (plain := _read_plain_table(text, field, delimiter)) is not None:
+            return plain
         text = _COMMENT.sub("", text) if "#" in text else text
         if (plain := _read_digits(_without_lone_header(text, field))) is not None:
             return plain
@@ -89,6 +91,26 @@ def _read_digits(text: str) -> Int64Array | None:
         if lengths.max() < 10**18:  # NumPy clips what it cannot hold
             return lengths
     return None
+
+
+def _read_plain_table(text: str, field: str, delimiter: str | None) -> Int64Array | None:
+    """One pattern takes a table of several columns, unless `_read_table` might find fault."""
+    if "\0" in text or "\ufffd" in text:  # the second stands for bytes that did not decode
+        return None
+    header, _, body = text.rstrip("\n").partition("\n")
+    mark = next((mark for mark in ",;\t|" if mark in header), ",")
+    names, gap = header.split(mark), re.escape(mark)
+    is_plain = all(map(str.isidentifier, names)) and 1 < len(set(names)) == len(names)
+    if not (is_plain and field in names and delimiter in (None, mark)):
+        return None
+    cell, before = rf'(?:[^{gap}"\n]*|(?:"[^"\n]*")+)', names.index(field)
+    line = f"(?:{cell}{gap}){{{before}}}([0-9]+)(?:{gap}{cell}){{{len(names) - before - 1}}}"
+    cells = re.findall(f"^{line}$", body, re.MULTILINE)
+    if len(cells) <= body.count("\n") or _choose_columns(names, field) != (field, None):
+        return None
+    lengths = _read_digits("\n".join(cells))
+    has_sum = lengths is not None and (lengths.cumsum() == 2 * lengths).any()
+    return None if has_sum and re.search("total|sum", body.lower()) else lengths
 
 
 def _read_list(text: str) -> Int64Array:

@@ -7,11 +7,12 @@ import sys
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastbatch.cli import lengths_file
 from fastbatch.cli.lengths_file import read_lengths
+from fastbatch.files.records import ReadError
 from tests.store.stores import corrupted
 
 LENGTHS = [3, 3, 0, 1200]
@@ -223,3 +224,33 @@ def test_one_column_of_digits_is_not_read_line_by_line(name, field, tmp_path, mo
     monkeypatch.delattr("fastbatch.cli.lengths_file._as_length")
     (tmp_path / "a.csv").write_text(f"{name}\n5\n7\n")
     assert read_lengths(tmp_path / "a.csv", field).tolist() == [5, 7]
+
+
+def test_a_plain_table_is_not_read_line_by_line(tmp_path, monkeypatch):
+    monkeypatch.delattr(lengths_file, "_read_table")
+    (tmp_path / "a.csv").write_text('id,n,text\n#1,5,"a,""b"""\n2,5,\n')
+    assert read_lengths(tmp_path / "a.csv", "n").tolist() == [5, 5]
+
+
+CELLS = st.sampled_from(["1", "2", "3"]) | st.sampled_from(
+    ["", " 1", "n", "Total", '"1,2"', '"', '"a"b', '"a\n1"', "1,1", "1.0", "9" * 19, "#", "\0"]
+)
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from(["a,n", "n,a", "n,count", "n,freq", "n,n", "n,N", "a;n"]),
+    st.lists(st.tuples(CELLS, CELLS).map(",".join), max_size=4),
+)
+def test_a_plain_table_has_the_lengths_that_its_records_do(header, lines):
+    text = "\n".join([header, *lines])
+
+    def outcome(read, table):
+        try:
+            lengths = read(table, "n", None)
+        except ReadError as error:
+            return error.reason
+        return None if lengths is None else lengths.tolist()
+
+    expected = outcome(lengths_file._read_table, text.encode())
+    assert outcome(lengths_file._read_plain_table, text) in (None, expected)
