@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import re
+from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from fastbatch.system.extras import require
 
@@ -10,7 +14,7 @@ pa = require("pyarrow", "corpus")
 pc = require("pyarrow.compute", "corpus")
 
 # Among numbers these are nulls. Among words they are words: NA is also Namibia.
-NULLS = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", r"\N"])
+_NULLS = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", r"\N"])
 # No number has a zero before its first digit, or a plus before many: those are codes and phones.
 _CODE = r"[-+]?0\d+|\+\d{8,}"
 _INTEGER = r"[-+]?\d+"
@@ -20,6 +24,25 @@ _DOTTED = r"\d+(\.\d+){2,}"  # a date, a version or an address
 # As in -3,25, 8,05 and 1.234,5, where the comma separates neither thousands nor labels.
 _ONLY_A_DECIMAL_COMMA = r"-\d+,\d\d?|\d+,0\d|-?\d+(\.\d\d\d)+,\d+"
 _SAMPLED_CELLS = 1000  # of a column, to see at once that it is text
+_FIRST_CELLS = 20  # of a column, to choose how it is typed. The result does not depend on that
+_PLAIN_NUMBER = re.compile(r"-?[\d.][-\d.e]*")
+# Part of a date or a time, of a name such as s17, of a sentence, or of a word in another script.
+_NEVER_A_NUMBER = re.compile(r"\d[-/:]\d|[a-df-z_]\d|[^\W\d] [^\W\d]|[^\W\d\0-\x7f]{2}")
+
+
+def typed_columns(columns: dict[str, Any], where: str, has_semicolons: bool) -> dict[str, Any]:
+    """`typed_cells` of each column. It tries many patterns on each cell, so plain ones skip it."""
+    typed = {name: _plain_numbers(cells) for name, cells in columns.items()}
+    others = (cells for name, cells in columns.items() if typed[name] is None)
+    allows_decimal_comma = has_semicolons or any(
+        map(shows_decimal_comma, filter(_has_comma, others))
+    )
+    for name, cells in columns.items():
+        if any(map(_NEVER_A_NUMBER.search, cells[:_FIRST_CELLS].to_pylist())):
+            typed[name] = cells
+        elif typed[name] is None or (allows_decimal_comma and typed[name].type == pa.float64()):
+            typed[name] = typed_cells(cells, name, where, allows_decimal_comma)
+    return typed
 
 
 def typed_cells(cells: Any, name: str, where: str, allows_decimal_comma: bool) -> Any:
@@ -80,6 +103,45 @@ def odd_cell(cells: Any) -> str | None:
     return f"{cells[row].as_py()!r:.60} in row {row + 1}"
 
 
+def _has_comma(cells: Any) -> bool:
+    return any((_offsets_and_bytes(chunk)[1] == ord(",")).any() for chunk in cells.chunks)
+
+
+def _plain_numbers(cells: Any) -> Any:
+    """The column as numbers, if it has only nulls and such cells as -12 and 0.5; or else None."""
+    if not any(map(_PLAIN_NUMBER.fullmatch, cells[:_FIRST_CELLS].to_pylist())):
+        return None
+    if not all(map(_has_only_numerals, cells.chunks)):
+        cells = pc.if_else(pc.is_in(cells, _NULLS.cast(cells.type)), None, cells)
+        if not all(map(_has_only_numerals, cells.drop_null().chunks)):
+            return None
+    for number_type in (pa.int64(), pa.float64()):
+        with suppress(pa.ArrowInvalid):
+            cells[:_FIRST_CELLS].cast(number_type)  # Arrow is slow to fail on many cells
+            numbers = cells.cast(number_type)
+            is_exact = number_type == pa.int64() or pc.max(pc.abs(numbers)).as_py() < 2**53
+            return numbers if is_exact else None
+    return None
+
+
+def _has_only_numerals(cells: Any) -> bool:
+    """Whether all cells are made of digits, signs, points and exponents, and none starts as 007."""
+    offsets, data = _offsets_and_bytes(cells)
+    starts, stops = offsets[:-1], offsets[1:]
+    if data.tobytes().translate(None, b"0123456789-.e") or (starts == stops).any():
+        return False
+    first_digits = starts + (data.take(starts) == ord("-"))
+    has_zero = (data.take(first_digits, mode="clip") == ord("0")) & (first_digits + 1 < stops)
+    return bool((data.take(first_digits[has_zero] + 1) == ord(".")).all())
+
+
+def _offsets_and_bytes(cells: Any) -> tuple[Any, Any]:
+    """The buffers of an array of large strings."""
+    _, offsets, data = cells.buffers()
+    offsets = np.frombuffer(offsets, np.int64, len(cells) + 1, 8 * cells.offset)
+    return offsets, np.frombuffer(data or b"", np.uint8, offsets[-1])
+
+
 def _first_odd_row(values: Any) -> int:
     """The first that is no plain number, or -1."""
     is_number = pc.match_substring_regex(values, f"^({_number_pattern('.', '')})$")
@@ -93,7 +155,7 @@ def _without_nulls(cells: Any) -> Any:
         # Typeset numbers have a minus sign of their own, and no-break spaces between thousands.
         values = pc.replace_substring(values, "−", "-")
         values = pc.replace_substring_regex(values, r"[\x{a0}\x{202f}](\d\d\d)", r"\1")
-    return pc.if_else(pc.is_in(values, NULLS.cast(values.type)), None, values)
+    return pc.if_else(pc.is_in(values, _NULLS.cast(values.type)), None, values)
 
 
 def _matches(values: Any, pattern: str) -> Any:

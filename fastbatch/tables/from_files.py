@@ -7,11 +7,9 @@ import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from typing import Any
 from urllib.parse import unquote
-
-import numpy as np
 
 from fastbatch.arrays.arguments import as_flag
 from fastbatch.files.finding import find_files
@@ -24,12 +22,11 @@ from fastbatch.store.manifest import MANIFEST
 from fastbatch.system.extras import require
 from fastbatch.system.terminal import first_few
 from fastbatch.tables.arrow import plain_values
-from fastbatch.tables.cells import NULLS, shows_decimal_comma, typed_cells
+from fastbatch.tables.cells import typed_cells, typed_columns
 from fastbatch.tables.columns import arrow_from_values
 from fastbatch.tables.paths import leads_to_corpus
 
 pa = require("pyarrow", "corpus")
-pc = require("pyarrow.compute", "corpus")
 
 _PANDAS_INDEX = "__index_level_0__"  # what pandas stores for an index without a name
 _TABLE_FORMATS = ("parquet", "arrow", "csv", "tsv", "json", "jsonl")
@@ -41,10 +38,6 @@ _ADVICE = {
 }
 _STORED_CHUNK_BYTES, _STORED_CHUNK_ROWS = 64 << 20, 1 << 20
 _CSV_CHUNK_BYTES = 1 << 20
-_SAMPLED_CELLS = 20  # of a column, to choose how it is typed. The result does not depend on that
-_PLAIN_NUMBER = re.compile(r"-?[\d.][-\d.e]*")
-# Part of a date or a time, of a name such as s17, of a sentence, or of a word in another script.
-_NEVER_A_NUMBER = re.compile(r"\d[-/:]\d|[a-df-z_]\d|[^\W\d] [^\W\d]|[^\W\d\0-\x7f]{2}")
 
 
 def read_files(
@@ -187,61 +180,7 @@ def _read_cells(files: Sequence[InputFile], options: ReadOptions) -> dict[str, A
             pieces = dict(zip(_header(file, list(pieces)), pieces.values()))
         if pieces:
             parts[file.path] = {name: pa.chunked_array(own) for name, own in pieces.items()}
-    return _typed_columns(_joined(parts), _listed(files), has_semicolons)
-
-
-def _typed_columns(columns: dict[str, Any], where: str, has_semicolons: bool) -> dict[str, Any]:
-    """`typed_cells` of each column. It tries many patterns on each cell, so plain ones skip it."""
-    typed = {name: _plain_numbers(cells) for name, cells in columns.items()}
-    others = (cells for name, cells in columns.items() if typed[name] is None)
-    allows_decimal_comma = has_semicolons or any(
-        map(shows_decimal_comma, filter(_has_comma, others))
-    )
-    for name, cells in columns.items():
-        if any(map(_NEVER_A_NUMBER.search, cells[:_SAMPLED_CELLS].to_pylist())):
-            typed[name] = cells
-        elif typed[name] is None or (allows_decimal_comma and typed[name].type == pa.float64()):
-            typed[name] = typed_cells(cells, name, where, allows_decimal_comma)
-    return typed
-
-
-def _has_comma(cells: Any) -> bool:
-    return any((_offsets_and_bytes(chunk)[1] == ord(",")).any() for chunk in cells.chunks)
-
-
-def _plain_numbers(cells: Any) -> Any:
-    """The column as numbers, if it has only nulls and such cells as -12 and 0.5; or else None."""
-    if not any(map(_PLAIN_NUMBER.fullmatch, cells[:_SAMPLED_CELLS].to_pylist())):
-        return None
-    if not all(map(_has_only_numerals, cells.chunks)):
-        cells = pc.if_else(pc.is_in(cells, NULLS.cast(cells.type)), None, cells)
-        if not all(map(_has_only_numerals, cells.drop_null().chunks)):
-            return None
-    for number_type in (pa.int64(), pa.float64()):
-        with suppress(pa.ArrowInvalid):
-            cells[:_SAMPLED_CELLS].cast(number_type)  # Arrow is slow to fail on many cells
-            numbers = cells.cast(number_type)
-            is_exact = number_type == pa.int64() or pc.max(pc.abs(numbers)).as_py() < 2**53
-            return numbers if is_exact else None
-    return None
-
-
-def _has_only_numerals(cells: Any) -> bool:
-    """Whether all cells are made of digits, signs, points and exponents, and none starts as 007."""
-    offsets, data = _offsets_and_bytes(cells)
-    starts, stops = offsets[:-1], offsets[1:]
-    if data.tobytes().translate(None, b"0123456789-.e") or (starts == stops).any():
-        return False
-    first_digits = starts + (data.take(starts) == ord("-"))
-    has_zero = (data.take(first_digits, mode="clip") == ord("0")) & (first_digits + 1 < stops)
-    return bool((data.take(first_digits[has_zero] + 1) == ord(".")).all())
-
-
-def _offsets_and_bytes(cells: Any) -> tuple[Any, Any]:
-    """The buffers of an array of large strings."""
-    _, offsets, data = cells.buffers()
-    offsets = np.frombuffer(offsets, np.int64, len(cells) + 1, 8 * cells.offset)
-    return offsets, np.frombuffer(data or b"", np.uint8, offsets[-1])
+    return typed_columns(_joined(parts), _listed(files), has_semicolons)
 
 
 def _header(file: InputFile, cells: list[str]) -> list[str]:

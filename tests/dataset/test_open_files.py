@@ -18,8 +18,7 @@ from hypothesis import strategies as st
 from pyarrow import feather
 
 import fastbatch as fb
-from fastbatch.tables.cells import shows_decimal_comma, typed_cells
-from fastbatch.tables.from_files import _typed_columns
+from fastbatch.tables.cells import shows_decimal_comma, typed_cells, typed_columns
 
 LOG = {
     "user": ["b", "a", "b", "a", "b"],
@@ -172,7 +171,7 @@ def test_the_shortcuts_for_plain_columns_change_no_type_value_or_error(table, ha
             return str(error)
 
     expected = outcome(by_the_rules)
-    assert outcome(lambda: _typed_columns(columns, "a.csv", has_semicolons)) == expected
+    assert outcome(lambda: typed_columns(columns, "a.csv", has_semicolons)) == expected
 
 
 @pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
