@@ -253,7 +253,7 @@ class Schema:
 
     def check_lengths(self, name: str, ids: str, rows: RowNumbers) -> None:
         """Refuses the first of `rows` that has other lengths in the two columns."""
-        if self._match(ids, name) in _IN_EVERY_ROW:
+        if name == ids or self._match(ids, name) in _IN_EVERY_ROW:
             return
         done = 0
         for piece in in_pieces(rows, _LENGTHS_AT_ONCE):
