@@ -3,7 +3,8 @@
 #pragma once
 
 #include "integers.h"
+#include "platform.h"
 
 /* Depends on the values and their order, not on their width. The same pass tells whether any
  * is negative, so that lengths need no second pass to be checked. */
-uint64_t fb_fingerprint(fb_ints ints, bool *any_negative, fb_threads threads);
+uint64_t fb_fingerprint(fb_ints ints, bool *any_negative, fb_simd simd, fb_threads threads);

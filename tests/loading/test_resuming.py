@@ -206,7 +206,7 @@ def test_the_types_of_lengths_and_options_do_not_matter(lengths):
     assert list(s) == epoch(0)[3:]
 
 
-def test_the_fingerprint_is_its_definition_on_any_threads(threads):
+def test_the_fingerprint_is_its_definition_on_any_threads_and_vectors(threads, simd):
     values, total = np.arange(140_000, dtype=np.int32) * 7 % 1001, 0
     for start in range(0, len(values), 1024):
         keyed = [v + subkey(0, i) for i, v in enumerate(values[start : start + 1024].tolist())]

@@ -10,7 +10,7 @@ import numpy as np
 from fastbatch._core import RowTable, shuffled_range
 from fastbatch.arrays.arguments import as_int
 from fastbatch.arrays.order import argsort
-from fastbatch.arrays.types import Array, Int64Array
+from fastbatch.arrays.types import Int64Array
 
 Tail: TypeAlias = Literal["split", "drop", "repeat", "uneven"]
 TAILS = ("split", "drop", "repeat", "uneven")
@@ -42,7 +42,7 @@ class Spans(NamedTuple):
         offsets = plan.offsets
         return cls(offsets[:-1], offsets[1:], np.arange(len(offsets) - 1, dtype=np.int64))
 
-    def select(self, chosen: Array) -> Spans:
+    def select(self, chosen: Int64Array) -> Spans:
         return Spans(self.starts[chosen], self.stops[chosen], self.origins[chosen])
 
     def gather(self, indices: Int64Array) -> tuple[Int64Array, Int64Array]:
@@ -93,7 +93,7 @@ class Sharding(NamedTuple):
         """The spans that no rank took in the first `steps` steps, each once."""
         left = np.ones(len(self.spans.starts), bool)
         left[self.steps[:steps]] = False
-        return self.spans.select(left)
+        return self.spans.select(np.flatnonzero(left))  # NumPy is slow to select by a random mask
 
 
 def as_world_size(world_size: object) -> int:
