@@ -64,6 +64,8 @@ def one_for_each(value, str name, Py_ssize_t columns):
     """A positive integer for each column of lengths, from one for all or a sequence."""
     if type(value) is int or not is_sequence(value):
         return (as_int(value, name, 1),) * columns
+    if len(value) == columns:
+        value = tuple(value)  # kernels trust the count, and a list may change while it is read
     if len(value) != columns:
         raise ValueError(
             f"{name} must be one integer, or one for each of the {columns} columns of "

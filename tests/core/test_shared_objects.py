@@ -192,3 +192,14 @@ def test_grouping_in_threads_leaves_the_garbage_collector_on():
     items = numbers()
     in_threads(lambda: [fb.grouper(items, 2) for _ in range(ROUNDS)])
     assert gc.isenabled()
+
+
+@pytest.mark.parametrize("planner", [fb.cluster, fb.pack])
+def test_budgets_that_are_emptied_while_they_are_read_keep_their_values(planner):
+    class Emptying:
+        def __index__(self):
+            budgets.clear()
+            return 50
+
+    budgets = [Emptying(), 50, 3]
+    assert planner(np.ones((9, 3), int), max_tokens=budgets).sizes.tolist() == [3, 3, 3]
