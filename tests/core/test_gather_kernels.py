@@ -5,7 +5,10 @@ Rows here are longer than a vector, and batches have more rows than are found at
 
 import ctypes
 import mmap
+import os
 import pickle
+import sysconfig
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -283,3 +286,24 @@ def test_arrays_that_are_kept_never_share_the_memory_of_those_that_were_dropped(
         kept[generator.integers(40)] = number % 256, fb.pad(ragged, length=width, fill=number % 256)
         if number % 20 == 0:
             assert all((array == fill).all() for fill, array in kept.values())
+
+
+@pytest.mark.skipif(
+    bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+    or os.environ.get("FASTBATCH_SANITIZER") == "address",
+    reason="this build reuses no memory",
+)
+def test_the_memory_of_small_arrays_is_reused_and_little_of_it_is_kept():
+    ragged = fb.Ragged.from_lengths(np.empty(0, np.uint8), [0])
+    widths = np.geomspace(1, 100_000, 1000).astype(int).tolist()
+    tracemalloc.start()
+    try:
+        arrays = [fb.pad(ragged, length=width) for width in widths * 2]
+        arrays.clear()
+        kept = tracemalloc.get_traced_memory()[0]
+        arrays += [fb.pad(ragged, length=width) for width in (10_000, 20_000, 30_000)]
+        grown = tracemalloc.get_traced_memory()[0] - kept
+    finally:
+        tracemalloc.stop()
+    assert kept < 2 * 2**20
+    assert grown < 10_000
