@@ -5,6 +5,7 @@ about as many real tokens a step, so only the batches differ.
 """
 
 import functools
+import itertools
 import statistics
 import time
 
@@ -18,8 +19,10 @@ from benchmarks.measure import shuffled_rounds, version_of
 
 PACKAGES = ("torch", "transformers", "datasets", "trl")
 VOCABULARY = 32_000
-STEP_TOKENS = 16_384
-EPOCH_STEPS = 20
+STEP_TOKENS = 8192
+# LengthGroupedSampler sorts 50 batches at once, in an epoch of at least 200. Fewer would wrong it.
+EPOCH_STEPS, TIMED_STEPS = 400, 50
+COMPARED_STEPS = 10
 ROUNDS = 3
 # Both sides round a padded width up to this, since attention is set up anew for each new shape.
 MULTIPLE = 64
@@ -134,53 +137,57 @@ def compare_losses(model, loaders):
     return max(errors)
 
 
-def train_epoch(model, optimizer, way, loader):
-    """The seconds that it took, and the most memory that the GPU held."""
+def train(model, optimizer, way, loader):
+    """The labels a second over the first steps of a new epoch, and the GPU's peak memory."""
     import torch
 
     torch.cuda.synchronize()
     torch.cuda.reset_peak_memory_stats()
-    start = time.perf_counter()
-    for batch in batches_on_gpu(model, way, loader):
+    start, labels = time.perf_counter(), 0
+    for batch in batches_on_gpu(model, way, itertools.islice(loader, TIMED_STEPS)):
+        labels += (batch["labels"][:, 1:] != -100).sum()
         model(**batch).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
     torch.cuda.synchronize()
-    return time.perf_counter() - start, torch.cuda.max_memory_allocated()
+    return int(labels) / (time.perf_counter() - start), torch.cuda.max_memory_allocated()
+
+
+def all_loaders(lengths, steps):
+    """Ours and the peers', over the first rows that fill about `steps` steps."""
+    import datasets
+
+    datasets.disable_progress_bars()
+    lengths = lengths[lengths.cumsum() <= steps * STEP_TOKENS]
+    ids = np.random.default_rng(0).integers(1, VOCABULARY, lengths.sum(), dtype=np.int32)
+    table = datasets.Dataset.from_dict({"input_ids": np.split(ids, lengths.cumsum()[:-1])})
+    batch_size = round(STEP_TOKENS / lengths.mean())
+    return our_loaders(table, batch_size) | peer_loaders(table, batch_size, lengths)
 
 
 def measure(setting: Setting, lengths, name):
     if not all(map(version_of, PACKAGES)):
         return []
-    import datasets
     import torch
 
     if not torch.cuda.is_available():
         return []
-    datasets.disable_progress_bars()
-    lengths = lengths[lengths.cumsum() <= setting.size(EPOCH_STEPS * STEP_TOKENS)]
-    ids = np.random.default_rng(0).integers(1, VOCABULARY, lengths.sum(), dtype=np.int32)
-    table = datasets.Dataset.from_dict({"input_ids": np.split(ids, lengths.cumsum()[:-1])})
-    batch_size = round(STEP_TOKENS / lengths.mean())
-    loaders = our_loaders(table, batch_size) | peer_loaders(table, batch_size, lengths)
-
     model = llama()
-    error = compare_losses(model, loaders)
+    error = compare_losses(model, all_loaders(lengths, COMPARED_STEPS))
+    loaders = all_loaders(lengths, setting.size(EPOCH_STEPS))
     optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
     epochs = {
-        key: functools.partial(train_epoch, model, optimizer, key[0], loader)
+        key: functools.partial(train, model, optimizer, key[0], loader)
         for key, loader in loaders.items()
     }
     _warm_up, *rounds = shuffled_rounds(epochs, 1 + ROUNDS)
 
-    label = f"{len(lengths):,} {name} on an {torch.cuda.get_device_name()}"
-    label += ": the largest error of the losses"
+    label = f"{name}, {torch.cuda.get_device_name()}: the largest error of the losses"
     figures = [Figure(label, error, "of their spread", packages=PACKAGES)]
     for way, maker in loaders:
-        seconds, peaks = zip(*(results[way, maker] for results in rounds))
-        rate = len(ids) / statistics.median(seconds)
-        figures.append(Figure(f"{way}, {maker}", rate, "real tokens/s"))
-        figures.append(Figure("  slowest round over fastest", max(seconds) / min(seconds), "×"))
+        rates, peaks = zip(*(results[way, maker] for results in rounds))
+        figures.append(Figure(f"{way}, {maker}", statistics.median(rates), "real tokens/s"))
+        figures.append(Figure("  fastest round over slowest", max(rates) / min(rates), "×"))
         figures.append(Figure("  peak memory", max(peaks) / 1e9, "GB"))
     return figures
 

@@ -63,7 +63,8 @@ def check_packing(
     def run(inputs: dict[str, Any]) -> Any:
         moved = {k: v.to(device) if torch.is_tensor(v) else v for k, v in inputs.items()}
         moved.pop("labels", None)
-        output = model(**moved)[0]
+        result = model(**moved)
+        output = getattr(result, "logits", result[0])  # a router's loss may come first
         if output.shape[:2] != inputs["input_ids"].shape or output.ndim < 3:
             raise UnsafePacksError(f"{name} gives one output for a whole pack: use padded batches")
         if not output.isfinite().all():

@@ -257,6 +257,10 @@ class TestCheckPacking:
             check_packing(model)
 
 
+def test_check_packing_reads_the_logits_of_a_model_that_gives_its_routers_loss_first():
+    assert check_packing(small_model("mixtral", {"output_router_logits": True})) is None
+
+
 def test_check_packing_refuses_what_it_cannot_judge():
     from transformers import AutoModelForSequenceClassification
 

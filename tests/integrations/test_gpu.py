@@ -75,7 +75,10 @@ def test_flash_attention_takes_a_loaders_boundaries(torch, row_multiple):
     batch = fb.DataSet.open({"input_ids": ROWS}).collate(packed=True, row_multiple=row_multiple)
     bounds = batch.get("cu_seqlens_padded", batch["cu_seqlens"])
     inputs = {key: torch.from_numpy(batch[key]) for key in ("input_ids", "position_ids")}
-    inputs |= {"cu_seq_lens_q": torch.from_numpy(bounds), "max_length_q": int(batch["max_length"])}
+    inputs |= {
+        "cu_seq_lens_q": torch.from_numpy(bounds),
+        "max_length_q": int(np.diff(bounds).max()),
+    }
     is_real = torch.from_numpy(batch["segment_ids"].ravel() > 0)
     assert error_of(torch, on_gpu(attention="varlen"), inputs, is_real) < 0.03
 
