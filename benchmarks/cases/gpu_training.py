@@ -51,7 +51,7 @@ def our_loaders(table, batch_size):
     padded, packed = Collator(rows, multiple_of=MULTIPLE), Collator(rows, packed=True)
     ways = {
         "padded": (padded, fb.group, {"batch_size": batch_size}),
-        "clustered": (padded, fb.cluster, {"max_tokens": STEP_TOKENS}),
+        "clustered": (padded, fb.cluster, {"max_tokens": STEP_TOKENS, "width_multiple": MULTIPLE}),
         "packed": (packed, fb.pack, {"max_tokens": STEP_TOKENS}),
     }
     return {
@@ -182,24 +182,26 @@ def measure(setting: Setting, lengths, name):
     }
     _warm_up, *rounds = shuffled_rounds(epochs, 1 + ROUNDS)
 
-    label = f"{name}, {torch.cuda.get_device_name()}: the largest error of the losses"
+    label = f"{name} on {torch.cuda.get_device_name()}, the largest error of the losses"
     figures = [Figure(label, error, "of their spread", packages=PACKAGES)]
     for way, maker in loaders:
         rates, peaks = zip(*(results[way, maker] for results in rounds))
-        figures.append(Figure(f"{way}, {maker}", statistics.median(rates), "real tokens/s"))
-        figures.append(Figure("  fastest round over slowest", max(rates) / min(rates), "×"))
-        figures.append(Figure("  peak memory", max(peaks) / 1e9, "GB"))
+        rate, label = statistics.median(rates), f"{way.capitalize()}, {maker}: {name}"
+        figures.append(Figure(label, rate, "tokens/s"))
+        figures.append(Figure(f"{label}, peak", max(peaks) / 1e9, "GB"))
+        spread = 100 * (max(rates) - min(rates)) / rate
+        figures.append(Figure(f"  {way}, {maker}, spread of the rounds", spread, "%", digits=1))
     return figures
 
 
 @case("gpu/wikipedia", "Whole jobs", by_default=False)
 def short_rows(setting: Setting):
     lengths, _ = wikipedia(setting, setting.size(EPOCH_STEPS * STEP_TOKENS))
-    return measure(setting, lengths, "Wikipedia lengths" if setting.data else "synthetic lengths")
+    return measure(setting, lengths, "Wikipedia" if setting.data else "Synthetic")
 
 
 @case("gpu/openchat", "Whole jobs", by_default=False)
 def long_rows(setting: Setting):
     if setting.data is None:
         return []
-    return measure(setting, read_lengths(setting.data, "openchat.txt"), "OpenChat lengths")
+    return measure(setting, read_lengths(setting.data, "openchat.txt"), "OpenChat")

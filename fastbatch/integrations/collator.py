@@ -41,7 +41,8 @@ class Collator:
         packed: Lays the rows end to end, for a model that passes `check_packing`.
         pad_id: The id that fills unused places.
         length: A fixed width for every batch. Rows that do not fit are an error.
-        multiple_of: Rounds the width up to a multiple of this.
+        multiple_of: Rounds the width up to a multiple of this. For `max_tokens` to count that
+            padding, give `cluster` the same `width_multiple`.
         position_start: The position of each packed row's first token: 2 for RoBERTa.
         labels: One label for each row, for a classifier, in place of the labels of the tokens.
             False gives no labels.
