@@ -14,6 +14,11 @@ REASONS = {
     "argsort*": "The sort is bound by memory: most of its time is scattering the row numbers",
     "within/*": "Beside planning each key's rows, it gathers their lengths, and copies the batches "
     "of all keys into one shuffled plan. Each is a pass over all rows",
+    "together/cluster": "Beside planning the groups, it fills the batches again by their rows, and "
+    "replaces each group by its rows",
+    "windows/masked": "We reach under half the speed of a plain copy. The peer fills and masks "
+    "before the clock starts, and its time varies twofold between runs",
+    "pad": "Both sides wait for memory: ours is mostly finding scattered rows and copying them",
     "balance": "The target was set against verl, whose splits are about as even as ours",
     "balance/equal_rows": "As for `balance`",
     "grouper/shorten": "The target was set against the classic `grouper`, which also drops None",
