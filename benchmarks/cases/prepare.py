@@ -125,11 +125,10 @@ def timed(call):
     return time.perf_counter() - start, time.process_time() - cpu_start, result
 
 
-def run_prepare(path, tokenizer, out):
+def run_prepare(path, tokenizer, out, **options):
     # Some of the sources mention <|endoftext|>, which the peers also take for that token.
-    *times, corpus = timed(
-        lambda: fb.prepare(path, out, tokenizer=tokenizer, special_tokens="keep", progress=False)
-    )
+    options = {"special_tokens": "keep", "progress": False} | options
+    *times, corpus = timed(lambda: fb.prepare(path, out, tokenizer=tokenizer, **options))
     return Run(*times, corpus.rows)
 
 
@@ -167,11 +166,11 @@ def run_engine(batches, tokenizer, out):
     return Run(seconds, cpu_seconds, fb.Ragged.concatenate(encoded))
 
 
-def take_turns(jobs, tokenizer, out):
+def take_turns(jobs, tokenizer, out, rounds=ROUNDS):
     """Each job's runs, without their ids. The first round compares those, and is not counted."""
     runs, names, expected = {name: [] for name in jobs}, list(jobs), None
     generator = random.Random(0)
-    for number in range(1 + ROUNDS):
+    for number in range(1 + rounds):
         for name in generator.sample(names, len(names)) if number else names:
             run = jobs[name](tokenizer, out)
             if number:
