@@ -129,10 +129,8 @@ FB_INLINE fb_status scatter_width(const int64_t *indices, const int64_t *sizes,
         int64_t *to = out + starts[batch];
         for (int64_t stop = at + sizes[batch]; at < stop; at++) {
             int64_t row = indices[at];
-            if (width && FB_UNLIKELY((uint64_t)row >= (uint64_t)rows)) {
-                if (row >= 0 || (row += rows) < 0)
-                    return fb_fail(FB_BAD_INDEX, at);
-            }
+            if (width && !fb_is_in_range(&row, rows))
+                return fb_fail(FB_BAD_INDEX, at);
             *to++ = width ? (int64_t)fb_item(numbers, width, row) : row;
         }
     }

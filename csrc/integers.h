@@ -29,6 +29,16 @@ FB_INLINE int64_t fb_int_at(fb_ints ints, int64_t i) {
     return ints.is_signed ? ((const int8_t *)data)[i] : ((const uint8_t *)data)[i];
 }
 
+/* Also makes a negative `row` count from the start. */
+FB_INLINE bool fb_is_in_range(int64_t *row, int64_t count) {
+    if (FB_UNLIKELY((uint64_t)*row >= (uint64_t)count)) {
+        if (*row >= 0 || *row < -count)
+            return false;
+        *row += count;
+    }
+    return true;
+}
+
 /* The shortest and the longest length, both 0 if there are none. FB_NEGATIVE_LENGTH. */
 fb_status fb_length_range(fb_ints lengths, int64_t *least, int64_t *most, fb_threads threads);
 

@@ -1,5 +1,7 @@
 #include "rows.h"
 
+#include "integers.h"
+
 /* Measuring a batch fetches the first bytes of this many rows, whose pages are then looked up
  * together instead of one after another. */
 #define TOUCHED_ROWS 256
@@ -75,16 +77,6 @@ bool fb_rows_overlap(const fb_rows *rows, const void *start, int64_t bytes) {
     return false;
 }
 
-/* Also makes a negative `row` count from the start. */
-FB_INLINE bool is_in_range(int64_t *row, int64_t count) {
-    if (FB_UNLIKELY((uint64_t)*row >= (uint64_t)count)) {
-        if (*row >= 0 || *row < -count)
-            return false;
-        *row += count;
-    }
-    return true;
-}
-
 /* The loop for rows on memory blocks, in which all that does not change stays in registers. */
 FB_INLINE fb_status find_on_blocks(const fb_batch *batch, int64_t first, int64_t stop,
                                    fb_span *restrict spans, bool is_one_block) {
@@ -93,7 +85,7 @@ FB_INLINE fb_status find_on_blocks(const fb_batch *batch, int64_t first, int64_t
     const int64_t *indices = batch->indices;
     for (int64_t i = first; i < stop; i++) {
         int64_t row = indices ? indices[i] : i;
-        if (!is_in_range(&row, rows.count))
+        if (!fb_is_in_range(&row, rows.count))
             return fb_fail(FB_BAD_INDEX, i);
         const fb_memory_block *block = &only;
         if (!is_one_block) {
@@ -243,7 +235,7 @@ FB_INLINE fb_status stack_by_number(const fb_batch *batch, int64_t first, int64_
     const int64_t *indices = batch->indices;
     for (int64_t i = first; i < stop; i++, items += size) {
         int64_t row = indices ? indices[i] : i;
-        if (!is_in_range(&row, rows.count))
+        if (!fb_is_in_range(&row, rows.count))
             return fb_fail(FB_BAD_INDEX, i);
         const int64_t number = is_one_block ? 0 : fb_memory_block_of(&rows, row);
         const fb_memory_block *block = &rows.blocks[number];
