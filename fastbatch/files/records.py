@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastbatch.arrays.ragged import Ragged
 from fastbatch.system.extras import require
 
 MAX_RECORD_BYTES = 64 << 20
@@ -140,6 +141,15 @@ def as_texts(strings: Sequence[str]) -> Any:
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
     return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers)
+
+
+def utf8_rows(texts: Any) -> Ragged:
+    """The bytes of each text, without a copy."""
+    if not len(texts):  # Arrow lets an empty array have no offsets
+        return Ragged(np.empty(0, np.uint8), np.zeros(1, np.int64))
+    _, offsets, data = texts.buffers()
+    ends = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
+    return Ragged(np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]], ends - ends[0])
 
 
 def utf8_size(text: str) -> int:

@@ -6,8 +6,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
+from fastbatch.files.records import utf8_rows
 from fastbatch.system.extras import require
 
 pa = require("pyarrow", "corpus")
@@ -104,7 +103,7 @@ def odd_cell(cells: Any) -> str | None:
 
 
 def _has_comma(cells: Any) -> bool:
-    return any((_offsets_and_bytes(chunk)[1] == ord(",")).any() for chunk in cells.chunks)
+    return any((utf8_rows(chunk).values == ord(",")).any() for chunk in cells.chunks)
 
 
 def _plain_numbers(cells: Any) -> Any:
@@ -126,20 +125,13 @@ def _plain_numbers(cells: Any) -> Any:
 
 def _has_only_numerals(cells: Any) -> bool:
     """Whether all cells are made of digits, signs, points and exponents, and none starts as 007."""
-    offsets, data = _offsets_and_bytes(cells)
-    starts, stops = offsets[:-1], offsets[1:]
+    rows = utf8_rows(cells)
+    data, starts, stops = rows.values, rows.offsets[:-1], rows.offsets[1:]
     if data.tobytes().translate(None, b"0123456789-.e") or (starts == stops).any():
         return False
     first_digits = starts + (data.take(starts) == ord("-"))
     has_zero = (data.take(first_digits, mode="clip") == ord("0")) & (first_digits + 1 < stops)
     return bool((data.take(first_digits[has_zero] + 1) == ord(".")).all())
-
-
-def _offsets_and_bytes(cells: Any) -> tuple[Any, Any]:
-    """The buffers of an array of large strings."""
-    _, offsets, data = cells.buffers()
-    offsets = np.frombuffer(offsets, np.int64, len(cells) + 1, 8 * cells.offset)
-    return offsets, np.frombuffer(data or b"", np.uint8, offsets[-1])
 
 
 def _first_odd_row(values: Any) -> int:

@@ -9,10 +9,9 @@ import numpy as np
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array
 from fastbatch.files.arrow_files import LIST_TYPES, decode_utf8, null_rows, pa, pc
-from fastbatch.files.records import ReadError, as_texts, is_encodable
+from fastbatch.files.records import ReadError, as_texts, is_encodable, utf8_rows
 from fastbatch.preparing.tokenizers.base import ByteTokenizer, Tokenizer
 from fastbatch.preparing.tokenizers.eos import Eos, eos_id
-from fastbatch.preparing.tokenizers.texts import utf8_rows
 from fastbatch.store.dtypes import smallest_dtype
 
 NOT_TEXT = "not text or"

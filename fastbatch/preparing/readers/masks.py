@@ -10,13 +10,13 @@ import numpy as np
 
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array
-from fastbatch.files.records import BadLine, Record, as_texts, is_encodable
+from fastbatch.files.records import BadLine, Record, as_texts, is_encodable, utf8_rows
 from fastbatch.files.stores import InputFile
 from fastbatch.preparing.readers.kinds import TEXT
 from fastbatch.preparing.tokenizers.base import Tokenizer
 from fastbatch.preparing.tokenizers.eos import Eos, end_rows
 from fastbatch.preparing.tokenizers.special import SpecialTokens, replace_rows
-from fastbatch.preparing.tokenizers.texts import RowSpans, utf8_rows
+from fastbatch.preparing.tokenizers.texts import RowSpans
 
 IDS, MASK = "input_ids", "loss_mask"
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array
-from fastbatch.files.records import as_texts
+from fastbatch.files.records import as_texts, utf8_rows
 from fastbatch.preparing.tokenizers.special import SpecialTokens
-from fastbatch.preparing.tokenizers.texts import RowSpans, locate_by_prefixes, utf8_rows
+from fastbatch.preparing.tokenizers.texts import RowSpans, locate_by_prefixes
 from fastbatch.store.vocabulary import BYTES, Tokens
 
 

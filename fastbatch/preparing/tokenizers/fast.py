@@ -20,10 +20,10 @@ import numpy as np
 from fastbatch.arrays.lengths import row_holding
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array
-from fastbatch.files.records import as_texts
+from fastbatch.files.records import as_texts, utf8_rows
 from fastbatch.preparing.tokenizers.engines import TABLES, Reference
 from fastbatch.preparing.tokenizers.origin import components
-from fastbatch.preparing.tokenizers.texts import not_in_nfc, utf8_rows
+from fastbatch.preparing.tokenizers.texts import not_in_nfc
 from fastbatch.system.extras import require
 
 _CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"

@@ -15,6 +15,7 @@ import numpy as np
 
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Int64Array
+from fastbatch.files.records import utf8_rows
 from fastbatch.preparing.tokenizers.base import Markers, Tokenizer
 from fastbatch.preparing.tokenizers.engines import (
     Reference,
@@ -45,7 +46,6 @@ from fastbatch.preparing.tokenizers.texts import (
     locate_by_prefixes,
     locate_by_sizes,
     not_in_nfc,
-    utf8_rows,
 )
 from fastbatch.store.dtypes import smallest_dtype
 from fastbatch.store.vocabulary import Tokens

@@ -13,16 +13,7 @@ import numpy as np
 
 from fastbatch.arrays.ragged import Ragged
 from fastbatch.arrays.types import Array, Int64Array
-from fastbatch.files.records import as_texts
-
-
-def utf8_rows(texts: Any) -> Ragged:
-    """The bytes of each text, without a copy."""
-    if not len(texts):  # Arrow lets an empty array have no offsets
-        return Ragged(np.empty(0, np.uint8), np.zeros(1, np.int64))
-    _, offsets, data = texts.buffers()
-    ends = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
-    return Ragged(np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]], ends - ends[0])
+from fastbatch.files.records import as_texts, utf8_rows
 
 
 def not_in_nfc(strings: list[str]) -> Array:
